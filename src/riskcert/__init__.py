@@ -1,0 +1,58 @@
+"""Train a classifier and certify how often it can be wrong on new data.
+
+Only the names in `__all__`, and those in `riskcert.theory.__all__`, are public.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from riskcert import theory
+from riskcert.data.dataset import Dataset
+from riskcert.data.schema import Schema
+from riskcert.data.sources import read
+from riskcert.errors import DataWarning, InputError
+from riskcert.methods.settings import DataFreePrior, HoldOut, PACBayes, PrivatePrior, PureDPPrior, SplitPrior
+from riskcert.theory.budget import FailureBudget
+from riskcert.theory.certificate import Certificate
+from riskcert.theory.guarantee import Guarantee
+from riskcert.workflows.check import CheckResult, check
+
+if TYPE_CHECKING:
+    from riskcert.workflows.fit import fit
+    from riskcert.workflows.result import Result, load
+
+__all__ = [
+    "Certificate",
+    "CheckResult",
+    "DataFreePrior",
+    "DataWarning",
+    "Dataset",
+    "FailureBudget",
+    "Guarantee",
+    "HoldOut",
+    "InputError",
+    "PACBayes",
+    "PrivatePrior",
+    "PureDPPrior",
+    "Result",
+    "Schema",
+    "SplitPrior",
+    "check",
+    "fit",
+    "load",
+    "read",
+    "theory",
+]
+
+# These load torch, which takes seconds, so they wait until they are used.
+_LAZY = {"fit": "fit", "load": "result", "Result": "result"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'riskcert' has no attribute {name!r}")
+        return getattr(import_module(f"riskcert.workflows.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})

@@ -1,0 +1,55 @@
+"""The verbs, and how they end: 0 is fine, 1 a failed check, 2 bad input."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from riskcert.cli import fitting, using
+from riskcert.errors import DataWarning, InputError
+
+
+def build_app() -> App:
+    app = App(
+        name="riskcert",
+        help="Train a classifier and certify how often it can be wrong on new data.",
+        version=lambda: version("riskcert"),
+        default_parameter=Parameter(negative=()),
+    )
+    fit = App(name="fit", help="Train a classifier on DATA, certify it, and write a run folder.")
+    fit.command(fitting.pac_bayes)
+    fit.command(fitting.hold_out)
+    for command in (fitting.demo, fit, using.predict, using.check):
+        app.command(command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", DataWarning)
+            warnings.showwarning = _show_warning
+            status = build_app()(arguments, print_error=False, exit_on_error=False, result_action="return_value")
+        sys.stdout.flush()
+    except CycloptsError as error:
+        return _fail(f"{' '.join(str(error).split())} See --help.", 2)
+    except InputError as error:
+        return _fail(str(error), 2)
+    except BrokenPipeError:
+        # The reader has all that it wants. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status if isinstance(status, int) else 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return status
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"Warning: {message}", file=sys.stderr)

@@ -1,0 +1,144 @@
+"""The verbs that train: `fit` and `demo`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from riskcert.cli.output import Force, Json, print_json
+from riskcert.data.demo import demo_data
+from riskcert.data.sources import read
+from riskcert.methods.settings import HoldOut, Method, PACBayes, PriorName
+from riskcert.theory.budget import require_confidence
+from riskcert.workflows.run_files import REPORT
+from riskcert.workflows.store import require_free_folder
+
+if TYPE_CHECKING:
+    from riskcert.workflows.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """The options of every method.
+
+    Args:
+        out: The run folder to write.
+        target: The column to predict.
+        schema: A TOML file that declares the columns. Without one, some units are set aside to learn them.
+        unit: The column that says whose row each is, where one person has several.
+        test: Labelled data to report an error on. By default, an IDX folder's t10k files.
+        model: The network.
+        features: `gradients` are fixed image features. `auto` uses them for images, except with the cnn.
+        confidence: The probability with which all the certificate's bounds hold together.
+        seed: Makes the run repeatable. Keeping the best of several seeds voids the certificate.
+        device: Where to train. Only cpu is supported.
+    """
+
+    out: Path
+    target: str | None = None
+    schema: Path | None = None
+    unit: str | None = None
+    test: Path | None = None
+    model: Literal["linear", "mlp", "cnn"] = "linear"
+    features: str = "auto"
+    confidence: float = 0.95
+    seed: int | None = None
+    device: str = "cpu"
+    force: Force = False
+    json: Json = False
+
+
+_PerClass = Annotated[bool, Parameter(negative="--overall-only")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PACBayesFlags(PACBayes):
+    prior: PriorName = "auto"
+    per_class: _PerClass = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class _HoldOutFlags(HoldOut):
+    per_class: _PerClass = True
+
+
+_Options = Annotated[FitOptions, Parameter(name="*")]
+
+
+def pac_bayes(
+    data: Path,
+    /,
+    *,
+    options: _Options,
+    method: Annotated[_PACBayesFlags, Parameter(name="*", group="Method")] = _PACBayesFlags(),  # noqa: B008
+) -> None:
+    """Certify with a PAC-Bayes bound, which can put every unit behind both training and the bound.
+
+    Args:
+        data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
+    """
+    _fit(data, method, options)
+
+
+def hold_out(
+    data: Path,
+    /,
+    *,
+    options: _Options,
+    method: Annotated[_HoldOutFlags, Parameter(name="*", group="Method")] = _HoldOutFlags(),  # noqa: B008
+) -> None:
+    """Train on some units, and certify by the mistakes on the others.
+
+    Args:
+        data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
+    """
+    _fit(data, method, options)
+
+
+def demo(*, out: Path | None = None, seed: int = 0, force: Force = False, json: Json = False) -> None:
+    """Train and certify a classifier of breast tumours, on data that is installed with riskcert.
+
+    Args:
+        out: The run folder to write. Without it, nothing is written.
+        seed: Makes the run repeatable.
+    """
+    if out is not None:
+        require_free_folder(out, force=force)
+    from riskcert.workflows.fit import fit
+
+    training, test = demo_data()
+    result = fit(training, PACBayes(), test=test, seed=seed, progress=True)
+    heading = "Is a breast tumour malignant? (Wisconsin diagnostic data: Wolberg, Mangasarian and Street)\n\n"
+    _finish(result, out, force=force, json=json, heading=heading)
+
+
+def _fit(path: Path, method: Method, options: FitOptions) -> None:
+    require_confidence(options.confidence)
+    require_free_folder(options.out, force=options.force)
+    data = read(path, target=options.target, schema=options.schema, unit=options.unit)
+    from riskcert.workflows.fit import fit  # torch is slow to import, so bad input is refused first
+
+    result = fit(
+        data,
+        method,
+        model=options.model,
+        features=options.features,
+        confidence=options.confidence,
+        test=options.test,
+        seed=options.seed,
+        device=options.device,
+        progress=True,
+    )
+    _finish(result, options.out, force=options.force, json=options.json)
+
+
+def _finish(result: "Result", out: Path | None, *, force: bool, json: bool, heading: str = "") -> None:
+    if out is not None:
+        result.save(out, force=force)
+    if json:
+        print_json(result.certificate.claims.model_dump() | {"run": None if out is None else str(out)})
+    elif out is None:
+        print(f"{heading}{result}\n\nNothing was saved. Add --out RUN to keep the model and its report.")
+    else:
+        print(f"{heading}{result}\n\nSaved in {out}. The assumptions are in {out / REPORT}.")

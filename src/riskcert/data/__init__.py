@@ -1,0 +1,1 @@
+"""Reading, describing and encoding data. Never imports torch."""

@@ -1,0 +1,81 @@
+"""Arrays from IDX files, from .npz files and from memory."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riskcert.data.files import read_bytes
+from riskcert.errors import InputError
+
+
+def as_array(values: Any, name: str) -> NDArray[Any]:
+    """A copy of an array, a tensor or a nested list, that nobody can change."""
+    try:
+        array = np.array(values.detach().cpu().numpy() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} is not a regular array ({error}). Give every row one shape.") from None
+    if array.ndim == 0 or array.size == 0:
+        raise InputError(f"{name} has no rows. Give an array with one entry for each row.")
+    array.flags.writeable = False
+    return array
+
+
+def as_inputs(values: Any, name: str) -> NDArray[Any]:
+    """Finite numbers, with one row in each entry of the first axis."""
+    array = as_array(values, name)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {array.dtype} values, not numbers. Read text with riskcert.read.")
+    if array.dtype.kind == "f":
+        usable = (np.abs(array) <= np.finfo(np.float32).max).reshape(len(array), -1).all(axis=1)
+        if not usable.all():
+            raise InputError(
+                f"{name}[{usable.argmin()}] holds NaN, an infinity or a number beyond float32. Arrays are "
+                "used as given: replace it with a fixed value, or give a table, which may have missing cells."
+            )
+    return array
+
+
+def read_npz(path: Path, *names: str, optional: str | None = None) -> dict[str, NDArray[Any]]:
+    """The named arrays of an .npz file, and the optional one if it is there."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            held = list(archive.files)
+            found = {name: archive[name] for name in held if name in (*names, optional)}
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {path} as an .npz file of plain arrays ({error}). "
+            "Write it with numpy.savez(path, x=x, y=y), using no object arrays."
+        ) from None
+    for name in names:
+        if name not in found:
+            raise InputError(f"{path} has no array {name!r}, only {held}. Save one under that name.")
+    return found
+
+
+def find_idx(folder: Path, part: str, kind: str) -> Path | None:
+    """The IDX file of a part (`train` or `t10k`) and a kind (`images` or `labels`), if there is one."""
+    found = sorted(path for path in folder.glob(f"*{part}-{kind}*ubyte*") if path.is_file())
+    if len({path.name.removesuffix(".gz").replace(".idx", "-idx") for path in found}) > 1:
+        raise InputError(f"{folder} has both {found[0].name} and {found[-1].name}. Keep one set in a folder.")
+    return found[0] if found else None
+
+
+def read_idx(path: Path, axes: int) -> NDArray[np.uint8]:
+    """An IDX file of unsigned bytes. Images get a channel axis."""
+    content = read_bytes(path)
+    start = 4 + 4 * axes
+    if content[:4] != bytes([0, 0, 8, axes]) or len(content) < start:
+        raise InputError(f"{path} is not an IDX file of bytes with {axes} axes. Copy or download it again.")
+    shape = [int(size) for size in np.frombuffer(content, ">u4", count=axes, offset=4)]
+    if len(content) - start != math.prod(shape) or 0 in shape:
+        raise InputError(
+            f"{path} holds {len(content) - start:,} values, but its header says {shape}. "
+            "Copy or download it again."
+        )
+    values = np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+    return values[:, None] if axes == 3 else values

@@ -1,0 +1,109 @@
+"""Labelled rows, grouped into units, with their schema."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riskcert.data.arrays import as_array, as_inputs
+from riskcert.data.cells import canonical
+from riskcert.data.schema import ArrayInputs, Label, Schema
+from riskcert.data.tables import Table
+from riskcert.errors import InputError
+
+Inputs = Table | NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Data as it was given: nothing has been learnt from it yet.
+
+    Make one with `riskcert.read` or `Dataset.from_arrays`. `len` gives its rows.
+    """
+
+    schema: Schema
+    inputs: Inputs = field(repr=False)
+    labels: NDArray[np.int64] = field(repr=False)
+    unit_of_row: NDArray[np.int64] = field(repr=False)
+    default_test: "Dataset | None" = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self.labels.flags.writeable = self.unit_of_row.flags.writeable = False
+
+    @classmethod
+    def from_arrays(cls, x: Any, y: Any, *, units: Any = None, classes: Sequence[Label] | None = None) -> Self:
+        """Inputs that are used as given, and one label for each row.
+
+        `units` holds an id for each row; rows with one id belong to one person. `classes` lists the labels
+        in the order of the model's outputs, and is by default the sorted labels of `y`.
+
+        >>> Dataset.from_arrays([[0.5], [1.5], [2.5]], ["no", "yes", "no"], units=[7, 7, 9]).units
+        2
+        """
+        inputs = as_inputs(x, "x")
+        if inputs.ndim == 1:
+            inputs = inputs[:, None]
+        found, labels = np.unique(_one_per_row(y, "y", len(inputs)), return_inverse=True)
+        schema = Schema(
+            inputs=ArrayInputs(shape=inputs.shape[1:], values="real" if inputs.dtype.kind == "f" else "integer"),
+            target=None,
+            classes=found.tolist(),
+            classes_declared=False,
+            unit=None if units is None else "unit id",
+        )
+        ids = np.arange(len(inputs)) if units is None else _one_per_row(units, "units", len(inputs))
+        data = cls(schema, inputs, labels, number_units(ids))
+        if classes is None:
+            return data
+        declared = tuple(as_array(classes, "classes").tolist())
+        if len(set(declared)) < len(declared):
+            raise InputError(f"classes is {list(declared)}. List each class once.")
+        schema = schema.model_copy(update={"classes": declared, "classes_declared": True})
+        return replace(data, schema=schema, labels=labels_under(data, declared))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def units(self) -> int:
+        """The number of independent units: rows, or people with several rows."""
+        return int(self.unit_of_row.max()) + 1
+
+
+def labels_under(data: Dataset, classes: Sequence[Label]) -> NDArray[np.int64]:
+    """Each row's place in another list of classes."""
+    exact = {str(label): place for place, label in enumerate(classes)}
+    similar = {canonical(text): place for text, place in exact.items()}
+    places = [exact.get(str(label), similar.get(canonical(str(label)), -1)) for label in data.schema.classes]
+    labels: NDArray[np.int64] = np.array(places, dtype=np.int64)[data.labels]
+    if (labels < 0).any():
+        stranger = data.schema.classes[data.labels[labels.argmin()]]
+        raise InputError(
+            f"The label {stranger!r} is not one of the classes {list(classes)}. "
+            "Correct the label, or declare a class list that has it."
+        )
+    return labels
+
+
+def number_units(ids: NDArray[Any]) -> NDArray[np.int64]:
+    """Number the units from 0, in the order in which they first appear."""
+    _, first_row, unit = np.unique(ids, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first_row))[unit]
+
+
+def _one_per_row(values: Any, name: str, rows: int) -> NDArray[Any]:
+    array = as_array(values, name)
+    if array.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"{name} has shape {array.shape}, but x has {rows} rows. Give one value for each row.")
+    array = array.ravel()
+    if array.dtype.kind not in "biufU":
+        texts = [value.decode() if isinstance(value, bytes) else value for value in array.tolist()]
+        absent = np.array([text is None or str(text) in ("nan", "<NA>", "NaT") for text in texts])
+        array = np.array(texts if all(isinstance(text, int) for text in texts) else [str(t) for t in texts])
+    else:
+        absent = ~np.isfinite(array) if array.dtype.kind == "f" else np.zeros(rows, dtype=bool)
+    if absent.any():
+        raise InputError(f"{name}[{absent.argmax()}] is missing. Fill it in, or remove that row.")
+    return array

@@ -1,0 +1,66 @@
+"""Encoded rows in a random order of units. Every split is a cut in that order, so none shares a unit."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Rows that are sorted by unit: unit `u` owns the rows from `starts[u]` up to `starts[u + 1]`."""
+
+    inputs: NDArray[Any]
+    labels: Indices
+    starts: Indices
+
+    @classmethod
+    def arrange(cls, inputs: NDArray[Any], labels: Indices, unit_of_row: Indices) -> Self:
+        rows = np.argsort(unit_of_row, kind="stable")
+        return cls(inputs[rows], labels[rows], np.concatenate([[0], np.bincount(unit_of_row).cumsum()]))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def cut(self, units: int) -> tuple["Units", "Units"]:
+        """The first `units` units, and all the others."""
+        row = self.starts[units]
+        return (
+            Units(self.inputs[:row], self.labels[:row], self.starts[: units + 1]),
+            Units(self.inputs[row:], self.labels[row:], self.starts[units:] - row),
+        )
+
+    @cached_property
+    def sizes(self) -> Indices:
+        """Each unit's number of rows."""
+        return np.diff(self.starts)
+
+    @cached_property
+    def unit_of_row(self) -> Indices:
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    @cached_property
+    def row_weights(self) -> NDArray[np.float64]:
+        """Weights with mean 1 under which every unit counts the same."""
+        weights: NDArray[np.float64] = len(self.labels) / len(self) / self.sizes[self.unit_of_row]
+        return weights
+
+    def rows_of(self, units: Indices) -> tuple[Indices, Indices]:
+        """The rows of the listed units, which may repeat, and for each row its place in that list."""
+        sizes = self.sizes[units]
+        place = np.repeat(np.arange(len(units)), sizes)
+        within = np.arange(len(place)) - (sizes.cumsum() - sizes)[place]
+        return self.starts[units][place] + within, place
+
+
+def fingerprint(inputs: NDArray[Any], labels: Indices, unit_of_row: Indices) -> str:
+    """SHA-256 of encoded data, to tell later whether a file is the one that a run was fitted on."""
+    digest = hashlib.sha256()
+    for array in (inputs, labels, unit_of_row):
+        digest.update(np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()

@@ -1,0 +1,34 @@
+"""Batches for training that needs no privacy."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from riskcert.data.units import Units
+from riskcert.engine.network import Network
+
+
+class Batch(NamedTuple):
+    inputs: torch.Tensor
+    labels: torch.Tensor
+    weights: torch.Tensor
+
+    def mean(self, losses: torch.Tensor) -> torch.Tensor:
+        """The mean loss of a unit, from each row's."""
+        return (losses * self.weights).mean()
+
+
+def whole_batch(network: Network, units: Units) -> Batch:
+    weights = torch.tensor(units.row_weights, dtype=torch.float32)
+    return Batch(network.as_inputs(units.inputs), torch.tensor(units.labels), weights)
+
+
+def shuffled_batches(network: Network, units: Units, size: int) -> Iterator[Batch]:
+    """Endless batches of equal size, reshuffled at each pass by torch's global generator."""
+    whole = whole_batch(network, units)
+    rows = len(whole.labels)
+    size = min(size, rows)
+    while True:
+        for chosen in torch.randperm(rows)[: rows - rows % size].split(size):
+            yield Batch(*(part.index_select(0, chosen) for part in whole))

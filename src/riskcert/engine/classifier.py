@@ -1,0 +1,98 @@
+"""What predicts: one network with fixed weights, or new Gaussian weights for every row."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from riskcert.engine.dense import dense_layers, output_moments
+from riskcert.engine.isolation import map_alone
+from riskcert.engine.network import Network, Tensors
+from riskcert.engine.randomness import Stream
+from riskcert.errors import InputError
+
+_NUMBERS_AT_ONCE = 2**19
+_WEIGHTS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """With a `scale`, the weights are drawn from N(weights, scale^2) anew for each row."""
+
+    network: Network
+    weights: torch.Tensor
+    scale: torch.Tensor | None = None
+
+    def scores(self, rows: NDArray[Any], stream: Stream | None = None) -> torch.Tensor:
+        """Each row's class scores, which depend on no other row. Only a randomised one needs a stream."""
+        try:
+            with torch.no_grad(), self.network.guarded(self.weights) as module:
+                if self.scale is None:
+                    parts = list(self._fixed_scores(module, rows))
+                else:
+                    parts = list(self._drawn_scores(module, rows, self.scale, stream or Stream.from_seed(None)))
+        except (RuntimeError, IndexError) as error:
+            raise cannot_run(error) from error
+        return torch.cat(parts)
+
+    def rough_scores(self, rows: NDArray[Any]) -> torch.Tensor:
+        """Scores at `weights`, in plain batches: quick, and good for making choices, but never evidence."""
+        module = self.network.copy_module(self.weights)
+        with torch.no_grad():
+            return torch.cat([self.network.run(module, {}, inputs) for inputs in self._batches(rows)])
+
+    def normals_per_row(self) -> int:
+        """What one randomised prediction costs."""
+        layers = dense_layers(self.network)
+        return sum(len(self.network.trained[layer.weight]) for layer in layers) or self.network.size
+
+    def _fixed_scores(self, module: nn.Module, rows: NDArray[Any]) -> Iterator[torch.Tensor]:
+        for inputs in self._batches(rows):
+            yield map_alone(lambda alone, row: self._score_row(alone, row, {}), module, inputs)["scores"]
+
+    def _drawn_scores(
+        self, module: nn.Module, rows: NDArray[Any], scale: torch.Tensor, stream: Stream
+    ) -> Iterator[torch.Tensor]:
+        network = self.network
+
+        def noise_like(values: torch.Tensor) -> torch.Tensor:
+            return stream.normal(*values.shape).to(values.dtype)
+
+        if layers := dense_layers(network):
+            mean, variance = network.unflatten(self.weights), network.unflatten(scale.square())
+            for inputs in self._batches(rows):
+                centre, spread = output_moments(layers, mean, variance, inputs, noise_like)
+                yield network.as_scores(centre + spread.sqrt() * noise_like(centre))
+            return
+        for inputs in self._batches(rows, most=_WEIGHTS_AT_ONCE // network.size):
+            drawn = network.unflatten(self.weights + scale * stream.normal(len(inputs), network.size))
+            yield map_alone(self._score_row, module, inputs, drawn)["scores"]
+
+    def _score_row(self, module: nn.Module, row: torch.Tensor, weights: Tensors) -> Tensors:
+        return {"scores": self.network.run(module, weights, row[None])[0]}
+
+    def _batches(self, rows: NDArray[Any], most: int = 8192) -> Iterator[torch.Tensor]:
+        step = max(1, min(most, _NUMBERS_AT_ONCE // math.prod(rows.shape[1:])))
+        return (self.network.as_inputs(rows[at : at + step]) for at in range(0, len(rows), step))
+
+
+def predicted_classes(scores: torch.Tensor) -> NDArray[Any]:
+    """The class with the highest score, the first of any that tie."""
+    if (broken := scores.isnan().any(1)).any():
+        raise InputError(
+            f"The model's scores are NaN for {int(broken.sum()):,} of {len(scores):,} rows. Look for a "
+            "division by zero, or a logarithm or root of a negative number, and for inputs that are too large."
+        )
+    return scores.argmax(1).numpy()
+
+
+def cannot_run(error: Exception) -> InputError:
+    cause = str(error).strip().partition("\n")[0]
+    return InputError(
+        f"The module fails on this data ({type(error).__name__}: {cause}). Make its layers fit the inputs, "
+        "also for a batch of one row."
+    )

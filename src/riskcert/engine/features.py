@@ -1,0 +1,76 @@
+"""Fixed features. Each is a function of one row, with nothing learnt, so no bound pays for it.
+
+Stored runs name their features: what a name computes must never change.
+"""
+
+import math
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from riskcert.engine.images import Shape, image_shape, standard_images
+from riskcert.errors import InputError
+
+_ORIENTATIONS = 12
+_GRID = 7
+_PIXELS_AT_ONCE = 400_000
+
+
+def choose_features(asked: str, shape: Shape, *, suits_model: bool) -> str:
+    """Resolve `auto`, from the shape of a row and the kind of model alone."""
+    is_image = image_shape(shape) is not None
+    if asked == "auto":
+        return "gradients" if is_image and suits_model else "none"
+    if asked not in ("none", "gradients"):
+        raise InputError(f"There are no features named {asked!r}. Use auto, none or gradients.")
+    if asked == "gradients" and not is_image:
+        raise InputError(
+            f"Gradient features need images of at least 8 x 8 pixels, but a row has shape {shape}. "
+            "Use the features 'none'."
+        )
+    return asked
+
+
+def apply_features(name: str, rows: NDArray[Any]) -> NDArray[Any]:
+    if name == "none":
+        return rows
+    step = max(1, _PIXELS_AT_ONCE // rows[0].size)
+    parts = (standard_images(torch.tensor(rows[at : at + step])) for at in range(0, len(rows), step))
+    return torch.cat([_gradient_features(images) for images in parts]).numpy()
+
+
+def _gradient_features(images: torch.Tensor) -> torch.Tensor:
+    """Gradient orientations pooled on a grid, square-rooted and centred in each cell, then colour."""
+    down, across = _pooling(images.shape[2]), _pooling(images.shape[3]).T
+    cells = (down @ _orientation_maps(images) @ across).sqrt()
+    features = functional.normalize((cells - cells.mean(1, keepdim=True)).flatten(1))
+    if images.shape[1] == 1:
+        return features
+    pooled = down @ images @ across
+    colour = (pooled - pooled.mean(1, keepdim=True)).flatten(1) / math.sqrt(pooled[0].numel())
+    return functional.normalize(torch.cat([features, 4 * colour], dim=1))
+
+
+def _orientation_maps(images: torch.Tensor) -> torch.Tensor:
+    """Each pixel's gradient size, shared between the two nearest orientations and summed over channels."""
+    padded = functional.pad(images, (1, 1, 1, 1), mode="replicate")
+    across = padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2]
+    down = padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]
+    size = torch.hypot(across, down)
+    place = torch.atan2(down, across) * (_ORIENTATIONS / (2 * math.pi))
+    below = place.floor()
+    maps = images.new_zeros(len(images), _ORIENTATIONS, *images.shape[2:])
+    maps.scatter_add_(1, below.long() % _ORIENTATIONS, size * (1 - (place - below)))
+    return maps.scatter_add_(1, (below.long() + 1) % _ORIENTATIONS, size * (place - below))
+
+
+def _pooling(side: int) -> torch.Tensor:
+    """Gaussian weights from the pixels of one axis to its cells, with a deviation of half a cell."""
+    cells = min(_GRID, side // 2)
+    pixels = (torch.arange(side, dtype=torch.float32) + 0.5) * cells / side
+    centres = torch.arange(cells, dtype=torch.float32)[:, None] + 0.5
+    # Far pixels get exactly 0: subnormal weights are slow, and processors disagree on them.
+    weights = torch.exp(-2 * (pixels - centres) ** 2) * ((pixels - centres).abs() < 3)
+    return weights / weights.sum(1, keepdim=True)

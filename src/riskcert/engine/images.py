@@ -1,0 +1,32 @@
+"""Which arrays are images, and their one layout."""
+
+import torch
+
+Shape = tuple[int, ...]
+
+_LEAST_SIDE = 8
+_MOST_CHANNELS = 4
+
+
+def image_shape(shape: Shape) -> tuple[int, int, int] | None:
+    """(channels, height, width) if a row of this shape is an image, with its channels first or last."""
+    match shape:
+        case (height, width):
+            channels = 1
+        case (channels, height, width) if channels <= _MOST_CHANNELS:
+            pass
+        case (height, width, channels) if channels <= _MOST_CHANNELS:
+            pass
+        case _:
+            return None
+    return (channels, height, width) if min(height, width) >= _LEAST_SIDE else None
+
+
+def standard_images(rows: torch.Tensor) -> torch.Tensor:
+    """Channels first, and each image divided by its own largest value, so that its range does not matter."""
+    if rows.ndim == 3:
+        rows = rows[:, None]
+    elif rows.shape[1] > _MOST_CHANNELS:
+        rows = rows.permute(0, 3, 1, 2)
+    images = rows.float()
+    return images / images.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-30)

@@ -1,0 +1,108 @@
+"""Checking a module before it sees any data, and saying how to fix it."""
+
+import copy
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from riskcert.engine.classifier import Classifier
+from riskcert.engine.images import Shape
+from riskcert.engine.network import Network, named_tensors, rewrites_itself
+from riskcert.engine.randomness import Stream
+from riskcert.errors import InputError
+
+_PROBE_ROWS = 7
+
+
+def adopt(module: nn.Module, shape: Shape, classes: int, *, integer_inputs: bool) -> Network:
+    """A Network around a copy of `module`. The user's own object is never run or changed."""
+    _require_plain_state(module)
+    try:
+        template = copy.deepcopy(module).cpu().eval()
+    except Exception as error:
+        raise InputError(
+            f"The module cannot be copied ({error}). Build it anew, and keep no results of earlier "
+            "calls in its attributes."
+        ) from error
+    floats = next(weights.dtype for weights in template.parameters() if weights.requires_grad)
+    # An embedding needs integers as they are; other layers need them as floats.
+    *preferred, last = [Network(template, shape, dtype, classes) for dtype in (torch.int64, floats)]
+    network = next((n for n in preferred if integer_inputs and _failure(n) is None), last)
+    if (error := _failure(network)) is not None:
+        raise InputError(
+            f"The module cannot run on a batch of shape {(_PROBE_ROWS, *shape)} ({error}). It must take "
+            "one tensor, with the rows on its first axis, and return one tensor of scores."
+        ) from error
+    with Stream.from_seed(0).seeding_torch():
+        _require_one_function_of_a_row(network)
+    return network
+
+
+def probe_rows(network: Network) -> NDArray[np.float32]:
+    """Made-up inputs that are the same on every machine."""
+    values = Stream.from_seed(0).integers(1000, _PROBE_ROWS * int(np.prod(network.input_shape)))
+    rows = (values + 1) / 1000 if network.input_dtype.is_floating_point else values % 2
+    return rows.astype(np.float32).reshape(_PROBE_ROWS, *network.input_shape)
+
+
+def _require_plain_state(module: nn.Module) -> None:
+    for name, tensor in named_tensors(module):
+        if nn.parameter.is_lazy(tensor):
+            raise InputError(f"The module's {name!r} has no shape yet. Run it once on made-up inputs.")
+        if tensor.is_complex() or (tensor.is_floating_point() and tensor.element_size() < 4):
+            raise InputError(f"The module's {name!r} is {tensor.dtype}. Call module.float() first.")
+        # A buffer may hold infinities, as an attention mask does.
+        if tensor.isnan().any() or (isinstance(tensor, nn.Parameter) and tensor.isinf().any()):
+            raise InputError(f"The module's weights {name!r} hold NaN or an infinity. Initialise them again.")
+    if not any(weights.requires_grad for weights in module.parameters()):
+        raise InputError("The module has no weights to train. Leave requires_grad on for at least one.")
+    for name, value in module.state_dict().items():
+        if not isinstance(value, torch.Tensor):
+            raise InputError(f"The module's state {name!r} is no tensor, and cannot be saved. Use a buffer.")
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None:
+            raise rewrites_itself(f"{name}.weight")
+
+
+def _failure(network: Network) -> Exception | None:
+    try:
+        with Stream.from_seed(0).seeding_torch():
+            Classifier(network, network.start).rough_scores(probe_rows(network))
+    except Exception as error:  # the user's code may raise anything
+        return error
+    return None
+
+
+def _require_one_function_of_a_row(network: Network) -> None:
+    # Away from the start, where a layer of zeros could hide what the others do.
+    weights = network.start + 0.05 * Stream.from_seed(0).normal(network.size)
+    rows = probe_rows(network)
+    with torch.no_grad(), network.guarded(weights) as module:
+        first, again = (network.run(module, {}, network.as_inputs(rows)) for _ in range(2))
+    if first.shape[1] != network.classes:
+        raise InputError(
+            f"The module gives {first.shape[1]} scores a row, but there are {network.classes} classes. "
+            f"End it with {network.classes} outputs, or declare the classes."
+        )
+    if not close(first, again):
+        raise InputError(
+            "The module gives different scores for the same inputs in evaluation mode, so it is not one "
+            "fixed network. Use nn.Dropout for dropout, and keep no state between calls."
+        )
+    if not close(first, Classifier(network, weights).scores(rows)):
+        raise InputError(
+            "The module's scores for a row depend on the other rows in its batch. Use LayerNorm or "
+            "GroupNorm in place of batch statistics, and set batch_first=True in sequence layers."
+        )
+    if isinstance(network.template, nn.Sequential) and isinstance(network.template[-1], nn.Sigmoid):
+        raise InputError("The module ends in a Sigmoid, but scores must be logits. Remove that last layer.")
+
+
+def close(scores: torch.Tensor, others: torch.Tensor) -> bool:
+    """Whether two sets of scores differ by rounding alone."""
+    size = float(scores.nan_to_num(0, 0, 0).abs().max())
+    return scores.shape == others.shape and torch.allclose(
+        scores.double(), others.double(), rtol=0, atol=1e-4 * size + 1e-6, equal_nan=True
+    )

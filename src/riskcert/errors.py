@@ -1,0 +1,36 @@
+"""The error and the warning that riskcert raises on purpose, and the argument checks behind them."""
+
+import math
+import numbers
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix."""
+
+
+class DataWarning(UserWarning):
+    """The run can go on, but its certificate may not be about what the user means."""
+
+
+def require_count(name: str, value: object, least: int = 1) -> int:
+    """Return `value` if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+    return int(value)
+
+
+def require_number(
+    name: str, value: object, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
+) -> float:
+    """Return `value` if it is a number in [low, high], or in (low, high) when `strict`. NaN never is."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if low < number < high or (not strict and number in (low, high)):
+            return number
+    span = f"above {low:g} and below {high:g}" if strict else f"from {low:g} to {high:g}"
+    raise InputError(f"{name} is {value!r}. Give a number {span}.")
+
+
+def require_probability(name: str, value: object) -> float:
+    """Return `value` if it lies strictly between 0 and 1."""
+    return require_number(name, value, 0, 1, strict=True)

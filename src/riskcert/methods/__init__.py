@@ -1,0 +1,1 @@
+"""Methods: frozen settings, and the routes that join a mechanism to its evidence."""

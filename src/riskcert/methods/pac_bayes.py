@@ -1,0 +1,104 @@
+"""The PAC-Bayes route: a prior, a Gaussian posterior trained on the bound, and the evidence for it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from riskcert.data.units import Units
+from riskcert.engine.classifier import Classifier
+from riskcert.engine.dense import is_linear
+from riskcert.engine.losses import fit_temperature
+from riskcert.engine.posterior import fit_posterior
+from riskcert.engine.randomness import Stream
+from riskcert.methods.measuring import affordable_visits, measure, tally_once
+from riskcert.methods.priors import make_prior
+from riskcert.methods.route import Outcome, Task
+from riskcert.methods.settings import PACBayes, PriorSettings
+from riskcert.theory.bounds import pac_bayes_bound
+from riskcert.theory.evidence import PACBayesEvidence
+from riskcert.theory.routes import Statement
+from riskcert.theory.workings import GaussianWorkings
+
+# bound(error, complexity), at the route's own price and number of units.
+Bound = Callable[[float, float], float]
+
+_CALIBRATION_UNITS = 10_000
+
+
+def run_pac_bayes(settings: PACBayes, prior_settings: PriorSettings, task: Task) -> Outcome:
+    draws = None if settings.randomised else int(settings.draws or (200 if is_linear(task.network) else 30))
+    prior = make_prior(prior_settings, task, draws or 1)
+    units = prior.counted(task)
+    choices = len(prior.multipliers) * (draws or 1)
+    price = Statement.overall(task.budget, task.name).price(prior.origin, len(units), choices)
+    bound = partial(pac_bayes_bound, units=len(units), price=price)
+    posterior, multiplier = fit_posterior(
+        prior.network,
+        units,
+        prior.gaussian,
+        prior.multipliers,
+        nats_per_error=lambda error, kl: len(units) * _exchange_rate(error, kl, bound, len(units)),
+        steps=settings.steps,
+        stream=task.stream.child("posterior training"),
+        track=task.track,
+    )
+    workings = GaussianWorkings(
+        mean=posterior.mean.numpy(),
+        scale=posterior.scale.numpy(),
+        prior_mean=prior.gaussian.mean.numpy(),
+        prior_scale=(prior.gaussian.scale * multiplier).numpy(),
+    )
+    classifier = Classifier(prior.network, posterior.mean, posterior.scale)
+    if draws is None:
+        sampling = task.stream.child("sampling")
+        errors = measure(classifier, units, sampling, affordable_visits(classifier, len(units)), task.track)
+        arrays = workings.arrays() | {"sampling_key": np.frombuffer(sampling.key, np.uint8)}
+    else:
+        workings = _best_draw(workings, classifier, units, draws, bound, task)
+        classifier = Classifier(prior.network, torch.from_numpy(workings.weights()))
+        errors = measure(classifier, units, track=task.track)
+        arrays = workings.arrays()
+    evidence = PACBayesEvidence(
+        name=task.name,
+        origin=prior.origin,
+        scales=len(prior.multipliers),
+        draws=draws,
+        complexity=workings.complexity(),
+        errors=errors,
+    )
+    temperature = _temperature(classifier, units, task.stream.child("calibration"))
+    return Outcome(classifier, evidence, arrays, temperature)
+
+
+def _exchange_rate(error: float, kl: float, bound: Bound, units: int) -> float:
+    """The slope at which the bound trades kl / units for error, kept in a range where training is stable."""
+    q = min(max(error, 1 / units), 0.5)
+    p = min(bound(q, kl), 0.95)
+    return min(math.log(p * (1 - q) / (q * (1 - p))), 6.0)
+
+
+def _best_draw(
+    posterior: GaussianWorkings, classifier: Classifier, units: Units, draws: int, bound: Bound, task: Task
+) -> GaussianWorkings:
+    stream = task.stream.child("posterior draws")
+    network = classifier.network
+
+    def bound_of(drawn: GaussianWorkings) -> float:
+        scores = Classifier(network, torch.from_numpy(drawn.weights())).rough_scores(units.inputs)
+        wrong = (scores.argmax(1).numpy() != units.labels) | scores.isnan().any(1).numpy()
+        return bound(tally_once(wrong, units).error, drawn.complexity())
+
+    drawing = task.track("drawing networks", draws)
+    return min((replace(posterior, noise=stream.normal(network.size).numpy()) for _ in drawing), key=bound_of)
+
+
+def _temperature(classifier: Classifier, units: Units, stream: Stream) -> float:
+    """The bound leaves the size of the scores free, so they need a divisor to read as probabilities."""
+    some = units.cut(min(len(units), _CALIBRATION_UNITS))[0]
+    fixed = classifier.scale is None
+    scores = classifier.rough_scores(some.inputs) if fixed else classifier.scores(some.inputs, stream)
+    return fit_temperature(scores, torch.tensor(some.labels))

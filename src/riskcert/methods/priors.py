@@ -1,0 +1,118 @@
+"""Priors, each made together with the origin that fixes its price and the units that it leaves to count."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from riskcert.data.units import Units
+from riskcert.engine.dense import dense_layers, is_linear
+from riskcert.engine.descent import train
+from riskcert.engine.network import Network, named_tensors
+from riskcert.engine.noisy_descent import noisy_descent
+from riskcert.engine.posterior import Gaussian, natural_scale
+from riskcert.errors import InputError
+from riskcert.methods.route import Task, units_before_cut
+from riskcert.methods.settings import DataFreePrior, PriorSettings, PrivatePrior, PureDPPrior, SplitPrior
+from riskcert.theory.guarantee import GaussianSteps, Guarantee, PureMechanism
+from riskcert.theory.origins import DataFreeOrigin, Origin, PureOrigin, RenyiOrigin, SplitOrigin
+from riskcert.theory.prices import gaussian_descent_price
+from riskcert.theory.routes import Statement
+
+_MULTIPLIERS = tuple(2 ** (step / 2) for step in range(-16, 8))
+# units x rho. The price is about 14 times this, and tighter bounds came neither from half nor from double.
+_INFORMATION = 6.0
+_DRIFT = 1.7
+_DRIFT2 = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """N(mean, (multiplier x scale)^2), for one of `multipliers` that the bound pays to choose."""
+
+    network: Network
+    gaussian: Gaussian
+    multipliers: tuple[float, ...]
+    origin: Origin
+
+    def counted(self, task: Task) -> Units:
+        """The units behind the bound."""
+        return task.units.cut(self.origin.uncounted_units(task.set_aside))[1]
+
+
+def prior_units(settings: SplitPrior, units: int) -> int:
+    return units_before_cut("fraction", settings.fraction, units)
+
+
+def make_prior(settings: PriorSettings, task: Task, draws: int) -> Prior:
+    """`draws` is the number of statements that will rest on each of the prior's scales."""
+    network = task.network
+    scale = natural_scale(network)
+    counted = task.units.cut(task.set_aside)[1]
+    origin: Origin
+    match settings:
+        case DataFreePrior():
+            mean, origin = network.start, DataFreeOrigin()
+            if is_linear(network) and not mean.any():
+                # Scaling all its weights changes no prediction, so there is no choice to pay for.
+                return Prior(network, Gaussian(mean, scale), (1.0,), origin)
+        case SplitPrior():
+            training = task.units.cut(max(prior_units(settings, len(task.units)), task.set_aside))[0]
+            network = train(network, training, None, task.stream.child("prior training"), task.track)
+            mean, origin = network.start, SplitOrigin(prior_units=len(training))
+        case PrivatePrior():
+            mean, origin = _learn_privately(settings, task, counted, scale, draws * len(_MULTIPLIERS))
+        case PureDPPrior():
+            mean, origin = _learn_as_declared(settings, task, counted)
+    return Prior(network, Gaussian(mean, scale), _MULTIPLIERS, origin)
+
+
+def _learn_privately(
+    settings: PrivatePrior, task: Task, units: Units, scale: torch.Tensor, choices: int
+) -> tuple[torch.Tensor, Origin]:
+    steps = settings.steps or (40 if dense_layers(task.network) else 20)
+    rho = settings.rho or _INFORMATION / len(units)
+    mechanism = GaussianSteps(noise_multiplier=math.sqrt(steps / (2 * rho)), steps=steps)
+    guarantee = Guarantee(relation="zero-out", unit=task.unit, mechanisms=(mechanism,))
+    statement = Statement.overall(task.budget, task.name)
+    best = gaussian_descent_price(len(units), rho, statement.route_failure, statement.rivals(choices))
+    mean = noisy_descent(
+        task.network,
+        units,
+        steps=mechanism.steps,
+        noise_multiplier=mechanism.noise_multiplier,
+        drift=(_DRIFT if is_linear(task.network) else _DRIFT2) * float(scale.square().mean().sqrt()),
+        stream=task.stream.child("privacy noise"),
+        track=task.track,
+    )
+    return mean, RenyiOrigin(guarantee=guarantee, order=best.order, slack=best.slack)
+
+
+def _learn_as_declared(settings: PureDPPrior, task: Task, units: Units) -> tuple[torch.Tensor, Origin]:
+    network = task.network
+    module = network.copy_module()
+    with task.stream.child("user's prior").seeding_torch():
+        rows = network.as_inputs(units.inputs), torch.tensor(units.labels), torch.tensor(units.unit_of_row)
+        returned = settings.learn(module, *rows)
+    learnt = module if returned is None else returned
+    state = dict(named_tensors(learnt)) if isinstance(learnt, nn.Module) else learnt
+    if not isinstance(state, Mapping):
+        raise InputError(f"learn returned a {type(state).__name__}. Return None, a module or a dict of tensors.")
+    state = {name: torch.as_tensor(value).detach().cpu() for name, value in state.items()}
+    for name, start in named_tensors(network.template):
+        if name in network.trained:
+            if name not in state or state[name].shape != start.shape or not state[name].isfinite().all():
+                raise InputError(
+                    f"The prior's weights {name!r} are missing, NaN or of the wrong shape. "
+                    f"Make learn give finite numbers of shape {tuple(start.shape)}."
+                )
+        elif name in state and not torch.equal(state[name].to(start.dtype), start):
+            raise InputError(
+                f"learn changed {name!r}, which is not a trained weight. Leave buffers and frozen weights as "
+                "they are, by keeping the module in evaluation mode."
+            )
+    mechanism = PureMechanism(epsilon=settings.epsilon)
+    guarantee = Guarantee(relation="replace-one", unit=task.unit, mechanisms=(mechanism,))
+    return network.flatten(state), PureOrigin(guarantee=guarantee)

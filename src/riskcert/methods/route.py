@@ -1,0 +1,54 @@
+"""What every route to a certificate is given, and what it hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from riskcert.data.units import Units
+from riskcert.engine.classifier import Classifier
+from riskcert.engine.network import Network
+from riskcert.engine.progress import Track
+from riskcert.engine.randomness import Stream
+from riskcert.errors import InputError
+from riskcert.theory.budget import FailureBudget
+from riskcert.theory.evidence import RouteEvidence
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One route's job. `units` are in random order, and the first `set_aside` taught the preprocessing."""
+
+    name: str
+    units: Units
+    set_aside: int
+    unit: str
+    network: Network
+    budget: FailureBudget
+    stream: Stream
+    track: Track
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A classifier, its evidence, and the arrays from which `check` derives that evidence again."""
+
+    classifier: Classifier
+    evidence: RouteEvidence
+    workings: dict[str, NDArray[Any]] = field(default_factory=dict)
+    temperature: float = 1.0
+
+
+Route = Callable[[Task], Outcome]
+
+
+def units_before_cut(name: str, fraction: float, units: int) -> int:
+    """`fraction` of the units, which must leave some on both sides."""
+    before = round(fraction * units)
+    if not 2 <= before < units:
+        raise InputError(
+            f"{name} leaves {before} of the {units} units to train on and {units - before} to certify on, "
+            "which is too few. Move it towards 0.5."
+        )
+    return before

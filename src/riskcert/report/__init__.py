@@ -1,0 +1,1 @@
+"""A certificate in words, for a terminal and for a page. Never imports torch."""

@@ -1,0 +1,18 @@
+"""report.html: one file that needs no network and runs no script."""
+
+from riskcert.report import wording
+from riskcert.theory.certificate import Certificate, saved_evidence
+
+
+def render_page(certificate: Certificate) -> str:
+    import jinja2  # only writing a run needs it
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("riskcert.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    template = environment.get_template("report.html")
+    return template.render(certificate=certificate, saved=saved_evidence(certificate), say=wording)

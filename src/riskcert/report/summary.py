@@ -1,0 +1,48 @@
+"""The short summary in plain words."""
+
+import textwrap
+
+from riskcert.report import wording
+from riskcert.theory.certificate import Certificate
+
+_WIDTH = 100
+_MOST_CLASSES = 12
+
+
+def summarise(certificate: Certificate) -> str:
+    claims = certificate.claims
+    claim = [f"{claims.status.capitalize()}: {wording.headline(certificate)}", *wording.cautions(certificate)]
+    blocks = [_lines(*claim, *wording.measurements(certificate))]
+    if claims.classes:
+        worst = sorted(claims.classes, key=lambda c: -c.error_bound)[:_MOST_CLASSES]
+        rows = [_row(c.label, c.error_bound, c.measured_error, c.units) for c in claims.classes if c in worst]
+        more = len(claims.classes) - len(worst)
+        blocks.append(_table("True class", rows) + (f"\n  and {more} with lower bounds" if more else ""))
+    if len(claims.routes) > 1:
+        rows = [
+            _row(
+                wording.route_title(route.name) + (" (kept)" if route.name == claims.route else ""),
+                route.error_bound,
+                route.measured_error,
+                route.units,
+            )
+            for route in claims.routes
+        ]
+        blocks.append(_table("Route", rows))
+    blocks.append(_lines(wording.route_note(certificate), wording.training(certificate), wording.NOT_PRIVATE))
+    return "\n\n".join(blocks)
+
+
+def _lines(*sentences: str) -> str:
+    return "\n".join(textwrap.fill(sentence, _WIDTH) for sentence in sentences)
+
+
+def _row(name: str, bound: float, measured: float | None, units: int) -> tuple[str, ...]:
+    shown = name if name.isprintable() else repr(name)
+    return shown, wording.bound_percent(bound), wording.percent(measured), f"{units:,}"
+
+
+def _table(heading: str, rows: list[tuple[str, ...]]) -> str:
+    rows = [(heading, "Error at most", "Measured", "Units"), *rows]
+    width = max(len(row[0]) for row in rows)
+    return "\n".join(f"  {a:<{width}}  {b:>13}  {c:>8}  {d:>9}" for a, b, c, d in rows)

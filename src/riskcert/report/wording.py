@@ -1,0 +1,86 @@
+"""The sentences that the summary and the page share. Every figure comes from the certificate."""
+
+from decimal import ROUND_CEILING, Decimal
+
+from riskcert.theory.certificate import Certificate
+
+ROUTE_TITLES = {
+    "data-free": "PAC-Bayes, data-free prior",
+    "split": "PAC-Bayes, split prior",
+    "private": "PAC-Bayes, private prior",
+    "pure-dp": "PAC-Bayes, the user's private prior",
+    "hold-out": "Hold-out",
+}
+
+NOT_PRIVATE = "The model is not private: its weights and this run can reveal facts about the training data."
+
+
+def bound_percent(bound: float) -> str:
+    """A bound as a percentage, rounded up."""
+    places = Decimal("0.01") if bound < 0.1 else Decimal("0.1")
+    return f"{(Decimal(bound) * 100).quantize(places, ROUND_CEILING)}%"
+
+
+def percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.2%}" if rate < 0.1 else f"{rate:.1%}"
+
+
+def confidence_percent(confidence: float) -> str:
+    return f"{(Decimal(repr(confidence)) * 100).normalize():f}%"
+
+
+def route_title(name: str) -> str:
+    return ROUTE_TITLES.get(name, name)
+
+
+def headline(certificate: Certificate) -> str:
+    claims, unit = certificate.claims, certificate.evidence.data.unit
+    subject = "this randomised classifier" if claims.predictor == "randomised" else "this model"
+    cases = "new cases" if unit is None else f"a new unit's rows (by {unit!r}), on average"
+    return (
+        f"With {confidence_percent(claims.confidence)} confidence, {subject} is wrong on at most "
+        f"{bound_percent(claims.error_bound)} of {cases}."
+    )
+
+
+def cautions(certificate: Certificate) -> list[str]:
+    """What a reader must not miss."""
+    claims = certificate.claims
+    found = []
+    if claims.vacuous:
+        found.append("The bound is vacuous: guessing a class at random would meet it.")
+    elif claims.error_bound >= claims.baseline_error:
+        found.append("The bound does not show that the model beats always answering the majority class.")
+    if claims.predictor == "randomised":
+        found.append("It draws new weights for every prediction. Its mean weights are not certified.")
+    return found
+
+
+def measurements(certificate: Certificate) -> list[str]:
+    claims, data = certificate.claims, certificate.evidence.data
+    tested = "" if claims.test_error is None else f", and {percent(claims.test_error)} on the test data"
+    return [
+        f"Its error was {percent(claims.measured_error)} on the {claims.units:,} units behind the bound{tested}.",
+        f"Always answering {data.majority_class!r} would be wrong {percent(claims.baseline_error)} of the time.",
+    ]
+
+
+def training(certificate: Certificate) -> str:
+    """What was trained, on what."""
+    data, model = certificate.evidence.data, certificate.evidence.model
+    features = "" if model.features == "none" else f" on fixed {model.features!r} features"
+    rows = "" if data.unit is None else f" ({data.rows:,} rows)"
+    aside = f", of which {data.set_aside:,} taught the preprocessing and are left out of the bound"
+    return (
+        f"The model is {model.name!r}{features}, with {model.trained_weights:,} trained weights. "
+        f"The data has {data.units:,} units{rows}{aside if data.set_aside else ''}."
+    )
+
+
+def route_note(certificate: Certificate) -> str:
+    if len(certificate.claims.routes) == 1:
+        return f"Route: {route_title(certificate.claims.route)}."
+    return (
+        "Each route trained its own model. The one with the tightest bound was kept, and every bound pays "
+        "for that choice. A hold-out is usually tightest."
+    )

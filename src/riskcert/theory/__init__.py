@@ -1,0 +1,32 @@
+"""The mathematics of the certificates, for people with their own training loop. Never imports torch.
+
+`failure` is always the probability that one statement is false; `delta` is kept for privacy.
+"""
+
+from riskcert.theory.bounds import pac_bayes_bound
+from riskcert.theory.gaussian import gaussian_kl, gaussian_log_ratio
+from riskcert.theory.prices import (
+    data_free_price,
+    gaussian_descent_price,
+    published_price,
+    pure_dp_price,
+    renyi_price,
+)
+from riskcert.theory.releases import noisy_class_bound, noisy_count_bound
+from riskcert.theory.tails import clopper_pearson, kl_inverse, mean_bound
+
+__all__ = [
+    "clopper_pearson",
+    "data_free_price",
+    "gaussian_descent_price",
+    "gaussian_kl",
+    "gaussian_log_ratio",
+    "kl_inverse",
+    "mean_bound",
+    "noisy_class_bound",
+    "noisy_count_bound",
+    "pac_bayes_bound",
+    "published_price",
+    "pure_dp_price",
+    "renyi_price",
+]

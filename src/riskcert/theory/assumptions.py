@@ -1,0 +1,89 @@
+"""The assumptions that a body of evidence needs.
+
+Their wording is part of the certificate format: `check` compares it, so that nobody can soften one.
+"""
+
+from typing import Literal
+
+from riskcert.theory.evidence import Evidence, PACBayesEvidence
+from riskcert.theory.record import Record
+
+Basis = Literal["standard", "declared", "unverifiable"]
+
+
+class Assumption(Record):
+    """`declared` is the user's word. One that is `unverifiable` makes the certificate conditional."""
+
+    name: str
+    basis: Basis
+    text: str
+
+
+_TEXTS: dict[str, tuple[Basis, str]] = {
+    "independent-units": (
+        "standard",
+        "The units are independent draws from one population, and new units come from that same population.",
+    ),
+    "one-row-per-unit": (
+        "declared",
+        "Each row is a separate unit: no person or case appears in two rows.",
+    ),
+    "rows-grouped": (
+        "declared",
+        "All the rows of one person or case share one unit id. Every unit weighs the same, "
+        "however many rows it has.",
+    ),
+    "fixed-settings": (
+        "declared",
+        "The schema, model, settings and any seed were chosen without looking at these units, and this "
+        "run was not picked as the best of several.",
+    ),
+    "public-shape": (
+        "standard",
+        "The column names or the input's size and type, and the number of units, count as known "
+        "before the data was seen.",
+    ),
+    "public-classes": (
+        "standard",
+        "The list of classes was read from the data, and counts as known before the data was seen.",
+    ),
+    "inputs-as-given": (
+        "declared",
+        "Nothing learnt from these units, such as a scaling or a choice of features, was applied to the "
+        "inputs beforehand.",
+    ),
+    "untrained-module": (
+        "declared",
+        "The module's starting weights and buffers were not learnt from these units.",
+    ),
+    "pure-dp-prior": (
+        "declared",
+        "The user's prior is differentially private, with no delta and at the declared epsilon, when one "
+        "unit is replaced by another.",
+    ),
+    "ideal-noise": (
+        "standard",
+        "Floating-point noise from a cryptographic generator behaves as ideal Gaussian noise does.",
+    ),
+}
+
+
+def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
+    """Every route's assumptions count, since the choice among them rests on all their bounds."""
+    data = evidence.data
+    origins = {route.origin.kind for route in evidence.routes if isinstance(route, PACBayesEvidence)}
+    needed = {
+        "independent-units": True,
+        "one-row-per-unit": data.unit is None,
+        "rows-grouped": data.unit is not None,
+        "fixed-settings": True,
+        "public-shape": True,
+        "public-classes": not data.classes_declared,
+        "inputs-as-given": True,
+        "untrained-module": not evidence.model.preset,
+        "pure-dp-prior": "pure-dp" in origins,
+        "ideal-noise": bool(origins),
+    }
+    return tuple(
+        Assumption(name=name, basis=basis, text=text) for name, (basis, text) in _TEXTS.items() if needed[name]
+    )

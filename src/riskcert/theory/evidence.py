@@ -1,0 +1,71 @@
+"""Evidence: what training records, and all that a claim may rest on."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from riskcert.theory.budget import FailureBudget
+from riskcert.theory.origins import Origin
+from riskcert.theory.record import Count, PositiveCount, Record
+from riskcert.theory.tally import Errors, Tally
+
+
+class DataFacts(Record):
+    """The data behind the run."""
+
+    units: PositiveCount
+    rows: PositiveCount
+    unit: str | None = Field(description="What joins rows into units, or null if each row is one.")
+    target: str | None
+    classes: tuple[str, ...] = Field(min_length=2)
+    classes_declared: bool
+    set_aside: Count = Field(description="Units that taught the preprocessing. No bound counts them.")
+    majority_class: str
+    majority_errors: Tally = Field(description="The mistakes of always answering the majority class.")
+    fingerprint: str = Field(description="SHA-256 of the encoded inputs, the labels and the units.")
+
+
+class ModelFacts(Record):
+    """The network and what it reads."""
+
+    name: str = Field(description="A preset's name, or the class name of the user's module.")
+    preset: bool
+    features: str
+    trained_weights: PositiveCount
+
+
+class HoldOutEvidence(Record):
+    """A network trained on `training_units` units and measured on all the others."""
+
+    kind: Literal["hold-out"] = "hold-out"
+    name: str
+    training_units: Count
+    errors: Errors
+
+
+class PACBayesEvidence(Record):
+    """A Gaussian posterior, as one drawn network or as the randomised classifier."""
+
+    kind: Literal["pac-bayes"] = "pac-bayes"
+    name: str
+    origin: Origin
+    scales: PositiveCount = Field(description="The length of the list that the prior's scale came from.")
+    draws: PositiveCount | None = Field(description="Networks drawn, or null for the randomised classifier.")
+    complexity: float = Field(description="ln(dQ/dP) at the network, or KL(Q || P) if it is randomised.")
+    errors: Errors
+
+
+RouteEvidence = Annotated[HoldOutEvidence | PACBayesEvidence, Field(discriminator="kind")]
+
+
+class Evidence(Record):
+    """Every route that ran, and the one whose predictor was kept."""
+
+    method: str
+    seeded: bool
+    data: DataFacts
+    model: ModelFacts
+    budget: FailureBudget
+    routes: tuple[RouteEvidence, ...] = Field(min_length=1)
+    saved_route: str
+    test_errors: Tally | None

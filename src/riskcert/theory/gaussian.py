@@ -1,0 +1,59 @@
+"""The complexity of a diagonal Gaussian posterior against a diagonal Gaussian prior, in float64."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from riskcert.errors import InputError
+
+Vector = NDArray[np.float64]
+
+
+def gaussian_kl(mean: ArrayLike, scale: ArrayLike, prior_mean: ArrayLike, prior_scale: ArrayLike) -> float:
+    """KL(Q || P), the complexity of the randomised classifier.
+
+    sum(((mean - prior_mean)^2 + scale^2) / (2 prior_scale^2) - 1/2 + ln(prior_scale / scale))
+
+    >>> round(gaussian_kl([1.0], [1.0], [0.0], [1.0]), 6)
+    0.5
+    """
+    shift, ratio = _standardise(mean, scale, prior_mean, prior_scale)
+    return _sum_from_above(shift**2 / 2, (ratio - 1) * (ratio + 1) / 2, -np.log(ratio))
+
+
+def gaussian_log_ratio(
+    mean: ArrayLike, scale: ArrayLike, prior_mean: ArrayLike, prior_scale: ArrayLike, noise: ArrayLike
+) -> float:
+    """ln(dQ/dP) at w = mean + scale * noise, the complexity of that one network.
+
+    sum(((w - prior_mean) / prior_scale)^2 / 2 - noise^2 / 2 + ln(prior_scale / scale))
+
+    >>> round(gaussian_log_ratio([1.0], [1.0], [0.0], [1.0], noise=[1.0]), 6)
+    1.5
+    """
+    shift, ratio = _standardise(mean, scale, prior_mean, prior_scale)
+    draw = _vector("noise", noise, shift.size)
+    return _sum_from_above((shift + ratio * draw) ** 2 / 2, -(draw**2) / 2, -np.log(ratio))
+
+
+def _standardise(
+    mean: ArrayLike, scale: ArrayLike, prior_mean: ArrayLike, prior_scale: ArrayLike
+) -> tuple[Vector, Vector]:
+    """The posterior's mean and scale, in units of the prior's scale."""
+    size = np.size(mean)
+    spread, prior_spread = _vector("scale", scale, size), _vector("prior_scale", prior_scale, size)
+    if (spread <= 0).any() or (prior_spread <= 0).any():
+        raise InputError("A Gaussian's scale is zero or negative. Give standard deviations above 0.")
+    shift = _vector("mean", mean, size) - _vector("prior_mean", prior_mean, size)
+    return shift / prior_spread, spread / prior_spread
+
+
+def _vector(name: str, values: ArrayLike, size: int) -> Vector:
+    vector = np.asarray(values, dtype=np.float64).ravel()
+    if vector.size != size or not np.isfinite(vector).all():
+        raise InputError(f"{name} is not {size} finite numbers. Give one for every trained weight.")
+    return vector
+
+
+def _sum_from_above(*terms: Vector) -> float:
+    # The terms cancel, so the rounding margin follows their sizes, not their sum's.
+    return float(np.sum(sum(terms)) + 1e-14 * sum(np.abs(term).sum() for term in terms))

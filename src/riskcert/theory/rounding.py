@@ -1,0 +1,34 @@
+"""Outward rounding: a float64 result is moved to the safe side of the exact value."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+# Thousands of float64 roundings fit in this, and it is far below any digit that is printed.
+_MARGIN = 1e-12
+
+
+def inflate(value: float) -> float:
+    """An upper limit for a value that a short, well-conditioned formula computed."""
+    return value + abs(value) * _MARGIN
+
+
+def float_above(exact: Fraction) -> float:
+    """The least float that is at least `exact`."""
+    nearest = float(exact)
+    return nearest if nearest >= exact else math.nextafter(nearest, math.inf)
+
+
+def float_below(exact: Fraction) -> float:
+    """The greatest float that is at most `exact`."""
+    return -float_above(-exact)
+
+
+def upper_end(holds: Callable[[float], bool], low: float, high: float) -> float:
+    """Bisect to neighbouring floats for where `holds` stops being true, and return the upper one."""
+    while low < (middle := (low + high) / 2) < high:
+        if holds(middle):
+            low = middle
+        else:
+            high = middle
+    return high

@@ -1,0 +1,1 @@
+"""What users do with any method: fit, save, load, predict and check."""

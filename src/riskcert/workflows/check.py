@@ -1,0 +1,119 @@
+"""Checking a run: its claims against its evidence, and its evidence against its files.
+
+Only measuring again on the data loads torch.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from riskcert.data.files import PathLike
+from riskcert.theory.certificate import Certificate, saved_evidence, unsupported_claims
+from riskcert.theory.evidence import PACBayesEvidence
+from riskcert.theory.workings import GaussianWorkings
+from riskcert.workflows.run_files import MEAN_PREFIX, SCALE_PREFIX, WEIGHTS, WORKINGS, RunFiles, hashes_of
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """What `check` found. It is true if the run passed."""
+
+    certificate: Certificate
+    problems: tuple[str, ...]
+    measured_again: bool
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def check(run: PathLike, data: Any = None, *, model: "nn.Module | None" = None) -> CheckResult:
+    """Derive a run's claims again, and with its training data, count its mistakes again.
+
+    It cannot show that training ran as stated.
+
+    Args:
+        run: The run folder. One that cannot be read raises InputError.
+        data: The data that the run was fitted on, as a path, a table or a Dataset.
+        model: With `data`, a module like the one that was fitted, unless that was a preset.
+    """
+    files = RunFiles.read(run)
+    problems = find_problems(files)
+    if data is None or problems:
+        return CheckResult(files.certificate, problems, measured_again=False)
+    from riskcert.workflows.remeasure import remeasure
+
+    return CheckResult(files.certificate, tuple(remeasure(files, data, model)), measured_again=True)
+
+
+def find_problems(files: RunFiles) -> tuple[str, ...]:
+    """All that can be checked without the data."""
+    stated = {file.name: file.sha256 for file in files.certificate.files}
+    problems = unsupported_claims(files.certificate) + [
+        f"{name} is not the file that was certified: its SHA-256 differs from the certificate's."
+        for name, digest in hashes_of(files.contents).items()
+        if stated.get(name) != digest
+    ]
+    return tuple(problems or [*_description_problems(files), *_weight_problems(files)])
+
+
+def _description_problems(files: RunFiles) -> Iterator[str]:
+    evidence, model = files.certificate.evidence, files.model
+    data, schema = evidence.data, model.data_schema
+    rank = files.workings.get("unit_rank", np.empty(0))
+    pairs = {
+        "classes": (data.classes, tuple(map(str, schema.classes))),
+        "origin of the classes": (data.classes_declared, schema.classes_declared),
+        "target": (data.target, schema.target),
+        "unit": (data.unit, schema.unit),
+        "number of units": (data.units, rank.size),
+        "units set aside": (data.set_aside > 0, schema.needs_learning),
+        "features": (evidence.model.features, model.features),
+        "model": (evidence.model.name if evidence.model.preset else None, model.preset),
+        "predictor": (files.certificate.claims.predictor == "randomised", model.randomised),
+    }
+    for name, (certified, stored) in pairs.items():
+        if certified != stored:
+            yield f"The certificate and the run's other files disagree on the {name}."
+    if not np.array_equal(np.sort(rank, axis=None), np.arange(rank.size)):
+        yield f"{WORKINGS} does not give each unit one place in the split."
+
+
+def _weight_problems(files: RunFiles) -> Iterator[str]:
+    route = saved_evidence(files.certificate)
+    if any(np.isnan(weights).any() for weights in files.weights.values()):
+        yield f"{WEIGHTS} holds NaN."
+    if not isinstance(route, PACBayesEvidence):
+        if "prior_mean" in files.workings:
+            yield f"The certificate names a hold-out, but {WORKINGS} holds a posterior."
+        return
+    try:
+        workings = GaussianWorkings.from_arrays(files.workings)
+        complexity = workings.complexity()
+        derived = {MEAN_PREFIX: workings.mean, SCALE_PREFIX: workings.scale}
+        agree = (workings.noise is None) == files.model.randomised and all(
+            _equal_once_saved(values, [files.weights[prefix + name] for name in files.model.trained])
+            for prefix, values in (derived if files.model.randomised else {"": workings.weights()}).items()
+        )
+    except (ValueError, TypeError, KeyError):
+        yield f"{WORKINGS} and {WEIGHTS} do not describe one posterior."
+        return
+    if not agree or workings.mean.size != files.certificate.evidence.model.trained_weights:
+        yield f"The weights in {WEIGHTS} are not the ones that the complexity was computed for."
+    if not math.isclose(complexity, route.complexity, rel_tol=1e-9, abs_tol=1e-7):
+        yield f"The complexity is stated as {route.complexity!r}, but the weights give {complexity!r}."
+
+
+def _equal_once_saved(flat: Any, saved: list[Any]) -> bool:
+    parts = np.split(flat, np.cumsum([tensor.size for tensor in saved])[:-1])
+    pairs = zip(parts, saved, strict=True)
+    return all(np.array_equal(part.astype(tensor.dtype), tensor.ravel()) for part, tensor in pairs)

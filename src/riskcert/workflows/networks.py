@@ -1,0 +1,87 @@
+"""From a schema and a model to a network, and between a classifier and its stored weights."""
+
+import copy
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from riskcert.data.encoding import encoded_shape
+from riskcert.data.schema import ArrayInputs, Schema
+from riskcert.engine.classifier import Classifier
+from riskcert.engine.features import apply_features
+from riskcert.engine.inspection import adopt, close, probe_rows
+from riskcert.engine.models import build_preset
+from riskcert.engine.network import Network
+from riskcert.engine.randomness import Stream
+from riskcert.errors import InputError
+from riskcert.workflows.run_files import MEAN_PREFIX, SCALE_PREFIX, Arrays, RunFiles
+
+
+def build_network(model: str | nn.Module, schema: Schema, features: str, stream: Stream) -> Network:
+    """A preset with new starting weights, or a checked copy of the user's module. It sees no data."""
+    shape = apply_features(features, np.zeros((1, *encoded_shape(schema)), np.float32)).shape[1:]
+    classes = len(schema.classes)
+    if isinstance(model, str):
+        with stream.seeding_torch():
+            return Network(build_preset(model, shape, classes).eval(), shape, torch.float32, classes)
+    integers = features == "none" and isinstance(schema.inputs, ArrayInputs) and schema.inputs.values == "integer"
+    return adopt(model, shape, classes, integer_inputs=integers)
+
+
+def stored_weights(classifier: Classifier) -> Arrays:
+    """The module's whole state dict, under its own keys unless the classifier is randomised."""
+    network = classifier.network
+    state = network.copy_module(classifier.weights).state_dict()
+    if classifier.scale is not None:
+        state = {MEAN_PREFIX + name: tensor for name, tensor in state.items()}
+        state |= {SCALE_PREFIX + name: tensor for name, tensor in network.unflatten(classifier.scale).items()}
+    return {name: tensor.numpy().copy() for name, tensor in state.items()}
+
+
+def probe_scores(classifier: Classifier) -> NDArray[np.float64]:
+    """Scores on made-up inputs, by which a module with the same keys but other code gives itself away."""
+    return classifier.rough_scores(probe_rows(classifier.network)).double().numpy()
+
+
+def restore_classifier(files: RunFiles, module: nn.Module | None) -> Classifier:
+    """The classifier that a run certifies. A run holds no code, so a user's module must be given again."""
+    stored, name = files.model, files.certificate.evidence.model.name
+    model: str | nn.Module
+    if stored.preset is not None:
+        if module is not None:
+            raise InputError(f"This run uses the preset {name!r}, which it rebuilds itself. Leave out model.")
+        model = stored.preset
+    elif isinstance(module, nn.Module):
+        model = copy.deepcopy(module)
+        for key, parameter in model.named_parameters():
+            parameter.requires_grad_(key in stored.trained)
+        if missing := set(stored.trained) - set(dict(model.named_parameters())):
+            raise _other_module(name, f"it has no weights named {min(missing)!r}")
+    else:
+        raise InputError(
+            f"This run was fitted on the module {name!r}, and a run holds no code. From Python, pass such a "
+            "module: riskcert.load(run, model=module) or riskcert.check(run, data, model=module)."
+        )
+    network = build_network(model, stored.data_schema, stored.features, Stream.from_seed(0))
+
+    def tensors(prefix: str) -> dict[str, torch.Tensor]:
+        return {k.removeprefix(prefix): torch.tensor(v) for k, v in files.weights.items() if k.startswith(prefix)}
+
+    state = tensors(MEAN_PREFIX if stored.randomised else "")
+    try:
+        network = network.with_state(state)
+    except RuntimeError as error:
+        raise _other_module(name, " ".join(str(error).split())) from None
+    if any(network.trained[key].dtype != state[key].dtype for key in stored.trained):
+        raise _other_module(name, "its weights have another precision")
+    scale = network.flatten(tensors(SCALE_PREFIX)) if stored.randomised else None
+    classifier = Classifier(network, network.start, scale)
+    if not close(torch.tensor(files.workings.get("probe_scores", 0)), torch.tensor(probe_scores(classifier))):
+        raise _other_module(name, "with the same weights it gives other scores")
+    return classifier
+
+
+def _other_module(name: str, cause: str) -> InputError:
+    return InputError(f"The model is not the certified {name!r}: {cause}. Build it as it was built for the fit.")

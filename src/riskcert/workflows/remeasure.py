@@ -1,0 +1,51 @@
+"""Counting a run's mistakes again, on the data that it was fitted on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from riskcert.data.sources import read_like
+from riskcert.engine.randomness import Stream
+from riskcert.methods.measuring import majority_baseline, measure
+from riskcert.theory.certificate import saved_evidence
+from riskcert.theory.routes import counted_units
+from riskcert.workflows.networks import restore_classifier
+from riskcert.workflows.preparing import EncodedData
+from riskcert.workflows.run_files import RunFiles
+
+# A fit never spends more on a randomised classifier, so a larger count is an edit, and could take days.
+_MOST_VISITS = 10**7
+
+
+def remeasure(files: RunFiles, source: Any, module: nn.Module | None) -> Iterator[str]:
+    """The ways in which the data contradicts the saved route's evidence."""
+    facts, schema = files.certificate.evidence.data, files.model.data_schema
+    classifier = restore_classifier(files, module)
+    data = read_like(source, schema, need_units=True)
+    encoded = EncodedData.of(data, schema)
+    if (encoded.fingerprint(), len(data), data.units) != (facts.fingerprint, facts.rows, facts.units):
+        yield (
+            f"This data ({len(data):,} rows) is not the data that the run was fitted on ({facts.rows:,} rows): "
+            "their fingerprints differ. Give the same rows, in the same order."
+        )
+        return
+    units = encoded.units(files.model.features, files.workings["unit_rank"].astype("int64").ravel())
+    majority, baseline = majority_baseline(units)
+    if (facts.classes[majority], baseline) != (facts.majority_class, facts.majority_errors):
+        yield "The majority class, or its error, is not what the certificate states."
+    route = saved_evidence(files.certificate)
+    stated = route.errors
+    counted = units.cut(facts.units - counted_units(route, facts))[1]
+    if files.model.randomised:
+        stream = Stream(files.workings.get("sampling_key", counted.labels[:0]).tobytes())
+        measured = measure(classifier, counted, stream, min(max(stated.overall.visits, 1), _MOST_VISITS))
+    else:
+        measured = measure(classifier, counted)
+    if measured.overall.mistakes != stated.overall.mistakes:
+        yield (
+            f"The certificate counts {stated.overall.mistakes:,} mistakes, but the saved predictor makes "
+            f"{measured.overall.mistakes:,} on the same units."
+        )
+    elif measured != stated:
+        yield "The saved predictor's mistakes do not fall on the classes or units that the certificate states."

@@ -1,0 +1,79 @@
+"""A predictor together with its certificate, in memory and on disk."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from riskcert.data.files import PathLike
+from riskcert.data.schema import Schema
+from riskcert.errors import InputError
+from riskcert.report.page import render_page
+from riskcert.report.summary import summarise
+from riskcert.theory.certificate import Certificate
+from riskcert.workflows.check import find_problems
+from riskcert.workflows.networks import restore_classifier
+from riskcert.workflows.predictor import Predictor
+from riskcert.workflows.run_files import REPORT, RunFiles
+from riskcert.workflows.store import write_folder
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """What `fit` and `load` return. `print(result)` gives the summary in plain words."""
+
+    predictor: Predictor
+    _files: RunFiles = field(repr=False)
+
+    @property
+    def certificate(self) -> Certificate:
+        return self._files.certificate
+
+    @property
+    def schema(self) -> Schema:
+        """The inputs and classes, with whatever was learnt from the units set aside."""
+        return self._files.model.data_schema
+
+    def predict(self, rows: Any, *, seed: int | None = None) -> NDArray[Any]:
+        """Each row's class. This is the predictor that the certificate is about.
+
+        Args:
+            rows: In the form of the training data: a path, a table, an array or a Dataset.
+            seed: Makes a randomised classifier's draws repeatable. One network needs none.
+        """
+        return self.predictor(rows, seed=seed).labels
+
+    def predict_proba(self, rows: Any, *, seed: int | None = None) -> NDArray[np.float64]:
+        """Each row's probability for each of `schema.classes`. The certificate says nothing about these."""
+        return self.predictor(rows, seed=seed).probabilities
+
+    def save(self, run: PathLike, *, force: bool = False) -> None:
+        """Write the run folder, whole or not at all. An earlier run is replaced only with `force`."""
+        report = render_page(self.certificate).encode()
+        write_folder(Path(run), {**self._files.contents, REPORT: report}, force=force)
+
+    def __str__(self) -> str:
+        return summarise(self.certificate)
+
+    def __repr__(self) -> str:
+        claims = self.certificate.claims
+        return f"<Result: {claims.status}, error_bound={claims.error_bound!r}, confidence={claims.confidence}>"
+
+
+def load(run: PathLike, *, model: nn.Module | None = None) -> Result:
+    """Open a run folder. One that fails `check` is refused.
+
+    Args:
+        run: The run folder.
+        model: A module like the one that was fitted, unless that was a preset. It is copied, not changed.
+    """
+    return open_result(RunFiles.read(run), model)
+
+
+def open_result(files: RunFiles, module: nn.Module | None) -> Result:
+    if problems := find_problems(files):
+        raise InputError(f"The run fails its check. {problems[0]} Restore it from a copy, or fit again.")
+    return Result(Predictor(files.model, restore_classifier(files, module)), files)

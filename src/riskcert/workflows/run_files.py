@@ -1,0 +1,130 @@
+"""The files of a run, and their formats. Never imports torch."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import Field, ValidationError
+
+from riskcert.data.files import PathLike
+from riskcert.data.schema import Schema
+from riskcert.errors import InputError
+from riskcert.theory.certificate import FORMAT_VERSION, Certificate
+from riskcert.theory.record import Record
+
+CERTIFICATE = "certificate.json"
+MODEL = "model.json"
+WEIGHTS = "weights.safetensors"
+WORKINGS = "workings.safetensors"
+REPORT = "report.html"
+HASHED = (MODEL, WEIGHTS, WORKINGS)
+
+# A randomised classifier's keys are prefixed, so that nobody loads its mean as if that were certified.
+MEAN_PREFIX = "mean/"
+SCALE_PREFIX = "scale/"
+
+Arrays = dict[str, NDArray[Any]]
+Parsed = TypeVar("Parsed")
+Stored = TypeVar("Stored", bound=Record)
+
+
+class ModelFile(Record):
+    """All that turns a row into a prediction, except the weights."""
+
+    format_version: Literal[1]
+    data_schema: Schema
+    features: Literal["none", "gradients"]
+    preset: Literal["linear", "mlp", "cnn"] | None
+    trained: tuple[str, ...] = Field(min_length=1)
+    randomised: bool
+    temperature: float = Field(gt=0)
+
+
+@dataclass(frozen=True, eq=False)
+class RunFiles:
+    """A run's files, as the bytes that are hashed and as the values that they hold."""
+
+    contents: Mapping[str, bytes]
+    certificate: Certificate
+    model: ModelFile
+    weights: Arrays
+    workings: Arrays
+
+    @classmethod
+    def parse(cls, contents: Mapping[str, bytes], folder: Path = Path()) -> Self:
+        def parsed(name: str, parser: Callable[[bytes], Parsed]) -> Parsed:
+            try:
+                return parser(contents[name])
+            except ValidationError as error:
+                fault = error.errors()[0]
+                raise _damaged(folder / name, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+            except (ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
+                raise _damaged(folder / name, str(error)) from None
+
+        return cls(
+            contents,
+            parsed(CERTIFICATE, lambda content: _parse_record(Certificate, content)),
+            parsed(MODEL, lambda content: _parse_record(ModelFile, content)),
+            parsed(WEIGHTS, safetensors.numpy.load),
+            parsed(WORKINGS, safetensors.numpy.load),
+        )
+
+    @classmethod
+    def read(cls, run: PathLike) -> Self:
+        folder = Path(run)
+        if not folder.is_dir():
+            cause = "is not a folder" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {cause}. Give the run folder that `riskcert fit --out` wrote.")
+        contents = {}
+        for name in (CERTIFICATE, *HASHED):
+            try:
+                contents[name] = (folder / name).read_bytes()
+            except OSError as error:
+                raise InputError(
+                    f"Cannot read {folder / name}: {error.strerror}. Give a whole run folder, as "
+                    "`riskcert fit --out` wrote it."
+                ) from None
+            if name == CERTIFICATE:
+                _require_known_version(folder / name, contents[name])
+        return cls.parse(contents, folder)
+
+
+def as_json(record: Record) -> bytes:
+    return record.model_dump_json(indent=2).encode() + b"\n"
+
+
+def hashes_of(contents: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(contents[name]).hexdigest() for name in HASHED}
+
+
+def _require_known_version(path: Path, content: bytes) -> None:
+    """Asked first, since a newer format may also have other files."""
+    try:
+        version = json.loads(content)["format_version"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return  # parsing names the damage
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, but this riskcert reads up to {FORMAT_VERSION}. "
+            "Upgrade riskcert."
+        )
+
+
+def _parse_record(kind: type[Stored], content: bytes) -> Stored:
+    json.loads(content, object_pairs_hook=_refuse_repeated_keys)
+    return kind.model_validate_json(content, strict=True)
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:
+    # A person would read the first value, and the parser the last.
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a key appears twice")
+
+
+def _damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is damaged ({cause}). Restore it from a copy of the run, or fit again.")

@@ -1,0 +1,104 @@
+"""Writing a run folder or a file whole or not at all, and never over something without leave."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from riskcert.errors import InputError
+from riskcert.workflows.run_files import CERTIFICATE
+
+_FORCE = "pass --force (force=True in Python)"
+
+
+def require_free_folder(folder: Path, *, force: bool) -> None:
+    """Refuse a destination that `write_folder` would refuse. Call it before the work, not only after."""
+    with _explained(folder):
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file. Name a folder for the run.")
+        if folder.exists() and any(folder.iterdir()):
+            if not (folder / CERTIFICATE).exists():
+                raise InputError(f"{folder} holds files that are not a run. Name a new or empty folder.")
+            if not force:
+                raise InputError(f"{folder} already holds a run. Name another folder, or {_FORCE}.")
+        if Path.cwd().is_relative_to(folder.resolve()):
+            raise InputError(f"{folder} is or holds the current folder. Name a folder for the run alone.")
+        _require_writable(folder)
+
+
+def require_free_file(path: Path, *, force: bool) -> None:
+    with _explained(path):
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a regular file. Name a file to write.")
+        if path.exists() and not force:
+            raise InputError(f"{path} already exists. Name another file, or {_FORCE}.")
+        _require_writable(path)
+
+
+def write_folder(folder: Path, contents: Mapping[str, bytes], *, force: bool) -> None:
+    """Write beside the folder, then swap. Files that the user added to an earlier run are kept."""
+    require_free_folder(folder, force=force)
+    folder = folder.resolve()
+    draft, earlier = _beside(folder, "draft"), _beside(folder, "earlier")
+    with _explained(folder):
+        try:
+            draft.mkdir(parents=True)
+            for name, content in contents.items():
+                _write_durably(draft / name, content)
+            if folder.exists():
+                shutil.copytree(
+                    folder,
+                    draft,
+                    symlinks=True,
+                    dirs_exist_ok=True,
+                    ignore=lambda inside, _: contents if Path(inside) == folder else (),
+                )
+                folder.rename(earlier)
+            draft.rename(folder)
+        finally:
+            if earlier.exists() and draft.exists():
+                earlier.rename(folder)
+            shutil.rmtree(draft, ignore_errors=True)
+            shutil.rmtree(earlier, ignore_errors=True)
+
+
+def write_file(path: Path, content: bytes, *, force: bool) -> None:
+    require_free_file(path, force=force)
+    path = path.resolve()
+    draft = _beside(path, "draft")
+    with _explained(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _write_durably(draft, content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _require_writable(path: Path) -> None:
+    parent = next(parent for parent in path.resolve().parents if parent.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Name another place.")
+
+
+def _beside(path: Path, role: str) -> Path:
+    return path.with_name(f".{path.name[:100]}.{role}-{secrets.token_hex(4)}")
+
+
+def _write_durably(path: Path, content: bytes) -> None:
+    with path.open("xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Name a place that is writable and has room."
+        ) from None
