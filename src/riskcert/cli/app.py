@@ -33,7 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", DataWarning)
             warnings.showwarning = _show_warning
-            status = build_app()(arguments, print_error=False, exit_on_error=False, result_action="return_value")
+            status = build_app()(
+                arguments, print_error=False, exit_on_error=False, result_action="return_value"
+            )
         sys.stdout.flush()
     except CycloptsError as error:
         return _fail(f"{' '.join(str(error).split())} See --help.", 2)

@@ -71,7 +71,7 @@ def pac_bayes(
     /,
     *,
     options: _Options,
-    method: Annotated[_PACBayesFlags, Parameter(name="*", group="Method")] = _PACBayesFlags(),  # noqa: B008
+    method: Annotated[_PACBayesFlags, Parameter(name="*", group="Method")] = _PACBayesFlags(),
 ) -> None:
     """Certify with a PAC-Bayes bound, which can put every unit behind both training and the bound.
 
@@ -86,7 +86,7 @@ def hold_out(
     /,
     *,
     options: _Options,
-    method: Annotated[_HoldOutFlags, Parameter(name="*", group="Method")] = _HoldOutFlags(),  # noqa: B008
+    method: Annotated[_HoldOutFlags, Parameter(name="*", group="Method")] = _HoldOutFlags(),
 ) -> None:
     """Train on some units, and certify by the mistakes on the others.
 

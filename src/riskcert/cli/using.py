@@ -75,8 +75,8 @@ def check(run: Path, /, *, data: Path | None = None, json: Json = False) -> int:
             if found.measured_again
             else "The counts of mistakes were taken as stated: add --data to count them again."
         )
-        print(f"Passed. The claims follow from the evidence, and the weights are the certified ones.\n{counted}\n")
-        print(summarise(found.certificate))
+        print("Passed. The claims follow from the evidence, and the weights are the certified ones.")
+        print(f"{counted}\n\n{summarise(found.certificate)}")
     else:
         print("FAILED. Do not rely on this certificate.", *found.problems, sep="\n- ")
     return 0 if found else 1

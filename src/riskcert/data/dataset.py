@@ -33,7 +33,9 @@ class Dataset:
         self.labels.flags.writeable = self.unit_of_row.flags.writeable = False
 
     @classmethod
-    def from_arrays(cls, x: Any, y: Any, *, units: Any = None, classes: Sequence[Label] | None = None) -> Self:
+    def from_arrays(
+        cls, x: Any, y: Any, *, units: Any = None, classes: Sequence[Label] | None = None
+    ) -> Self:
         """Inputs that are used as given, and one label for each row.
 
         `units` holds an id for each row; rows with one id belong to one person. `classes` lists the labels
@@ -47,7 +49,9 @@ class Dataset:
             inputs = inputs[:, None]
         found, labels = np.unique(_one_per_row(y, "y", len(inputs)), return_inverse=True)
         schema = Schema(
-            inputs=ArrayInputs(shape=inputs.shape[1:], values="real" if inputs.dtype.kind == "f" else "integer"),
+            inputs=ArrayInputs(
+                shape=inputs.shape[1:], values="real" if inputs.dtype.kind == "f" else "integer"
+            ),
             target=None,
             classes=found.tolist(),
             classes_declared=False,
@@ -96,7 +100,9 @@ def number_units(ids: NDArray[Any]) -> NDArray[np.int64]:
 def _one_per_row(values: Any, name: str, rows: int) -> NDArray[Any]:
     array = as_array(values, name)
     if array.shape not in ((rows,), (rows, 1)):
-        raise InputError(f"{name} has shape {array.shape}, but x has {rows} rows. Give one value for each row.")
+        raise InputError(
+            f"{name} has shape {array.shape}, but x has {rows} rows. Give one value for each row."
+        )
     array = array.ravel()
     if array.dtype.kind not in "biufU":
         texts = [value.decode() if isinstance(value, bytes) else value for value in array.tolist()]

@@ -37,7 +37,9 @@ def read_declaration(path: Path) -> Declaration:
             raise InputError(f'{path}: {key} must be a column name in quotes, such as {key} = "name".')
     columns = content.get("columns")
     if columns is not None and not (isinstance(columns, dict) and columns):
-        raise InputError(f"{path}: [columns] names no column. Add lines such as age = {{ range = [0, 100] }}.")
+        raise InputError(
+            f"{path}: [columns] names no column. Add lines such as age = {{ range = [0, 100] }}."
+        )
     return Declaration(
         target=content.get("target"),
         classes=_texts(f"{path}: classes", content["classes"]) if "classes" in content else None,

@@ -74,9 +74,9 @@ def _warnings(data: Dataset, table: Table, inputs: TableInputs) -> list[str]:
     messages = []
     if data.schema.unit is None:
         messages += [
-            f"Column {text.name!r} looks like an id, and its {len(text):,} rows have only {text.n_unique():,} "
-            f"values. If one person has several rows, this certificate is void: pass --unit {text.name} "
-            "(unit= in Python)."
+            f"Column {text.name!r} looks like an id, and its {len(text):,} rows have only "
+            f"{text.n_unique():,} values. If one person has several rows, this certificate is void: "
+            f"pass --unit {text.name} (unit= in Python)."
             for text in table.cells
             if _ID_NAME.fullmatch(text.name.casefold())
             and text.name != data.schema.target

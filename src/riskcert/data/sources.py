@@ -28,7 +28,8 @@ def read(
             units that are set aside.
         unit: The column, or the .npz array, that says whose row each is.
 
-    >>> read({"id": [1, 1, 2], "age": [60, 61, None], "ill": ["no", "yes", "no"]}, target="ill", unit="id").units
+    >>> visits = {"id": [1, 1, 2], "age": [60, 61, None], "ill": ["no", "yes", "no"]}
+    >>> read(visits, target="ill", unit="id").units
     2
     """
     if schema is not None and not _is_path(schema):
@@ -57,7 +58,9 @@ def read_like(source: Any, schema: Schema, *, need_units: bool) -> Dataset:
     if isinstance(source, Dataset):
         return source
     if _holds_arrays(source) != isinstance(schema.inputs, ArrayInputs):
-        wanted = "a table" if isinstance(schema.inputs, TableInputs) else "an .npz file, IDX files or a Dataset"
+        wanted = (
+            "a table" if isinstance(schema.inputs, TableInputs) else "an .npz file, IDX files or a Dataset"
+        )
         raise InputError(f"This data is not in the form of the training data. Give {wanted}.")
     if isinstance(schema.inputs, ArrayInputs):
         return _read_arrays(Path(source), schema.target, schema.unit, need_units=need_units)

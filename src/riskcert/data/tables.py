@@ -40,7 +40,9 @@ class Table:
         names = self.cells.columns
         close = difflib.get_close_matches(name, names, n=1)
         listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
-        fix = f"Did you mean {close[0]!r}?" if close else "Correct the name, or make the header the first row."
+        fix = (
+            f"Did you mean {close[0]!r}?" if close else "Correct the name, or make the header the first row."
+        )
         raise InputError(f"{self.source} has no column {name!r}. Its columns are {listed}. {fix}")
 
     def take(self, rows: NDArray[np.int64]) -> "Table":
@@ -94,8 +96,8 @@ def as_table(rows: Any, source: str = "The table") -> Table:
     if isinstance(rows, list | tuple):
         names = dict.fromkeys(name for row in rows for name in row)
         rows = {name: [row.get(name) for row in rows] for name in names}
-    names = rows if isinstance(rows, Mapping) else rows.columns
-    columns = [(str(name).strip(), _as_text(rows[name])) for name in names]
+    keys = rows if isinstance(rows, Mapping) else rows.columns
+    columns = [(str(key).strip(), _as_text(rows[key])) for key in keys]
     lengths = {len(column) for _, column in columns}
     if len(lengths) > 1:
         raise InputError(f"{source} has columns of different lengths. Give each one value for every row.")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,15 +30,11 @@ class Classifier:
 
     def scores(self, rows: NDArray[Any], stream: Stream | None = None) -> torch.Tensor:
         """Each row's class scores, which depend on no other row. Only a randomised one needs a stream."""
-        try:
-            with torch.no_grad(), self.network.guarded(self.weights) as module:
-                if self.scale is None:
-                    parts = list(self._fixed_scores(module, rows))
-                else:
-                    parts = list(self._drawn_scores(module, rows, self.scale, stream or Stream.from_seed(None)))
-        except (RuntimeError, IndexError) as error:
-            raise cannot_run(error) from error
-        return torch.cat(parts)
+        with failures_explained(), torch.no_grad(), self.network.guarded(self.weights) as module:
+            if self.scale is None:
+                return torch.cat(list(self._fixed_scores(module, rows)))
+            stream = stream or Stream.from_seed(None)
+            return torch.cat(list(self._drawn_scores(module, rows, self.scale, stream)))
 
     def rough_scores(self, rows: NDArray[Any]) -> torch.Tensor:
         """Scores at `weights`, in plain batches: quick, and good for making choices, but never evidence."""
@@ -85,14 +82,21 @@ def predicted_classes(scores: torch.Tensor) -> NDArray[Any]:
     if (broken := scores.isnan().any(1)).any():
         raise InputError(
             f"The model's scores are NaN for {int(broken.sum()):,} of {len(scores):,} rows. Look for a "
-            "division by zero, or a logarithm or root of a negative number, and for inputs that are too large."
+            "division by zero, a logarithm or root of a negative number, or inputs that are too large."
         )
     return scores.argmax(1).numpy()
 
 
-def cannot_run(error: Exception) -> InputError:
-    cause = str(error).strip().partition("\n")[0]
-    return InputError(
-        f"The module fails on this data ({type(error).__name__}: {cause}). Make its layers fit the inputs, "
-        "also for a batch of one row."
-    )
+@contextmanager
+def failures_explained() -> Iterator[None]:
+    """Turn what a module raises on the data into an error that says so. Its traceback stays attached."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (RuntimeError, IndexError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"The model fails on this data ({type(error).__name__}: {cause}). Make its layers fit the "
+            "inputs, also for a batch of one row."
+        ) from error

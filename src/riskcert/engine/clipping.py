@@ -50,7 +50,12 @@ def _units_of_one_size(
 
 
 def _isolated_sum(
-    network: Network, module: nn.Module, weights: Tensors, inputs: torch.Tensor, labels: torch.Tensor, clip: float
+    network: Network,
+    module: nn.Module,
+    weights: Tensors,
+    inputs: torch.Tensor,
+    labels: torch.Tensor,
+    clip: float,
 ) -> Tensors:
     """Any module: each unit's gradient is computed with no other unit in sight."""
 

@@ -55,13 +55,15 @@ def _adam(network: Network, units: Units, steps: int | None, track: Track) -> Te
     size = 128 if rows > 5000 else 32
     steps = steps or min(max(20 * rows // size, 1000), 10_000)
     module = network.copy_module().train()
-    optimiser = torch.optim.AdamW([p for p in module.parameters() if p.requires_grad], 3e-3, weight_decay=0.05)
+    optimiser = torch.optim.AdamW(
+        [p for p in module.parameters() if p.requires_grad], 3e-3, weight_decay=0.05
+    )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     best, best_state = math.inf, module.state_dict()
     batches = shuffled_batches(network, fitting, size)
     for step, batch in zip(track("training", steps), batches, strict=False):
         optimiser.zero_grad()
-        _loss(network.run(module, {}, batch.inputs), batch).backward()  # type: ignore[no-untyped-call]
+        _loss(network.run(module, {}, batch.inputs), batch).backward()
         optimiser.step()
         schedule.step()
         if (steps - 1 - step) % max(1, steps // _CHECKPOINTS) == 0:
@@ -104,10 +106,10 @@ def _logistic_regression(network: Network, units: Units, steps: int, track: Trac
             optimiser.zero_grad()
             penalty = ridge / 2 * linear.weight.square().sum() / len(batch.labels)
             value = _loss(network.as_scores(linear(batch.inputs)), batch) + penalty
-            value.backward()  # type: ignore[no-untyped-call]
+            value.backward()
             return value
 
-        optimiser.step(objective)  # type: ignore[no-untyped-call]
+        optimiser.step(objective)
 
     losses: dict[float, float] = {}
     for stage in track("training", len(_RIDGES) + 1):

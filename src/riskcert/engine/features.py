@@ -15,6 +15,7 @@ from riskcert.errors import InputError
 
 _ORIENTATIONS = 12
 _GRID = 7
+_COLOUR_WEIGHT = 4
 _PIXELS_AT_ONCE = 400_000
 
 
@@ -46,11 +47,12 @@ def _gradient_features(images: torch.Tensor) -> torch.Tensor:
     down, across = _pooling(images.shape[2]), _pooling(images.shape[3]).T
     cells = (down @ _orientation_maps(images) @ across).sqrt()
     features = functional.normalize((cells - cells.mean(1, keepdim=True)).flatten(1))
-    if images.shape[1] == 1:
-        return features
-    pooled = down @ images @ across
-    colour = (pooled - pooled.mean(1, keepdim=True)).flatten(1) / math.sqrt(pooled[0].numel())
-    return functional.normalize(torch.cat([features, 4 * colour], dim=1))
+    if images.shape[1] > 1:
+        pooled = down @ images @ across
+        colour = (pooled - pooled.mean(1, keepdim=True)).flatten(1) / math.sqrt(pooled[0].numel())
+        features = functional.normalize(torch.cat([features, _COLOUR_WEIGHT * colour], dim=1))
+    # A root mean square of a third, like an encoded column's, so that one prior scale suits both.
+    return features * (math.sqrt(features.shape[1]) / 3)
 
 
 def _orientation_maps(images: torch.Tensor) -> torch.Tensor:

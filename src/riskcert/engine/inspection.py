@@ -30,11 +30,11 @@ def adopt(module: nn.Module, shape: Shape, classes: int, *, integer_inputs: bool
     # An embedding needs integers as they are; other layers need them as floats.
     *preferred, last = [Network(template, shape, dtype, classes) for dtype in (torch.int64, floats)]
     network = next((n for n in preferred if integer_inputs and _failure(n) is None), last)
-    if (error := _failure(network)) is not None:
+    if (failure := _failure(network)) is not None:
         raise InputError(
-            f"The module cannot run on a batch of shape {(_PROBE_ROWS, *shape)} ({error}). It must take "
+            f"The module cannot run on a batch of shape {(_PROBE_ROWS, *shape)} ({failure}). It must take "
             "one tensor, with the rows on its first axis, and return one tensor of scores."
-        ) from error
+        ) from failure
     with Stream.from_seed(0).seeding_torch():
         _require_one_function_of_a_row(network)
     return network

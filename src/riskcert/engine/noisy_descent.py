@@ -35,18 +35,14 @@ def noisy_descent(
 ) -> torch.Tensor:
     """The weights after `steps` noisy gradients. Nothing else that is done here reads the data.
 
-    The first step size is the one at which noise alone would move each weight by about `drift`.
+    The step size is the one at which noise alone would move each weight by about `drift`.
     """
     noise_per_step = noise_multiplier * CLIP / len(units)
     step_size = drift * (1 - _MOMENTUM) / (noise_per_step * math.sqrt(steps))
     weights = network.start
-    velocity = previous = torch.zeros_like(weights)
+    velocity = torch.zeros_like(weights)
     for _ in track("learning the prior", steps):
         gradient = noisy_gradient(network, weights, units, noise_multiplier, stream)
-        if torch.cosine_similarity(gradient, previous, dim=0) < _OVERSHOOT:
-            step_size *= _SHRINK
-        velocity, previous = _MOMENTUM * velocity + gradient, gradient
+        velocity = _MOMENTUM * velocity + gradient
         weights = weights - step_size * velocity
     return weights
-_OVERSHOOT = -0.3
-_SHRINK = 0.7

@@ -21,6 +21,7 @@ Leads = Callable[[torch.Tensor, torch.Tensor, Batch], torch.Tensor]
 _WARM_UP = 0.15
 _SCALE_SETTLED = 0.7
 _LEAST_LOG_RATIO = -14.0
+_SMOOTHING = 0.06
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,8 @@ class Gaussian:
 def natural_scale(network: Network) -> torch.Tensor:
     """For each weight, the size that its tensor starts at: a yardstick that needs no data."""
     if is_linear(network):
-        return torch.ones(network.size, dtype=torch.float64)
+        # It may start at zero. This gives scores of about 1 on inputs of about a third.
+        return torch.full((network.size,), 3 / math.sqrt(math.prod(network.input_shape)), dtype=torch.float64)
     sizes = {}
     for name, start in network.trained.items():
         for_zeros = start[0].numel() ** -0.5 if start.ndim > 1 else 0.1
@@ -63,9 +65,9 @@ def fit_posterior(
     # The posterior's mean and scale are measured in the prior's scale, so the KL does not depend on that.
     shift, log_ratio = (torch.zeros(network.size, requires_grad=True) for _ in range(2))
     log_multipliers = torch.tensor(multipliers, dtype=torch.float32).log()
-    log_multiplier = torch.tensor(0.0 if linear else math.log(_START), requires_grad=True)
-    rates = ((shift, 0.1 if linear else _RATE), (log_ratio, 0.05 if linear else _RATE2), (log_multiplier, 0.05 if linear else .01))
-    optimiser = torch.optim.Adam([{"params": [p], "lr": rate} for p, rate in rates], betas=(0.9, 0.99))
+    log_multiplier = torch.tensor(0.0 if linear else math.log(0.3), requires_grad=True)
+    groups = [{"params": [shift], "lr": 0.1}, {"params": [log_ratio, log_multiplier], "lr": 0.04}]
+    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     centre, yardstick = prior.mean.float(), prior.scale.float()
     leads_of = _dense_leads(network) if dense_layers(network) else _sampled_leads(network)
@@ -73,10 +75,10 @@ def fit_posterior(
     with stream.seeding_torch(), torch.enable_grad():
         batches = shuffled_batches(network, units, 4096 if linear else 256)
         for step, batch in zip(track("training the posterior", steps), batches, strict=False):
-            if step <= _SCALE_SETTLED * steps:
+            settled = step > _SCALE_SETTLED * steps
+            if not settled:
                 log_multiplier.data.clamp_(log_multipliers.min(), log_multipliers.max())
                 chosen = int((log_multipliers - log_multiplier).abs().argmin())
-            settled = step > _SCALE_SETTLED * steps
             scale = yardstick * (log_multipliers[chosen] if settled else log_multiplier).exp()
             leads = leads_of(centre + scale * shift, scale * log_ratio.exp(), batch)
             chance = batch.mean(losses.chance_of_error(leads))
@@ -93,12 +95,13 @@ def fit_posterior(
     scale = prior.scale * multipliers[chosen]
     # In the module's own precision, so that saving the posterior does not change it.
     posterior = Gaussian(
-        network.rounded(prior.mean + scale * shift.detach()), network.rounded(scale * log_ratio.detach().exp())
+        network.rounded(prior.mean + scale * shift.detach()),
+        network.rounded(scale * log_ratio.detach().exp()),
     )
     if not (posterior.mean.isfinite().all() and posterior.scale.isfinite().all()):
         raise diverged()
     return posterior, multipliers[chosen]
-_START=0.3; _RATE=0.03; _RATE2=0.01
+
 
 def _dense_leads(network: Network) -> Leads:
     """The last layer's noise is integrated out, which for a linear model leaves none."""
@@ -113,19 +116,15 @@ def _dense_leads(network: Network) -> Leads:
 
 
 def _sampled_leads(network: Network) -> Leads:
-    """Any module, at two opposite draws. Their difference shows how much smoothing the 0-1 loss can bear."""
+    """Any module, at two opposite draws, with the 0-1 loss smoothed over part of the scores' spread."""
     module = network.copy_module()
-    usual: float | None = None
 
     def leads(mean: torch.Tensor, scale: torch.Tensor, batch: Batch) -> torch.Tensor:
-        nonlocal usual
         noise = scale * torch.randn_like(mean)
-        up, down = (network.run(module, network.unflatten(w), batch.inputs.clone()) for w in (mean + noise, mean - noise))
-        variance = ((up - down) / 2).var(1).mean() + 1e-20
-        usual = variance.item() if usual is None else 0.9 * usual + 0.1 * variance.item()
-        # The running mean's value with this draw's gradient: larger scores alone must not look like progress.
-        smoothing = (_SMOOTH * (usual + variance - variance.detach())).expand_as(up)
-        return torch.stack([losses.margins(scores, smoothing, batch.labels) for scores in (up, down)])
+        drawn = (network.unflatten(weights) for weights in (mean + noise, mean - noise))
+        pair = [network.run(module, weights, batch.inputs.clone()) for weights in drawn]
+        # It grows with the scores, so that merely scaling them up does not look like progress.
+        smoothing = (_SMOOTHING * torch.cat(pair).var(1).mean()).expand_as(pair[0])
+        return torch.stack([losses.margins(scores, smoothing, batch.labels) for scores in pair])
 
     return leads
-_SMOOTH=0.25

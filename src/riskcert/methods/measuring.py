@@ -21,7 +21,9 @@ def measure(
     track: Track = untracked,
 ) -> Errors:
     """Predict as `predict` does, on each unit once or, for a randomised classifier, on `visits` units."""
-    visited = np.arange(len(units)) if visits is None or stream is None else _visit(len(units), visits, stream)
+    visited = (
+        np.arange(len(units)) if visits is None or stream is None else _visit(len(units), visits, stream)
+    )
     rows, visit = units.rows_of(visited)
     parts = np.array_split(rows, -(-len(visited) // _UNITS_AT_ONCE))
     predicted = np.concatenate(

@@ -30,7 +30,7 @@ _CALIBRATION_UNITS = 10_000
 
 
 def run_pac_bayes(settings: PACBayes, prior_settings: PriorSettings, task: Task) -> Outcome:
-    draws = None if settings.randomised else int(settings.draws or (200 if is_linear(task.network) else 30))
+    draws = None if settings.randomised else int(settings.draws or (100 if is_linear(task.network) else 30))
     prior = make_prior(prior_settings, task, draws or 1)
     units = prior.counted(task)
     choices = len(prior.multipliers) * (draws or 1)

@@ -21,11 +21,9 @@ from riskcert.theory.origins import DataFreeOrigin, Origin, PureOrigin, RenyiOri
 from riskcert.theory.prices import gaussian_descent_price
 from riskcert.theory.routes import Statement
 
-_MULTIPLIERS = tuple(2 ** (step / 2) for step in range(-16, 8))
-# units x rho. The price is about 14 times this, and tighter bounds came neither from half nor from double.
-_INFORMATION = 6.0
-_DRIFT = 1.7
-_DRIFT2 = 1.0
+_MULTIPLIERS = tuple(2 ** (step / 4) for step in range(-28, 16))
+# How far the privacy noise may move each weight, in units of the prior's scale.
+_DRIFT = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +71,8 @@ def _learn_privately(
     settings: PrivatePrior, task: Task, units: Units, scale: torch.Tensor, choices: int
 ) -> tuple[torch.Tensor, Origin]:
     steps = settings.steps or (40 if dense_layers(task.network) else 20)
-    rho = settings.rho or _INFORMATION / len(units)
+    # The price is about 14 x units x rho, and a small model has little complexity to win back.
+    rho = settings.rho or min(max(task.network.size / 200, 1), 6) / len(units)
     mechanism = GaussianSteps(noise_multiplier=math.sqrt(steps / (2 * rho)), steps=steps)
     guarantee = Guarantee(relation="zero-out", unit=task.unit, mechanisms=(mechanism,))
     statement = Statement.overall(task.budget, task.name)
@@ -83,7 +82,7 @@ def _learn_privately(
         units,
         steps=mechanism.steps,
         noise_multiplier=mechanism.noise_multiplier,
-        drift=(_DRIFT if is_linear(task.network) else _DRIFT2) * float(scale.square().mean().sqrt()),
+        drift=_DRIFT * float(scale.square().mean().sqrt()),
         stream=task.stream.child("privacy noise"),
         track=task.track,
     )
@@ -99,7 +98,9 @@ def _learn_as_declared(settings: PureDPPrior, task: Task, units: Units) -> tuple
     learnt = module if returned is None else returned
     state = dict(named_tensors(learnt)) if isinstance(learnt, nn.Module) else learnt
     if not isinstance(state, Mapping):
-        raise InputError(f"learn returned a {type(state).__name__}. Return None, a module or a dict of tensors.")
+        raise InputError(
+            f"learn returned a {type(state).__name__}. Return None, a module or a dict of tensors."
+        )
     state = {name: torch.as_tensor(value).detach().cpu() for name, value in state.items()}
     for name, start in named_tensors(network.template):
         if name in network.trained:

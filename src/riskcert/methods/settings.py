@@ -40,8 +40,8 @@ class PrivatePrior:
     This does not make the final model private.
 
     Args:
-        rho: The descent's whole Renyi budget, steps / (2 z^2) at noise multiplier z. By default it follows
-            the number of units, so that the prior costs about 100 nats.
+        rho: The descent's whole Renyi budget, steps / (2 z^2) at noise multiplier z. By default
+            6 / units, for a price of about 100 nats, and less for a model with few weights.
         steps: Full-batch steps. By default, chosen from the model.
     """
 

@@ -59,9 +59,10 @@ def cautions(certificate: Certificate) -> list[str]:
 def measurements(certificate: Certificate) -> list[str]:
     claims, data = certificate.claims, certificate.evidence.data
     tested = "" if claims.test_error is None else f", and {percent(claims.test_error)} on the test data"
+    measured, baseline = percent(claims.measured_error), percent(claims.baseline_error)
     return [
-        f"Its error was {percent(claims.measured_error)} on the {claims.units:,} units behind the bound{tested}.",
-        f"Always answering {data.majority_class!r} would be wrong {percent(claims.baseline_error)} of the time.",
+        f"Its error was {measured} on the {claims.units:,} units behind the bound{tested}.",
+        f"Always answering {data.majority_class!r} would be wrong {baseline} of the time.",
     ]
 
 

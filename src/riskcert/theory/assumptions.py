@@ -85,5 +85,7 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "ideal-noise": bool(origins),
     }
     return tuple(
-        Assumption(name=name, basis=basis, text=text) for name, (basis, text) in _TEXTS.items() if needed[name]
+        Assumption(name=name, basis=basis, text=text)
+        for name, (basis, text) in _TEXTS.items()
+        if needed[name]
     )

@@ -35,7 +35,9 @@ class Tally(Record):
         rows = np.bincount(visit)
         mistakes = np.bincount(visit[wrong], minlength=len(rows))
         groups = (
-            Group(rows_per_unit=int(k), visits=int((rows == k).sum()), mistakes=int(mistakes[rows == k].sum()))
+            Group(
+                rows_per_unit=int(k), visits=int((rows == k).sum()), mistakes=int(mistakes[rows == k].sum())
+            )
             for k in np.unique(rows[rows > 0])
         )
         return cls(units=units, groups=tuple(groups))

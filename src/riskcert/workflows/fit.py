@@ -15,7 +15,7 @@ from riskcert.data.schema import Schema
 from riskcert.data.screening import screen
 from riskcert.data.sources import read_like
 from riskcert.data.units import Indices, Units
-from riskcert.engine.classifier import Classifier, cannot_run
+from riskcert.engine.classifier import Classifier, failures_explained
 from riskcert.engine.features import choose_features
 from riskcert.engine.models import PRESETS
 from riskcert.engine.network import Network
@@ -39,7 +39,7 @@ from riskcert.workflows.result import Result, open_result
 
 def fit(
     data: Dataset,
-    method: Method = PACBayes(),  # noqa: B008 (it is immutable)
+    method: Method = PACBayes(),
     *,
     model: str | nn.Module = "linear",
     features: str = "auto",
@@ -84,18 +84,16 @@ def fit(
     test_units = None if test is None else EncodedData.of(test, schema).units(features)
 
     outcomes = []
-    try:
+    with failures_explained():
         if not isinstance(model, str):
             _warn_if_trained(network, units)
         for name, route in planned.routes.items():
             track = show_progress(name) if progress else untracked
             own_stream = stream.child(f"route {name}")
-            task = Task(name, units, set_aside, schema.unit or "row", network, planned.budget, own_stream, track)
+            task = Task(
+                name, units, set_aside, schema.unit or "row", network, planned.budget, own_stream, track
+            )
             outcomes.append(route(task))
-    except (RuntimeError, IndexError) as error:
-        if isinstance(model, str):
-            raise
-        raise cannot_run(error) from error
     best = min(outcomes, key=lambda outcome: claim_route(outcome.evidence, facts, planned.budget).error_bound)
 
     tested = None if test_units is None else measure(best.classifier, test_units, stream.child("test"))
@@ -115,7 +113,9 @@ def fit(
         test_errors=None if tested is None else tested.overall,
     )
     # Opened from its own bytes, so that what predicts now is what will predict after `load`.
-    return open_result(_pack(evidence, best, schema, rank), None if isinstance(model, str) else network.template)
+    return open_result(
+        _pack(evidence, best, schema, rank), None if isinstance(model, str) else network.template
+    )
 
 
 def _require_arguments(data: object, method: object, model: object, device: object) -> None:

@@ -26,7 +26,9 @@ def build_network(model: str | nn.Module, schema: Schema, features: str, stream:
     if isinstance(model, str):
         with stream.seeding_torch():
             return Network(build_preset(model, shape, classes).eval(), shape, torch.float32, classes)
-    integers = features == "none" and isinstance(schema.inputs, ArrayInputs) and schema.inputs.values == "integer"
+    integers = (
+        features == "none" and isinstance(schema.inputs, ArrayInputs) and schema.inputs.values == "integer"
+    )
     return adopt(model, shape, classes, integer_inputs=integers)
 
 
@@ -67,7 +69,9 @@ def restore_classifier(files: RunFiles, module: nn.Module | None) -> Classifier:
     network = build_network(model, stored.data_schema, stored.features, Stream.from_seed(0))
 
     def tensors(prefix: str) -> dict[str, torch.Tensor]:
-        return {k.removeprefix(prefix): torch.tensor(v) for k, v in files.weights.items() if k.startswith(prefix)}
+        return {
+            k.removeprefix(prefix): torch.tensor(v) for k, v in files.weights.items() if k.startswith(prefix)
+        }
 
     state = tensors(MEAN_PREFIX if stored.randomised else "")
     try:
@@ -84,4 +88,6 @@ def restore_classifier(files: RunFiles, module: nn.Module | None) -> Classifier:
 
 
 def _other_module(name: str, cause: str) -> InputError:
-    return InputError(f"The model is not the certified {name!r}: {cause}. Build it as it was built for the fit.")
+    return InputError(
+        f"The model is not the certified {name!r}: {cause}. Build it as it was built for the fit."
+    )

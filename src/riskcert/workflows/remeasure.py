@@ -26,8 +26,8 @@ def remeasure(files: RunFiles, source: Any, module: nn.Module | None) -> Iterato
     encoded = EncodedData.of(data, schema)
     if (encoded.fingerprint(), len(data), data.units) != (facts.fingerprint, facts.rows, facts.units):
         yield (
-            f"This data ({len(data):,} rows) is not the data that the run was fitted on ({facts.rows:,} rows): "
-            "their fingerprints differ. Give the same rows, in the same order."
+            f"This data ({len(data):,} rows) is not the data that the run was fitted on "
+            f"({facts.rows:,} rows): their fingerprints differ. Give the same rows, in the same order."
         )
         return
     units = encoded.units(files.model.features, files.workings["unit_rank"].astype("int64").ravel())
@@ -48,4 +48,4 @@ def remeasure(files: RunFiles, source: Any, module: nn.Module | None) -> Iterato
             f"{measured.overall.mistakes:,} on the same units."
         )
     elif measured != stated:
-        yield "The saved predictor's mistakes do not fall on the classes or units that the certificate states."
+        yield "The mistakes do not fall on the classes or units that the certificate states."

@@ -60,7 +60,9 @@ class Result:
 
     def __repr__(self) -> str:
         claims = self.certificate.claims
-        return f"<Result: {claims.status}, error_bound={claims.error_bound!r}, confidence={claims.confidence}>"
+        return (
+            f"<Result: {claims.status}, error_bound={claims.error_bound!r}, confidence={claims.confidence}>"
+        )
 
 
 def load(run: PathLike, *, model: nn.Module | None = None) -> Result:

@@ -1,0 +1,148 @@
+import csv
+import io
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from examples import bars, edit_certificate, forgive_one_mistake, write_idx
+
+from riskcert.cli import main
+
+PROMISED = {"error_bound", "confidence", "status", "units", "epsilon", "delta", "test_error"}
+
+
+@pytest.fixture
+def riskcert(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        status = main(line.split())
+        return status, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def run(auto_result, patients, tmp_path):
+    (tmp_path / "patients.csv").write_bytes(patients.read_bytes())
+    auto_result.save(tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_the_demo_certifies_real_data(riskcert, tmp_path):
+    status, out, _ = riskcert("demo --out demo --json")
+    claims = json.loads(out)
+    assert (status, claims["status"], claims["confidence"], claims["epsilon"]) == (0, "certified", 0.95, None)
+    assert claims["test_error"] <= claims["error_bound"] < 0.15
+    assert {"certificate.json", "weights.safetensors", "report.html"} <= {
+        p.name for p in (tmp_path / "demo").iterdir()
+    }
+    checked = json.loads(riskcert("check demo --json")[1])
+    assert {key: checked[key] for key in PROMISED} == {key: claims[key] for key in PROMISED}
+
+
+def test_fit_predict_and_check_agree_on_a_table(riskcert, run, tmp_path):
+    status, out, err = riskcert(
+        "fit hold-out patients.csv --target outcome --test patients.csv --out new --json"
+    )
+    assert (status, "training" in err) == (0, True)
+    assert riskcert("predict new patients.csv --out p.csv")[0] == 0
+    assert (tmp_path / "p.csv").read_text() == riskcert("predict new patients.csv")[1]
+    predicted, truth = (
+        list(csv.DictReader(io.StringIO((tmp_path / n).read_text()))) for n in ("p.csv", "patients.csv")
+    )
+    assert list(predicted[0]) == ["prediction", "probability_ill", "probability_well"]
+    wrong = [p["prediction"] != t["outcome"] for p, t in zip(predicted, truth, strict=True)]
+    assert np.mean(wrong) == pytest.approx(json.loads(out)["test_error"])
+    assert json.loads(riskcert("predict new patients.csv --json")[1])["predictions"] == [
+        p["prediction"] for p in predicted
+    ]
+    assert "counted again" in riskcert("check new --data patients.csv")[1]
+
+
+def test_idx_folders_and_npz_files(riskcert, tmp_path):
+    write_idx(tmp_path / "idx", "train", *bars(200))
+    write_idx(tmp_path / "idx", "t10k", *bars(50, seed=1))
+    np.savez(tmp_path / "new.npz", x=bars(50, seed=1)[0])
+    flags = "--prior private --steps 30 --draws 2 --overall-only --confidence 0.9 --seed 1"
+    claims = json.loads(riskcert(f"fit pac-bayes idx {flags} --out run --json")[1])
+    assert (claims["units"], claims["confidence"], claims["classes"]) == (200, 0.9, [])
+    assert claims["test_error"] < 0.2
+    assert riskcert("predict run new.npz")[1] == riskcert("predict run idx/t10k-images-idx3-ubyte.gz")[1]
+    assert riskcert("check run --data idx")[0] == 0
+
+
+def test_a_failed_check_exits_1_and_repeats_no_claim(riskcert, run):
+    edit_certificate(run, forgive_one_mistake, rederive=True)
+    assert riskcert("check run")[0] == 0
+    assert riskcert("check run --data patients.csv")[0] == 1
+    edit_certificate(run, lambda content: content["claims"].update(error_bound=0.001))
+    status, out, _ = riskcert("check run --json")
+    assert (status, json.loads(out)["ok"]) == (1, False)
+    assert {json.loads(out)[key] for key in PROMISED} == {None}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit hold-out absent.csv --target outcome --out new", "absent.csv does not exist"),
+        ("fit hold-out patients.csv --target outcom --out new", "Did you mean 'outcome'"),
+        ("fit hold-out patients.csv --schema absent.toml --out new", "absent.toml does not exist"),
+        (
+            "fit hold-out patients.csv --target outcome --test absent.csv --out new",
+            "absent.csv does not exist",
+        ),
+        ("fit hold-out patients.csv --target outcome --unit ward --out new", "too few units"),
+        ("fit hold-out patients.csv --target outcome --hold-out 30 --out new", "below 1"),
+        ("fit hold-out one.csv --target y --out new", "only one class"),
+        ("fit pac-bayes patients.csv --target outcome --confidence 95 --out new", "Use 0.95"),
+        ("fit pac-bayes patients.csv --target outcome --prior best --out new", "data-free"),
+        ("fit pac-bayes patients.csv --target outcome --draws 0 --out new", "draws is 0"),
+        ("fit pac-bayes patients.csv --target outcome --epochs 3 --out new", "--epochs"),
+        ("fit pac-bayes patients.csv --target outcome --out run", "--force"),
+        ("fit pac-bayes patients.csv --target outcome", "--out"),
+        ("fit pac-bayes run --out new", "IDX"),
+        ("fit forest patients.csv --out new", "forest"),
+        ("predict run one.csv --out new", "no column 'age'"),
+        ("predict run patients.csv --out one.csv", "--force"),
+        ("predict run patients.csv --out patients.csv --force", "one of this command's inputs"),
+        ("predict absent patients.csv", "absent does not exist"),
+        ("check . --json", "Cannot read certificate.json"),
+    ],
+)
+def test_bad_input_gets_one_message_exit_2_and_no_output(riskcert, run, tmp_path, line, message):
+    (tmp_path / "one.csv").write_text("x,y\n" + "1,a\n2,a\n" * 20)
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    status, out, err = riskcert(line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+@pytest.mark.parametrize("line", ["check run", "--help", "fit pac-bayes --help"])
+def test_check_and_help_never_load_torch(run, line):
+    code = "import sys; sys.modules['torch'] = None; from riskcert.cli import main; "
+    code += f"sys.exit(main({line.split()}))"
+    assert subprocess.run([sys.executable, "-c", code], cwd=run.parent, capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_an_interrupted_fit_leaves_the_earlier_run_untouched(run, name):
+    before = {path: path.is_file() and path.read_bytes() for path in run.parent.rglob("*")}
+    line = "fit pac-bayes patients.csv --target outcome --steps 100000 --out run --force"
+    with subprocess.Popen(
+        [sys.executable, "-m", "riskcert", *line.split()],
+        cwd=run.parent,
+        stderr=subprocess.PIPE,
+        # A test run in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert b"training" in process.stderr.readline()
+        process.send_signal(getattr(signal, name))
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode != 0
+    assert {path: path.is_file() and path.read_bytes() for path in run.parent.rglob("*")} == before

@@ -1,0 +1,28 @@
+import pytest
+from examples import noisy_halfspace, write_patients
+from hypothesis import settings
+
+import riskcert as rc
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def halfspace():
+    return rc.Dataset.from_arrays(*noisy_halfspace(600))
+
+
+@pytest.fixture(scope="session")
+def patients(tmp_path_factory):
+    return write_patients(tmp_path_factory.mktemp("data") / "patients.csv")
+
+
+@pytest.fixture(scope="session")
+def private_result(halfspace):
+    return rc.fit(halfspace, rc.PACBayes(prior="private", steps=60, draws=5), seed=0)
+
+
+@pytest.fixture(scope="session")
+def auto_result(patients):
+    return rc.fit(rc.read(patients, target="outcome"), rc.PACBayes(steps=60, draws=5), test=patients, seed=0)

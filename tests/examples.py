@@ -1,0 +1,75 @@
+"""Small made-up data sets, and ways to tamper with a run."""
+
+import gzip
+import hashlib
+import json
+
+import numpy as np
+
+from riskcert.theory.certificate import Certificate, issue
+
+
+def noisy_halfspace(rows, seed=0, flip=0.1, width=5):
+    """The label is the sign of the first input, flipped with probability `flip`."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, width)).astype(np.float32)
+    return x, ((x[:, 0] > 0) ^ (rng.random(rows) < flip)).astype(int)
+
+
+def bars(rows, seed=0, side=12):
+    """Noisy images of a level bar (0), an upright bar (1) or both (2)."""
+    rng = np.random.default_rng(seed)
+    images = rng.integers(0, 60, (rows, side, side), dtype=np.uint8)
+    labels = rng.integers(0, 3, rows)
+    for image, label, (top, left) in zip(images, labels, rng.integers(4, side - 5, (rows, 2)), strict=True):
+        if label != 1:
+            image[top : top + 2] = 255
+        if label != 0:
+            image[:, left : left + 2] = 255
+    return images, labels
+
+
+def write_idx(folder, part, images, labels):
+    folder.mkdir(exist_ok=True)
+    for kind, array in (("images", images), ("labels", labels.astype(np.uint8))):
+        header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        path = folder / f"{part}-{kind}-idx{array.ndim}-ubyte.gz"
+        path.write_bytes(gzip.compress(header + array.tobytes()))
+    return folder
+
+
+def write_patients(path, rows=400, seed=0):
+    """A numeric, a categorical and a sometimes missing column, each of which bears on the outcome."""
+    rng = np.random.default_rng(seed)
+    age, marker = rng.integers(30, 90, rows), rng.lognormal(size=rows).round(2)
+    ward, untested = rng.choice(["east", "north", "west"], rows), rng.random(rows) < 0.2
+    ill = (age - 60) / 10 + 2 * (ward == "east") - 2 * untested + rng.normal(size=rows) / 2 > 0
+    lines = [
+        f"{a},{w},{'' if u else m},{'ill' if i else 'well'}"
+        for a, w, m, u, i in zip(age, ward, marker, untested, ill, strict=True)
+    ]
+    path.write_text("\n".join(["age,ward,marker,outcome", *lines, ""]))
+    return path
+
+
+def edit_certificate(run, edit, *, rederive=False):
+    """Apply `edit` to the JSON. With `rederive`, cover the tracks by deriving claims and hashes again."""
+    path = run / "certificate.json"
+    content = json.loads(path.read_text())
+    edit(content)
+    if rederive:
+        hashes = {
+            f["name"]: hashlib.sha256((run / f["name"]).read_bytes()).hexdigest() for f in content["files"]
+        }
+        content = issue(Certificate.model_validate(content).evidence, hashes).model_dump()
+    path.write_text(json.dumps(content))
+
+
+def saved_route(content):
+    return next(r for r in content["evidence"]["routes"] if r["name"] == content["evidence"]["saved_route"])
+
+
+def forgive_one_mistake(content):
+    errors = saved_route(content)["errors"]
+    for tally in (errors["overall"], max(errors["by_class"], key=lambda t: t["groups"][0]["mistakes"])):
+        tally["groups"][0]["mistakes"] -= 1
