@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint schema
 
 demo: $(INSTALLED)
 	$(BIN)/riskcert demo --out demo-run --force
@@ -15,6 +15,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schema: $(INSTALLED)
+	$(BIN)/python -c "from riskcert.theory.certificate import json_schema; print(json_schema())" \
+		> src/riskcert/theory/certificate.schema.json
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

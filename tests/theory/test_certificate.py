@@ -6,18 +6,16 @@ import jsonschema
 import pydantic
 import pytest
 
-import riskcert as rc
 from riskcert import theory
 from riskcert.theory import assumptions
+from riskcert.theory.certificate import json_schema
 from riskcert.theory.claims import claims_of
 
 JSON_SCHEMA = json.loads(resources.files("riskcert.theory").joinpath("certificate.schema.json").read_text())
 
 
 def test_the_published_json_schema_is_current():
-    assert {
-        key: JSON_SCHEMA[key] for key in JSON_SCHEMA if key != "$schema"
-    } == rc.Certificate.model_json_schema()
+    assert json.loads(json_schema()) == JSON_SCHEMA, "Run `make schema`."
 
 
 def test_certificates_follow_the_json_schema(private_result, auto_result):

@@ -1,5 +1,6 @@
 """The certificate: evidence, the claims derived from it, and the hashes of the files that it is about."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from typing import Final, Literal
@@ -69,6 +70,12 @@ def issue(evidence: Evidence, hashes: Mapping[str, str]) -> Certificate:
         evidence=evidence,
         files=tuple(FileHash(name=name, sha256=digest) for name, digest in hashes.items()),
     )
+
+
+def json_schema() -> str:
+    """The text of certificate.schema.json."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | Certificate.model_json_schema(), indent=2)
 
 
 def saved_evidence(certificate: Certificate) -> RouteEvidence:

@@ -1,0 +1,52 @@
+"""The examples in the manual run as written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from examples import write_patients
+
+import riskcert as rc
+from riskcert.cli import main
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert found
+    return found
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_patients(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_patients(tmp_path / "patients.csv").parent)
+
+
+@pytest.mark.filterwarnings("ignore::riskcert.DataWarning")
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_python_examples(page):
+    names = {}
+    exec("\n".join(blocks(page, "python")), names)
+    assert 0 < names["result"].certificate.error_bound < 0.5
+
+
+def test_the_readmes_commands():
+    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
+    statuses = [main(shlex.split(line)[1:]) for line in lines if line.startswith("riskcert")]
+    assert statuses == [0, 0, 0]
+
+
+def test_the_schema_example():
+    Path("study.toml").write_text(*blocks("docs/data.md", "toml"))
+    result = rc.fit(rc.read("patients.csv", schema="study.toml"), rc.PACBayes(prior="data-free", steps=50))
+    assert (result.schema.classes, result.certificate.units) == (("well", "ill"), 400)
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+            if anchor:
+                assert f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
