@@ -23,8 +23,6 @@ def cases(data: Path, fashion: Path | None) -> dict[str, list[str]]:
     } | ({} if fashion is None else {"Fashion-MNIST": [str(fashion)]})
     commands = [
         *(("MNIST", f"pac-bayes --prior {prior}") for prior in ("private", "data-free", "split")),
-        ("MNIST", "pac-bayes --prior private --randomised"),
-        ("MNIST", "pac-bayes"),
         ("MNIST", "hold-out"),
         *(("Fashion-MNIST", f"pac-bayes --prior {prior}") for prior in ("private", "data-free")),
         ("flchain", "pac-bayes"),

@@ -47,7 +47,8 @@ def main() -> None:
             bounds[seed], errors[seed] = result.certificate.error_bound, 1 - sum(right)
         margins = bounds - errors
         print(
-            f"| `{name}` | {bounds.min():.4f} | {margins.min():+.4f} | {(margins < 0).sum()} of {options.runs} |"
+            f"| `{name}` | {bounds.min():.4f} | {margins.min():+.4f} | "
+            f"{(margins < 0).sum()} of {options.runs} |"
         )
 
 

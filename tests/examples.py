@@ -58,6 +58,7 @@ def edit_certificate(run, edit, *, rederive=False):
     content = json.loads(path.read_text())
     edit(content)
     if rederive:
+        (run / "report.html").unlink(missing_ok=True)
         hashes = {
             f["name"]: hashlib.sha256((run / f["name"]).read_bytes()).hexdigest() for f in content["files"]
         }

@@ -50,6 +50,8 @@ _LAZY = {"fit": "fit", "load": "result", "Result": "result"}
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("riskcert")
         if name not in _LAZY:
             raise AttributeError(f"module 'riskcert' has no attribute {name!r}")
         return getattr(import_module(f"riskcert.workflows.{_LAZY[name]}"), name)

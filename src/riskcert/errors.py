@@ -2,6 +2,8 @@
 
 import math
 import numbers
+import warnings
+from collections.abc import Iterable
 
 
 class InputError(ValueError):
@@ -12,8 +14,27 @@ class DataWarning(UserWarning):
     """The run can go on, but its certificate may not be about what the user means."""
 
 
+def warn_of(doubts: Iterable[str]) -> tuple[str, ...]:
+    """Warn the caller's caller of each doubt, and return them for the record."""
+    found = tuple(doubts)
+    for doubt in found:
+        warnings.warn(doubt, DataWarning, stacklevel=3)
+    return found
+
+
+def require_flag(name: str, value: object) -> None:
+    if value not in (True, False):
+        raise InputError(f"{name} is {value!r}. Give True or False.")
+
+
+def _plain(value: object) -> object:
+    """The Python number inside a tensor or an array that has no axes."""
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+
+
 def require_count(name: str, value: object, least: int = 1) -> int:
     """Return `value` if it is a whole number of at least `least`."""
+    value = _plain(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
     return int(value)
@@ -23,6 +44,7 @@ def require_number(
     name: str, value: object, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
 ) -> float:
     """Return `value` if it is a number in [low, high], or in (low, high) when `strict`. NaN never is."""
+    value = _plain(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         number = float(value)
         if low < number < high or (not strict and number in (low, high)):

@@ -67,7 +67,7 @@ def test_idx_folders_and_npz_files(riskcert, tmp_path):
     write_idx(tmp_path / "idx", "train", *bars(200))
     write_idx(tmp_path / "idx", "t10k", *bars(50, seed=1))
     np.savez(tmp_path / "new.npz", x=bars(50, seed=1)[0])
-    flags = "--prior private --steps 30 --draws 2 --overall-only --confidence 0.9 --seed 1"
+    flags = "--prior private --steps 30 --draws 2 --no-per-class --confidence 0.9 --seed 1"
     claims = json.loads(riskcert(f"fit pac-bayes idx {flags} --out run --json")[1])
     assert (claims["units"], claims["confidence"], claims["classes"]) == (200, 0.9, [])
     assert claims["test_error"] < 0.2

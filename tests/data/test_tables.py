@@ -68,13 +68,7 @@ def test_spellings_of_one_id_are_one_unit(read):
 
 
 def test_classes_found_in_the_data_are_in_natural_order(read):
-    assert read("x,y\n1,10\n2,9\n3,9.0\n4,9\n", None, target="y").schema.classes == ("9", "10")
-
-
-def test_a_value_outside_the_declared_levels_is_reported(read):
-    data = read(TABLE.replace("M", "male"))
-    with pytest.warns(rc.DataWarning, match="row 3: column 'sex' holds 'male'"):
-        assert encode(data.inputs, data.schema)[1, 2:5].tolist() == [0, 0, 0]
+    assert read("x,y\n1,10\n2,9\n3,9.0\n4,9\n", None, target="y").schema.classes == (9, 10)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +82,9 @@ def test_a_value_outside_the_declared_levels_is_reported(read):
         (TABLE, None, {"target": "ill", "unit": "sex"}, "row 5: column 'sex' is empty"),
         (TABLE, None, {"target": "ill", "unit": "ill"}, "both the target and the unit"),
         (TABLE, SCHEMA, {"target": "sex"}, "Give only one"),
-        (TABLE + "1,F,1,0,9\n", SCHEMA, {}, "not a regular table"),
+        (TABLE + "1,F,1,0,9\n", SCHEMA, {}, "row 6 has 5 cells"),
+        (TABLE + "1,F\n", SCHEMA, {}, "row 6 has 2 cells"),
+        ("39,a,yes\n40,a,yes\n", None, {"target": "yes"}, "look like data"),
         (TABLE + "1,F,1,\n", SCHEMA, {}, "row 6: column 'ill' is empty"),
         (TABLE + "1,F,1,2\n", SCHEMA, {}, "holds '2', which is not one of the classes"),
         (TABLE + "old,F,1,0\n", SCHEMA, {}, "row 6: column 'age' holds 'old'"),

@@ -57,6 +57,18 @@ def test_each_row_gets_the_law_of_a_fresh_draw_of_the_weights(name):
     assert agreement(scale) > 1e-4 > agreement(1.5 * scale)
 
 
+def with_closure():
+    module = linear(None)
+    module.function = lambda _, x: module.head(x)
+    return module
+
+
+def with_list():
+    module = linear(lambda m, x: x @ m.kept[0].T)
+    module.kept = [module.head.weight]
+    return module
+
+
 def with_nan():
     module = nn.Linear(6, 3)
     module.weight.data[0, 0] = torch.nan
@@ -66,6 +78,8 @@ def with_nan():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
+        (with_closure, "original's weights"),
+        (with_list, "plain list"),
         (with_nan, "'weight' hold NaN"),
         (lambda: nn.Linear(5, 3), r"cannot run on a batch of shape \(7, 6\)"),
         (lambda: nn.Linear(6, 4), "4 scores a row, but there are 3 classes"),

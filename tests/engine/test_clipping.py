@@ -48,7 +48,8 @@ def test_the_sum_equals_a_loop_and_no_unit_moves_it_by_more_than_the_clip(name, 
     network, clip = network_of(name), 1.5
     units = units_of(sizes, outlier=-1e4)
     total = sum_clipped_gradients(network, network.start, units, clip)
-    torch.testing.assert_close(total, one_unit_at_a_time(network, units, clip), rtol=0, atol=2e-3)
+    # The engine clips a thousandth low, to leave room for rounding.
+    torch.testing.assert_close(total, one_unit_at_a_time(network, units, 0.999 * clip), rtol=0, atol=1e-3)
     assert (total - sum_clipped_gradients(network, network.start, units.cut(1)[1], clip)).norm() <= clip
 
 

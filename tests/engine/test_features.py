@@ -8,26 +8,31 @@ from riskcert.engine.features import apply_features, choose_features
 
 def test_features_depend_on_one_image_and_not_on_its_range():
     images = bars(20)[0]
-    features = apply_features("gradients", images)
+    features = apply_features("hog", images)
     np.testing.assert_allclose(np.sqrt(np.mean(features**2, axis=1)), 1 / 3, rtol=1e-5)
-    np.testing.assert_allclose(apply_features("gradients", images[3:4, None] / 255), features[3:4], atol=1e-3)
+    np.testing.assert_allclose(apply_features("hog", images[3:4, None] / 255), features[3:4], atol=1e-3)
 
 
 def test_channels_may_come_first_or_last_and_colour_is_kept():
     red = np.zeros((1, 3, 10, 12), np.uint8)
     red[:, 0, 3:7] = 200
-    features = apply_features("gradients", red)
-    np.testing.assert_allclose(apply_features("gradients", red.transpose(0, 2, 3, 1)), features, atol=1e-6)
-    assert np.linalg.norm(apply_features("gradients", red[:, ::-1].copy()) - features) > 0.5
+    features = apply_features("hog", red)
+    np.testing.assert_allclose(apply_features("hog", red.transpose(0, 2, 3, 1)), features, atol=1e-6)
+    assert np.linalg.norm(apply_features("hog", red[:, ::-1].copy()) - features) > 0.5
+
+
+def test_brightness_is_kept():
+    image = np.random.default_rng(0).integers(0, 155, (1, 16, 16))
+    assert np.linalg.norm(apply_features("hog", image + 100) - apply_features("hog", image)) > 0.5
 
 
 def test_a_blank_image_has_zero_features():
-    assert not apply_features("gradients", np.zeros((1, 8, 8), np.float32)).any()
+    assert not apply_features("hog", np.zeros((1, 8, 8), np.float32)).any()
 
 
 def test_auto_uses_gradients_for_images_only():
-    assert choose_features("auto", (1, 28, 28), suits_model=True) == "gradients"
+    assert choose_features("auto", (1, 28, 28), suits_model=True) == "hog"
     assert choose_features("auto", (1, 28, 28), suits_model=False) == "none"
     assert choose_features("auto", (784,), suits_model=True) == "none"
     with pytest.raises(InputError, match="need images"):
-        choose_features("gradients", (784,), suits_model=True)
+        choose_features("hog", (784,), suits_model=True)

@@ -31,6 +31,13 @@ def test_the_page_and_the_summary_show_every_route_and_class(auto_result):
     assert "http" not in page
 
 
+def test_class_bounds_on_people_say_what_they_average():
+    data = rc.Dataset.from_arrays(*noisy_halfspace(100), units=np.arange(100) // 2)
+    result = rc.fit(data, rc.HoldOut(), seed=0)
+    for text in (render_page(result.certificate), " ".join(str(result).split())):
+        assert "does not bound the error over all rows of the class" in text
+
+
 def test_names_stay_text_and_a_vacuous_bound_is_called_so():
     x, y = noisy_halfspace(30, flip=0.5)
     data = rc.read({"x": x[:, 0], "<i>y": np.where(y, "<script>", "b")}, target="<i>y")

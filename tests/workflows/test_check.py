@@ -84,6 +84,12 @@ def test_the_least_edit_to_a_weight_fails_even_if_the_hash_is_renewed(run):
     assert "not the ones that the complexity was computed for" in rc.check(run).problems[0]
 
 
+def test_an_edited_headline_in_the_report_fails(run):
+    page = run / "report.html"
+    page.write_text(page.read_text().replace("at most ", "at most 0.01% and not "))
+    assert "report.html does not say" in rc.check(run).problems[0]
+
+
 def test_edited_preprocessing_fails(auto_result, tmp_path):
     auto_result.save(tmp_path)
     (tmp_path / "model.json").write_text((tmp_path / "model.json").read_text().replace("east", "south"))

@@ -1,6 +1,7 @@
 import copy
 
 import numpy as np
+import polars as pl
 import pytest
 import safetensors.torch
 import torch
@@ -85,6 +86,41 @@ def test_load_needs_the_very_module_that_was_certified(tmp_path):
             rc.load(tmp_path, model=module)
 
 
+def test_load_notices_a_module_that_differs_only_on_large_inputs(tmp_path):
+    rc.fit(rc.Dataset.from_arrays(*three_classes()), QUICK, model=stack(nn.ReLU()), seed=0).save(tmp_path)
+    with pytest.raises(rc.InputError, match="other scores"):
+        rc.load(tmp_path, model=stack(nn.ReLU6()))
+
+
+def test_autocast_does_not_change_the_predictor(private_result):
+    x = noisy_halfspace(50)[0]
+    with torch.autocast("cpu"):
+        inside = private_result.predict_proba(x)
+    np.testing.assert_array_equal(inside, private_result.predict_proba(x))
+
+
+def test_one_seed_does_not_give_every_call_the_same_draw(halfspace):
+    """False-alarm rate: below 1e-8. The rows are so near each other that only the draw tells them apart."""
+    result = rc.fit(halfspace, rc.PACBayes(prior="data-free", randomised=True, steps=1), seed=0)
+    served = [result.predict([[0, 9 + row / 1e4, 0, 0, 0]], seed=0).item() for row in range(60)]
+    assert set(served) == {0, 1}
+
+
+def test_a_data_frame_keeps_its_label_type_and_its_column_order():
+    x, y = noisy_halfspace(100, width=2)
+    frame = pl.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y == 1})
+    assert rc.fit(rc.read(frame, target="y"), rc.HoldOut(), seed=0).predict(frame).dtype == bool
+    result = rc.fit(rc.Dataset.from_arrays(frame.select("a", "b"), y), rc.HoldOut(), seed=0)
+    with pytest.raises(rc.InputError, match="in order"):
+        result.predict(frame.select("b", "a"))
+
+
+def test_predict_keeps_rows_of_empty_cells_and_warns_of_unexpected_values(auto_result, tmp_path):
+    (tmp_path / "new.csv").write_text("age,ward,marker\n850,east,1\n,,\n\n350,west,1\n,,\n\n")
+    with pytest.warns(rc.DataWarning, match="Check the unit of measurement"):
+        assert len(auto_result.predict(tmp_path / "new.csv")) == 4
+
+
 def test_a_module_that_is_already_trained_is_questioned():
     module = nn.Linear(6, 3, bias=False)
     nn.init.eye_(module.weight)
@@ -142,7 +178,7 @@ def test_probabilities_are_about_as_confident_as_the_model_is_right(private_resu
     [
         ({"model": "resnet"}, "linear, mlp, cnn"),
         ({"model": "cnn"}, "needs images"),
-        ({"features": "hog"}, "no features named"),
+        ({"features": "sift"}, "no features named"),
         ({"method": "hold-out"}, r"riskcert.HoldOut\(\)"),
         ({"confidence": 1}, "below 1"),
         ({"seed": -1}, "seed is -1"),

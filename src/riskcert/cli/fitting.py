@@ -27,9 +27,10 @@ class FitOptions:
         target: The column to predict.
         schema: A TOML file that declares the columns. Without one, some units are set aside to learn them.
         unit: The column that says whose row each is, where one person has several.
+        ignore: A column that is not an input. Repeat the option for several.
         test: Labelled data to report an error on. By default, an IDX folder's t10k files.
         model: The network.
-        features: `gradients` are fixed image features. `auto` uses them for images, except with the cnn.
+        features: `hog` means fixed image features. `auto` uses them for images, except with the cnn.
         confidence: The probability with which all the certificate's bounds hold together.
         seed: Makes the run repeatable. Keeping the best of several seeds voids the certificate.
         device: Where to train. Only cpu is supported.
@@ -39,6 +40,7 @@ class FitOptions:
     target: str | None = None
     schema: Path | None = None
     unit: str | None = None
+    ignore: list[str] | None = None
     test: Path | None = None
     model: Literal["linear", "mlp", "cnn"] = "linear"
     features: str = "auto"
@@ -49,7 +51,7 @@ class FitOptions:
     json: Json = False
 
 
-_PerClass = Annotated[bool, Parameter(negative="--overall-only")]
+_PerClass = Annotated[bool, Parameter(negative="--no-per-class")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +118,9 @@ def demo(*, out: Path | None = None, seed: int = 0, force: Force = False, json: 
 def _fit(path: Path, method: Method, options: FitOptions) -> None:
     require_confidence(options.confidence)
     require_free_folder(options.out, force=options.force)
-    data = read(path, target=options.target, schema=options.schema, unit=options.unit)
+    data = read(
+        path, target=options.target, schema=options.schema, unit=options.unit, ignore=options.ignore or ()
+    )
     from riskcert.workflows.fit import fit  # torch is slow to import, so bad input is refused first
 
     result = fit(

@@ -30,7 +30,7 @@ def predict(
         data: Rows in the form of the training data. They need no labels. An IDX folder means its training
             images; name the t10k images file for those.
         out: The CSV file to write. Without it, the CSV goes to standard output.
-        seed: Makes a randomised classifier's draws repeatable.
+        seed: Makes a randomised classifier's draws repeatable, for tests.
     """
     if out is not None:
         if out.resolve() in {path.resolve() for path in (data, *(run / n for n in (CERTIFICATE, *HASHED)))}:
@@ -71,7 +71,8 @@ def check(run: Path, /, *, data: Path | None = None, json: Json = False) -> int:
         print_json(verdict | (claims if found else dict.fromkeys(claims)))
     elif found:
         counted = (
-            "The mistakes were counted again on the data, and agree."
+            "The saved model's mistakes were counted again on the data, and agree.\n"
+            "Any test error, and the counts of routes that were not kept, were taken as stated."
             if found.measured_again
             else "The counts of mistakes were taken as stated: add --data to count them again."
         )

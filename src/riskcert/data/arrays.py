@@ -15,6 +15,8 @@ from riskcert.errors import InputError
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
     """A copy of an array, a tensor or a nested list, that nobody can change."""
+    if np.ma.is_masked(values) or hasattr(values, "toarray"):
+        raise InputError(f"{name} is sparse or masked. Give a dense array with every value filled in.")
     try:
         array = np.array(values.detach().cpu().numpy() if hasattr(values, "detach") else values)
     except (ValueError, TypeError) as error:
@@ -29,7 +31,9 @@ def as_inputs(values: Any, name: str) -> NDArray[Any]:
     """Finite numbers, with one row in each entry of the first axis."""
     array = as_array(values, name)
     if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {array.dtype} values, not numbers. Read text with riskcert.read.")
+        raise InputError(
+            f"{name} holds {array.dtype} values, not numbers. Convert it, or read a table with riskcert.read."
+        )
     if array.dtype.kind == "f":
         usable = (np.abs(array) <= np.finfo(np.float32).max).reshape(len(array), -1).all(axis=1)
         if not usable.all():
@@ -38,6 +42,11 @@ def as_inputs(values: Any, name: str) -> NDArray[Any]:
                 "used as given: replace it with a fixed value, or give a table, which may have missing cells."
             )
     return array
+
+
+def column_names(values: Any) -> tuple[str, ...] | None:
+    """A data frame's column names."""
+    return tuple(map(str, values.columns)) if hasattr(values, "columns") else None
 
 
 def read_npz(path: Path, *names: str, optional: str | None = None) -> dict[str, NDArray[Any]]:

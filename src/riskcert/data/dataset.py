@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from riskcert.data.arrays import as_array, as_inputs
+from riskcert.data.arrays import as_array, as_inputs, column_names
 from riskcert.data.cells import canonical
 from riskcert.data.schema import ArrayInputs, Label, Schema
 from riskcert.data.tables import Table
@@ -50,7 +50,9 @@ class Dataset:
         found, labels = np.unique(_one_per_row(y, "y", len(inputs)), return_inverse=True)
         schema = Schema(
             inputs=ArrayInputs(
-                shape=inputs.shape[1:], values="real" if inputs.dtype.kind == "f" else "integer"
+                shape=inputs.shape[1:],
+                values="real" if inputs.dtype.kind == "f" else "integer",
+                names=column_names(x),
             ),
             target=None,
             classes=found.tolist(),
@@ -58,9 +60,13 @@ class Dataset:
             unit=None if units is None else "unit id",
         )
         ids = np.arange(len(inputs)) if units is None else _one_per_row(units, "units", len(inputs))
+        if ids.dtype.kind == "U":
+            ids = np.array([canonical(str(text)) for text in ids.tolist()])
         data = cls(schema, inputs, labels, number_units(ids))
         if classes is None:
             return data
+        if np.ndim(classes) != 1:
+            raise InputError(f"classes is {classes!r}. List the labels, such as [0, 1].")
         declared = tuple(as_array(classes, "classes").tolist())
         if len(set(declared)) < len(declared):
             raise InputError(f"classes is {list(declared)}. List each class once.")

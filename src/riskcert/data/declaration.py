@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from riskcert.data.files import read_text
-from riskcert.data.schema import Column
+from riskcert.data.schema import Column, Label
 from riskcert.errors import InputError
 
 _FILE_KEYS = ("target", "classes", "unit", "columns")
@@ -20,9 +20,10 @@ class Declaration:
     """What the user said about a table. None means that they left it open."""
 
     target: str | None = None
-    classes: tuple[str, ...] | None = None
+    classes: tuple[Label, ...] | None = None
     unit: str | None = None
     columns: tuple[Column, ...] | None = None
+    ignore: tuple[str, ...] = ()
 
 
 def read_declaration(path: Path) -> Declaration:
@@ -42,7 +43,7 @@ def read_declaration(path: Path) -> Declaration:
         )
     return Declaration(
         target=content.get("target"),
-        classes=_texts(f"{path}: classes", content["classes"]) if "classes" in content else None,
+        classes=_values(f"{path}: classes", content["classes"]) if "classes" in content else None,
         unit=content.get("unit"),
         columns=None if columns is None else tuple(_column(path, *item) for item in columns.items()),
     )
@@ -54,7 +55,7 @@ def _column(path: Path, name: str, entry: object) -> Column:
         raise InputError(f'{place} must be {{ range = [low, high] }}, {{ levels = ["a", "b"] }} or {{}}.')
     _require_keys(place, entry, _COLUMN_KEYS, hint=" Put a name that has a dot in quotes.")
     if "levels" in entry:
-        entry = {**entry, "levels": _texts(f"{place}: levels", entry["levels"])}
+        entry = {**entry, "levels": tuple(map(str, _values(f"{place}: levels", entry["levels"])))}
     try:
         return Column(name=name, **entry)
     except ValidationError as error:
@@ -63,10 +64,10 @@ def _column(path: Path, name: str, entry: object) -> Column:
         raise InputError(f"{place}: {key}{fault['msg'].removeprefix('Value error, ')}.") from None
 
 
-def _texts(place: str, values: object) -> tuple[str, ...]:
+def _values(place: str, values: object) -> tuple[Label, ...]:
     if not isinstance(values, list) or not values or any(isinstance(v, list | dict) for v in values):
         raise InputError(f'{place} must be a list such as ["no", "yes"].')
-    return tuple(str(value) for value in values)
+    return tuple(value if isinstance(value, int) else str(value) for value in values)
 
 
 def _require_keys(place: str, content: dict[str, Any], known: tuple[str, ...], hint: str = "") -> None:

@@ -1,6 +1,5 @@
 """Turning rows into numbers under a complete schema. No row's numbers depend on another row."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from riskcert.data import cells
 from riskcert.data.dataset import Inputs
 from riskcert.data.schema import ArrayInputs, Column, Schema, TableInputs
 from riskcert.data.tables import Table
-from riskcert.errors import DataWarning, InputError
+from riskcert.errors import InputError
 
 Encoded = NDArray[np.float32] | NDArray[np.int64]
 
@@ -61,9 +60,9 @@ def _encode_numbers(
 
 def not_a_number(table: Table, name: str, where: NDArray[np.bool_]) -> InputError:
     return InputError(
-        f"{table.describe_first(name, where)}, but the column is numeric. Write a plain number with a "
-        "decimal point, or leave the cell empty if the value is missing. If the column holds categories, "
-        "declare its levels in a schema."
+        f"{table.describe_first(name, where)}, but the column looks numeric. Write a plain number with a "
+        "decimal point, or leave the cell empty if the value is missing. If the column holds categories "
+        "or dates, declare its levels in a schema, or leave it out (--ignore)."
     )
 
 
@@ -72,13 +71,6 @@ def _encode_levels(
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """One indicator for each level. An unknown value sets none."""
     codes = cells.to_codes(table.column(column.name), levels)
-    if column.declared and (unknown := codes == cells.UNKNOWN).any():
-        warnings.warn(
-            f"{table.describe_first(column.name, unknown)}, which is not one of its levels {list(levels)}. "
-            "It is read as none of them. If it is a misspelling, correct it.",
-            DataWarning,
-            stacklevel=2,
-        )
     return codes[:, None] == np.arange(len(levels)), codes == cells.MISSING
 
 

@@ -1,12 +1,17 @@
 """A Dataset from a table and what the user declared about it."""
 
+import re
+from collections.abc import Iterable
+
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from riskcert.data import cells
 from riskcert.data.dataset import Dataset, number_units
 from riskcert.data.declaration import Declaration
-from riskcert.data.schema import Column, Schema, TableInputs
+from riskcert.data.doubts import is_plain_id
+from riskcert.data.schema import Column, Label, Schema, TableInputs
 from riskcert.data.tables import Table
 from riskcert.errors import InputError
 
@@ -22,8 +27,10 @@ def table_dataset(table: Table, declared: Declaration) -> Dataset:
     unit = None if declared.unit is None else table.column(declared.unit).name
     if unit == target.name:
         raise InputError(f"{unit!r} is both the target and the unit. The unit column holds a person's id.")
-    classes = declared.classes or cells.in_natural_order(list(cells.count_values(target)))
-    if len(set(classes)) < len(classes):
+    _require_header(table, target)
+    classes = declared.classes or _found_classes(table, target)
+    texts = tuple(map(str, classes))
+    if len(set(texts)) < len(texts):
         raise InputError(f"The schema's classes are {list(classes)}. List each class once.")
     schema = Schema(
         inputs=TableInputs(columns=_input_columns(table, declared, target.name, unit)),
@@ -33,13 +40,40 @@ def table_dataset(table: Table, declared: Declaration) -> Dataset:
         unit=unit,
     )
     units = np.arange(len(table)) if unit is None else _units(table, unit)
-    return Dataset(schema, table, _labels(table, target.name, classes), units)
+    return Dataset(schema, table, _labels(table, target.name, texts), units)
+
+
+def _require_header(table: Table, target: pl.Series) -> None:
+    names = table.cells.columns
+    if not (target == target.name).any() or names == [str(place) for place in range(len(names))]:
+        return
+    numeric = ~np.isnan(cells.to_numbers(pl.Series(names)))
+    if (numeric | [(column == column.name).any() for column in table.cells]).mean() > 0.5:
+        raise InputError(
+            f"The column names of {table.source} look like data: {target.name!r} is also one of that "
+            "column's values. Start the file with a header, and have it only once."
+        )
+
+
+def _found_classes(table: Table, target: pl.Series) -> tuple[Label, ...]:
+    """Labels keep the type that they had in memory. A file's are integers if they are all written so."""
+    texts = cells.in_natural_order(list(cells.count_values(target)))
+    if isinstance(column := table.originals.get(target.name), Iterable):
+        originals = {str(value).strip(): value for value in column}
+        typed = np.array([originals[text] for text in texts])
+        return tuple(typed.tolist()) if typed.dtype.kind in "biuf" and np.isfinite(typed).all() else texts
+    return tuple(map(int, texts)) if all(re.fullmatch(r"0|-?[1-9][0-9]{0,15}", t) for t in texts) else texts
 
 
 def _input_columns(table: Table, declared: Declaration, target: str, unit: str | None) -> tuple[Column, ...]:
-    columns = declared.columns or tuple(
-        Column(name=name) for name in table.cells.columns if name not in (target, unit)
+    ignored = {table.column(name).name for name in declared.ignore}
+    # In order of name, so that the order of the file's columns changes nothing.
+    named = declared.columns or tuple(
+        Column(name=name)
+        for name in sorted(table.cells.columns, key=str.casefold)
+        if name not in (target, unit) and not is_plain_id(name)
     )
+    columns = tuple(column for column in named if table.find(column.name) not in ignored)
     if not columns:
         raise InputError(f"{table.source} has no column to predict from. Add at least one input column.")
     for column in columns:

@@ -52,6 +52,7 @@ class ArrayInputs(_Frozen):
     kind: Literal["array"] = "array"
     shape: tuple[int, ...]
     values: Literal["real", "integer", "pixels"]
+    names: tuple[str, ...] | None = None  # of the columns, if the array came as a data frame
 
 
 class Schema(_Frozen):

@@ -1,6 +1,7 @@
 """Reading DATA, whatever its form: a table, an .npz file or a folder of IDX files."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,12 @@ from riskcert.errors import InputError
 
 
 def read(
-    source: Any, *, target: str | None = None, schema: PathLike | None = None, unit: str | None = None
+    source: Any,
+    *,
+    target: str | None = None,
+    schema: PathLike | None = None,
+    unit: str | None = None,
+    ignore: Sequence[str] = (),
 ) -> Dataset:
     """Read labelled data.
 
@@ -27,6 +33,7 @@ def read(
         schema: A TOML file that declares a table's columns. What it leaves open is learnt at `fit`, from
             units that are set aside.
         unit: The column, or the .npz array, that says whose row each is.
+        ignore: Columns that are not inputs.
 
     >>> visits = {"id": [1, 1, 2], "age": [60, 61, None], "ill": ["no", "yes", "no"]}
     >>> read(visits, target="ill", unit="id").units
@@ -34,9 +41,13 @@ def read(
     """
     if schema is not None and not _is_path(schema):
         raise InputError(f"schema is a {type(schema).__name__}. Give the path of a TOML schema file.")
+    ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
+    for name in (target, unit, *ignored):
+        if not isinstance(name, str | None):
+            raise InputError(f"{name!r} is not a column name. Give names as text.")
     if _holds_arrays(source):
-        if schema is not None:
-            raise InputError(f"{source} holds arrays, which are used as given. Leave out the schema.")
+        if schema is not None or ignored:
+            raise InputError(f"{source} holds arrays, which are used as given. Leave out schema and ignore.")
         return _read_arrays(Path(source), target, unit)
     table = _open_table(source)
     declared = Declaration() if schema is None else read_declaration(Path(schema))
@@ -49,6 +60,7 @@ def read(
             declared,
             target=declared.target if target is None else target,
             unit=declared.unit if unit is None else unit,
+            ignore=ignored,
         ),
     )
 
@@ -56,33 +68,44 @@ def read(
 def read_like(source: Any, schema: Schema, *, need_units: bool) -> Dataset:
     """Labelled data in the form of a run's training data, to test on or to measure again."""
     if isinstance(source, Dataset):
+        _require_same_columns(getattr(source.schema.inputs, "names", None), schema)
         return source
     if _holds_arrays(source) != isinstance(schema.inputs, ArrayInputs):
         wanted = (
-            "a table" if isinstance(schema.inputs, TableInputs) else "an .npz file, IDX files or a Dataset"
+            "a table"
+            if isinstance(schema.inputs, TableInputs)
+            else "an .npz file, IDX files or Dataset.from_arrays(x, y)"
         )
         raise InputError(f"This data is not in the form of the training data. Give {wanted}.")
     if isinstance(schema.inputs, ArrayInputs):
         return _read_arrays(Path(source), schema.target, schema.unit, need_units=need_units)
     table = _open_table(source)
     has_units = schema.unit is not None and (need_units or table.find(schema.unit) is not None)
-    classes = tuple(map(str, schema.classes))
     unit = schema.unit if has_units else None
-    return table_dataset(table, Declaration(schema.target, classes, unit, schema.inputs.columns))
+    return table_dataset(table, Declaration(schema.target, schema.classes, unit, schema.inputs.columns))
 
 
 def read_inputs(source: Any, schema: Schema) -> Inputs:
     """Rows to predict. They need no labels."""
     if isinstance(source, Dataset):
-        return source.inputs
+        return read_like(source, schema, need_units=False).inputs
     if _holds_arrays(source):
         path = Path(source)
         if path.suffix.lower() == ".npz":
             return arrays.as_inputs(arrays.read_npz(path, "x")["x"], "x")
         return arrays.read_idx(_idx_file(path, _main_part(path), "images") if path.is_dir() else path, 3)
-    if _is_path(source) or (isinstance(schema.inputs, TableInputs) and is_table(source)):
-        return _open_table(source)
+    if _is_path(source):
+        return read_table(Path(source), keep_empty_rows=True)
+    if isinstance(schema.inputs, TableInputs) and is_table(source):
+        return as_table(source)
+    _require_same_columns(arrays.column_names(source), schema)
     return arrays.as_inputs(source, "x")
+
+
+def _require_same_columns(names: tuple[str, ...] | None, schema: Schema) -> None:
+    fitted = schema.inputs.names if isinstance(schema.inputs, ArrayInputs) else None
+    if names is not None and fitted is not None and names != fitted:
+        raise InputError(f"The columns are {list(names)}. Give the fitted ones in order: {list(fitted)}.")
 
 
 def _is_path(source: object) -> bool:
@@ -132,7 +155,8 @@ def _idx_file(folder: Path, part: str, kind: str) -> Path:
     if (path := arrays.find_idx(folder, part, kind)) is None:
         name = f"{part}-{kind}-idx{3 if kind == 'images' else 1}-ubyte"
         raise InputError(
-            f"{folder} has no file {name} or {name}.gz. Give a folder of IDX files, a CSV or an .npz file."
+            f"{folder} has no file {name} or {name}.gz. Give IDX files, a CSV or, for other images, "
+            "an .npz file."
         )
     return path
 

@@ -1,8 +1,10 @@
 """A table as trimmed text, from a CSV file or from memory."""
 
+import csv
 import difflib
+import io
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from riskcert.data.files import read_text
 from riskcert.errors import InputError
 
 _SEPARATORS = ",;\t|"
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".feather", ".npy", ".pkl", ".zip", ".json")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,7 @@ class Table:
     source: str
     cells: pl.DataFrame
     row_numbers: NDArray[np.int64]
+    originals: Mapping[str, Any] = field(default_factory=dict)  # the columns of a table in memory
 
     def __len__(self) -> int:
         return self.cells.height
@@ -54,35 +58,64 @@ class Table:
         value = self.column(name)[row]
         more = f" (and {others:,} more like it)" if others else ""
         held = f"holds {value[:60]!r}" if value else "is empty"
-        return f"{self.source}, row {self.row_numbers[row]}: column {name!r} {held}{more}"
+        return f"{Path(self.source).name}, row {self.row_numbers[row]}: column {name!r} {held}{more}"
 
 
-def read_table(path: Path) -> Table:
-    """Read a CSV file whose first row names the columns. Empty rows are skipped."""
+def read_table(path: Path, *, keep_empty_rows: bool = False) -> Table:
+    """Read a CSV file whose first row names the columns.
+
+    Rows of empty cells are skipped, unless they are kept because each needs its prediction.
+    """
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(
+            f"{path.suffix} files are not supported. Save {path.name} as CSV, or arrays as .npz."
+        )
     text = read_text(path)
-    body = text.lstrip("\n")
+    body = text.strip("\n")
     header = body.partition("\n")[0]
     if not header.strip():
         raise InputError(f"{path} has no header. Give a table whose first row names the columns.")
-    outside_quotes = "".join(header.split('"')[::2])
-    separator = max(_SEPARATORS, key=outside_quotes.count)
+    separator = max(_SEPARATORS, key="".join(header.split('"')[::2]).count)
+    first_row = len(text) - len(text.lstrip("\n")) + 1
+    blank = _blank_lines(path, body, separator, first_row)
     try:
         # Bytes, not a path: polars would fetch a URL or expand a pattern.
         raw = pl.read_csv(body.encode(), has_header=False, separator=separator, infer_schema=False)
     except pl.exceptions.PolarsError as error:
         raise InputError(
-            f"{path} is not a regular table: {str(error).splitlines()[0][:200]}. Make the header the first "
-            "row, give no row more cells than the header, and close every quote."
+            f"{path} is not a regular table: {str(error).splitlines()[0][:200]}. Close every quote."
         ) from None
     raw = raw.select(pl.all().fill_null("").str.strip_chars())
     names, cells = raw.row(0), raw.slice(1)
-    filled = cells.select(pl.any_horizontal(pl.all() != "")).to_series().to_numpy()
+    kept = cells.select(pl.any_horizontal(pl.all() != "")).to_series().to_numpy()
+    if keep_empty_rows:
+        kept = kept | ~np.isin(np.arange(len(cells)) + 1, blank if len(names) > 1 else [])
     columns = [
-        (name or f"column {place}", column.filter(filled))
+        (name or f"unnamed {place}", column.filter(kept))
         for place, (name, column) in enumerate(zip(names, cells, strict=True), start=1)
         if name or (column != "").any()
     ]
-    return _table(str(path), columns, np.flatnonzero(filled) + 2 + len(text) - len(body))
+    return _table(str(path), columns, np.flatnonzero(kept) + first_row + 1)
+
+
+def _blank_lines(path: Path, body: str, separator: str, first_row: int) -> list[int]:
+    """The rows with nothing on them. Any other must be as long as the header: polars would pad it."""
+    rows = csv.reader(io.StringIO(body), delimiter=separator)
+    blank = []
+    try:
+        header = next(rows)
+        named = max((place for place, name in enumerate(header, start=1) if name.strip()), default=0)
+        for index, row in enumerate(rows, start=1):
+            if len(row) <= 1 and not "".join(row).strip():
+                blank.append(index)
+            elif not named <= len(row) <= len(header):
+                raise InputError(
+                    f"{path}, row {first_row + index} has {len(row)} cells, but the first row has "
+                    f"{len(header)}. Make the header the first row, and give every row as many cells."
+                )
+    except csv.Error as error:
+        raise InputError(f"{path}, line {rows.line_num}: {error}. Close every quote.") from None
+    return blank
 
 
 def is_table(rows: object) -> bool:
@@ -101,7 +134,8 @@ def as_table(rows: Any, source: str = "The table") -> Table:
     lengths = {len(column) for _, column in columns}
     if len(lengths) > 1:
         raise InputError(f"{source} has columns of different lengths. Give each one value for every row.")
-    return _table(source, columns, np.arange(max(lengths, default=0)) + 1)
+    table = _table(source, columns, np.arange(max(lengths, default=0)) + 1)
+    return replace(table, originals={str(key).strip(): rows[key] for key in keys})
 
 
 def _as_text(values: object) -> pl.Series:

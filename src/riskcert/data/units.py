@@ -58,9 +58,9 @@ class Units:
         return self.starts[units][place] + within, place
 
 
-def fingerprint(inputs: NDArray[Any], labels: Indices, unit_of_row: Indices) -> str:
+def fingerprint(*arrays: NDArray[Any]) -> str:
     """SHA-256 of encoded data, to tell later whether a file is the one that a run was fitted on."""
     digest = hashlib.sha256()
-    for array in (inputs, labels, unit_of_row):
+    for array in arrays:
         digest.update(np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).data)
     return digest.hexdigest()

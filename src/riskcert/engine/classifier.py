@@ -30,7 +30,7 @@ class Classifier:
 
     def scores(self, rows: NDArray[Any], stream: Stream | None = None) -> torch.Tensor:
         """Each row's class scores, which depend on no other row. Only a randomised one needs a stream."""
-        with failures_explained(), torch.no_grad(), self.network.guarded(self.weights) as module:
+        with failures_explained(), as_certified(), self.network.guarded(self.weights) as module:
             if self.scale is None:
                 return torch.cat(list(self._fixed_scores(module, rows)))
             stream = stream or Stream.from_seed(None)
@@ -39,7 +39,7 @@ class Classifier:
     def rough_scores(self, rows: NDArray[Any]) -> torch.Tensor:
         """Scores at `weights`, in plain batches: quick, and good for making choices, but never evidence."""
         module = self.network.copy_module(self.weights)
-        with torch.no_grad():
+        with as_certified():
             return torch.cat([self.network.run(module, {}, inputs) for inputs in self._batches(rows)])
 
     def normals_per_row(self) -> int:
@@ -85,6 +85,13 @@ def predicted_classes(scores: torch.Tensor) -> NDArray[Any]:
             "division by zero, a logarithm or root of a negative number, or inputs that are too large."
         )
     return scores.argmax(1).numpy()
+
+
+@contextmanager
+def as_certified() -> Iterator[None]:
+    """No gradients, and the module's own precision even inside a caller's autocast block."""
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        yield
 
 
 @contextmanager

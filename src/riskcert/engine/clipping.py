@@ -13,7 +13,7 @@ from riskcert.engine.isolation import map_alone
 from riskcert.engine.network import Network, Tensors
 
 # float32 rounding must not carry a clipped gradient past the clip.
-_MARGIN = 1 - 1e-4
+_MARGIN = 1 - 1e-3
 _LARGEST_NORM = 1e18
 _NUMBERS_AT_ONCE = 2**22
 _ROWS_AT_ONCE = 2048

@@ -15,6 +15,7 @@ from riskcert.errors import InputError
 
 _ORIENTATIONS = 12
 _GRID = 7
+_BRIGHTNESS_WEIGHT = 1
 _COLOUR_WEIGHT = 4
 _PIXELS_AT_ONCE = 400_000
 
@@ -23,12 +24,12 @@ def choose_features(asked: str, shape: Shape, *, suits_model: bool) -> str:
     """Resolve `auto`, from the shape of a row and the kind of model alone."""
     is_image = image_shape(shape) is not None
     if asked == "auto":
-        return "gradients" if is_image and suits_model else "none"
-    if asked not in ("none", "gradients"):
-        raise InputError(f"There are no features named {asked!r}. Use auto, none or gradients.")
-    if asked == "gradients" and not is_image:
+        return "hog" if is_image and suits_model else "none"
+    if asked not in ("none", "hog"):
+        raise InputError(f"There are no features named {asked!r}. Use auto, none or hog.")
+    if asked == "hog" and not is_image:
         raise InputError(
-            f"Gradient features need images of at least 8 x 8 pixels, but a row has shape {shape}. "
+            f"HOG features need images of at least 8 x 8 pixels, but a row has shape {shape}. "
             "Use the features 'none'."
         )
     return asked
@@ -39,18 +40,21 @@ def apply_features(name: str, rows: NDArray[Any]) -> NDArray[Any]:
         return rows
     step = max(1, _PIXELS_AT_ONCE // rows[0].size)
     parts = (standard_images(torch.tensor(rows[at : at + step])) for at in range(0, len(rows), step))
-    return torch.cat([_gradient_features(images) for images in parts]).numpy()
+    with torch.autocast("cpu", enabled=False):
+        return torch.cat([_gradient_features(images) for images in parts]).numpy()
 
 
 def _gradient_features(images: torch.Tensor) -> torch.Tensor:
-    """Gradient orientations pooled on a grid, square-rooted and centred in each cell, then colour."""
+    """Gradient orientations pooled on a grid, square-rooted and centred in each cell; brightness; colour."""
     down, across = _pooling(images.shape[2]), _pooling(images.shape[3]).T
     cells = (down @ _orientation_maps(images) @ across).sqrt()
-    features = functional.normalize((cells - cells.mean(1, keepdim=True)).flatten(1))
+    pooled = down @ images @ across
+    brightness = pooled.mean(1, keepdim=True)
+    blocks = [functional.normalize((cells - cells.mean(1, keepdim=True)).flatten(1))]
+    blocks.append(_BRIGHTNESS_WEIGHT * brightness.flatten(1) / math.sqrt(brightness[0].numel()))
     if images.shape[1] > 1:
-        pooled = down @ images @ across
-        colour = (pooled - pooled.mean(1, keepdim=True)).flatten(1) / math.sqrt(pooled[0].numel())
-        features = functional.normalize(torch.cat([features, _COLOUR_WEIGHT * colour], dim=1))
+        blocks.append(_COLOUR_WEIGHT * (pooled - brightness).flatten(1) / math.sqrt(pooled[0].numel()))
+    features = functional.normalize(torch.cat(blocks, dim=1))
     # A root mean square of a third, like an encoded column's, so that one prior scale suits both.
     return features * (math.sqrt(features.shape[1]) / 3)
 

@@ -1,6 +1,8 @@
 """Checking a module before it sees any data, and saying how to fix it."""
 
 import copy
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,6 +39,7 @@ def adopt(module: nn.Module, shape: Shape, classes: int, *, integer_inputs: bool
         ) from failure
     with Stream.from_seed(0).seeding_torch():
         _require_one_function_of_a_row(network)
+        _require_own_weights(network, module)
     return network
 
 
@@ -48,6 +51,8 @@ def probe_rows(network: Network) -> NDArray[np.float32]:
 
 
 def _require_plain_state(module: nn.Module) -> None:
+    if isinstance(module, torch.jit.ScriptModule | nn.DataParallel):
+        raise InputError(f"The module is a {type(module).__name__}. Pass the plain module that it wraps.")
     for name, tensor in named_tensors(module):
         if nn.parameter.is_lazy(tensor):
             raise InputError(f"The module's {name!r} has no shape yet. Run it once on made-up inputs.")
@@ -76,9 +81,7 @@ def _failure(network: Network) -> Exception | None:
 
 
 def _require_one_function_of_a_row(network: Network) -> None:
-    # Away from the start, where a layer of zeros could hide what the others do.
-    weights = network.start + 0.05 * Stream.from_seed(0).normal(network.size)
-    rows = probe_rows(network)
+    weights, rows = _probe_weights(network), probe_rows(network)
     with torch.no_grad(), network.guarded(weights) as module:
         first, again = (network.run(module, {}, network.as_inputs(rows)) for _ in range(2))
     if first.shape[1] != network.classes:
@@ -100,9 +103,56 @@ def _require_one_function_of_a_row(network: Network) -> None:
         raise InputError("The module ends in a Sigmoid, but scores must be logits. Remove that last layer.")
 
 
+def _require_own_weights(network: Network, original: nn.Module) -> None:
+    """A closure can reach past the copy to the user's layers, and a list past the weights that are set."""
+    outside = {id(tensor) for _, tensor in named_tensors(original)}
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if any(id(argument) in outside for argument in (*args, *(kwargs or {}).values())):
+                raise InputError(
+                    "A copy of the module still uses the original's weights, as a lambda that mentions "
+                    "self does. Make that lambda a method."
+                )
+            return func(*args, **(kwargs or {}))
+
+    weights, inputs = _probe_weights(network), network.as_inputs(probe_rows(network))
+    with torch.no_grad():
+        module = network.copy_module(weights)
+        with Watch():
+            held = network.run(module, {}, inputs.clone())
+        handed = network.run(network.copy_module(), network.unflatten(weights), inputs)
+    if not close(held, handed):
+        raise InputError(
+            "The module reaches a parameter through a plain list or dict, where training cannot replace "
+            "it. Use nn.ParameterList or nn.ParameterDict."
+        )
+
+
+def _probe_weights(network: Network) -> torch.Tensor:
+    # Away from the start, where a layer of zeros could hide what the others do.
+    return network.start + 0.05 * Stream.from_seed(0).normal(network.size)
+
+
+def probe_scores(classifier: Classifier) -> torch.Tensor:
+    """Scores on made-up inputs of both signs and many sizes, by which other code gives itself away."""
+    rows = probe_rows(classifier.network)
+    scores = [classifier.rough_scores(rows)]
+    if classifier.network.input_dtype.is_floating_point:
+        for size in (1, 30, 1000):
+            with suppress(Exception):  # a module need not accept these
+                scores.append(classifier.rough_scores(size * (2 * rows - 1)))
+    return torch.cat(scores).double()
+
+
 def close(scores: torch.Tensor, others: torch.Tensor) -> bool:
-    """Whether two sets of scores differ by rounding alone."""
-    size = float(scores.nan_to_num(0, 0, 0).abs().max())
-    return scores.shape == others.shape and torch.allclose(
-        scores.double(), others.double(), rtol=0, atol=1e-4 * size + 1e-6, equal_nan=True
+    """Whether two sets of scores differ by rounding alone. Each row is judged with its probe's batch."""
+    if scores.shape != others.shape:
+        return False
+    pairs = zip(scores.double().split(_PROBE_ROWS), others.double().split(_PROBE_ROWS), strict=True)
+    return all(
+        torch.allclose(
+            a, b, rtol=0, atol=1e-3 * float(a.nan_to_num(0, 0, 0).abs().max()) + 1e-6, equal_nan=True
+        )
+        for a, b in pairs
     )

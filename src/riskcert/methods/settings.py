@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from riskcert.errors import InputError, require_count, require_number, require_probability
+from riskcert.errors import InputError, require_count, require_flag, require_number, require_probability
 
 PriorName = Literal["auto", "data-free", "split", "private"]
 
@@ -109,6 +109,8 @@ class PACBayes:
                 f"prior is {self.prior!r}. Use 'auto', 'data-free', 'split' or 'private', or a value such "
                 "as riskcert.PrivatePrior()."
             )
+        require_flag("randomised", self.randomised)
+        require_flag("per_class", self.per_class)
         _require_optional_count("draws", self.draws)
         _require_optional_count("steps", self.steps)
         if self.randomised and self.draws is not None:
@@ -130,6 +132,7 @@ class HoldOut:
     per_class: bool = True
 
     def __post_init__(self) -> None:
+        require_flag("per_class", self.per_class)
         if self.hold_out is not None:
             require_probability("hold_out", self.hold_out)
         _require_optional_count("steps", self.steps)

@@ -18,6 +18,8 @@ def summarise(certificate: Certificate) -> str:
         rows = [_row(c.label, c.error_bound, c.measured_error, c.units) for c in claims.classes if c in worst]
         more = len(claims.classes) - len(worst)
         blocks.append(_table("True class", rows) + (f"\n  and {more} with lower bounds" if more else ""))
+        if certificate.evidence.data.unit is not None:
+            blocks.append(_lines(wording.class_note(certificate)))
     if len(claims.routes) > 1:
         rows = [
             _row(
@@ -29,7 +31,14 @@ def summarise(certificate: Certificate) -> str:
             for route in claims.routes
         ]
         blocks.append(_table("Route", rows))
-    blocks.append(_lines(wording.route_note(certificate), wording.training(certificate), wording.NOT_PRIVATE))
+    blocks.append(
+        _lines(
+            wording.route_note(certificate),
+            wording.training(certificate),
+            *wording.inputs(certificate, most=12),
+            wording.NOT_PRIVATE,
+        )
+    )
     return "\n\n".join(blocks)
 
 

@@ -46,7 +46,7 @@ def headline(certificate: Certificate) -> str:
 def cautions(certificate: Certificate) -> list[str]:
     """What a reader must not miss."""
     claims = certificate.claims
-    found = []
+    found = [f"Warning: {warning}" for warning in claims.warnings]
     if claims.vacuous:
         found.append("The bound is vacuous: guessing a class at random would meet it.")
     elif claims.error_bound >= claims.baseline_error:
@@ -54,6 +54,17 @@ def cautions(certificate: Certificate) -> list[str]:
     if claims.predictor == "randomised":
         found.append("It draws new weights for every prediction. Its mean weights are not certified.")
     return found
+
+
+def class_note(certificate: Certificate) -> str:
+    """What a class's bound is about."""
+    if certificate.evidence.data.unit is None:
+        return "Each class's bound is on the error among new cases that truly belong to it."
+    return (
+        "Each class's bound is on the part of a unit's rows of that class that is wrong, averaged over new "
+        "units that have any. It does not bound the error over all rows of the class, which is higher if "
+        "units with many such rows are harder."
+    )
 
 
 def measurements(certificate: Certificate) -> list[str]:
@@ -71,11 +82,21 @@ def training(certificate: Certificate) -> str:
     data, model = certificate.evidence.data, certificate.evidence.model
     features = "" if model.features == "none" else f" on fixed {model.features!r} features"
     rows = "" if data.unit is None else f" ({data.rows:,} rows)"
-    aside = f", of which {data.set_aside:,} taught the preprocessing and are left out of the bound"
+    aside = f", of which {data.set_aside:,} taught the preprocessing and are not behind the bound"
+    is_extra = data.set_aside and any(r.name not in ("hold-out", "split") for r in certificate.claims.routes)
     return (
         f"The model is {model.name!r}{features}, with {model.trained_weights:,} trained weights. "
-        f"The data has {data.units:,} units{rows}{aside if data.set_aside else ''}."
+        f"The data has {data.units:,} units{rows}{aside if is_extra else ''}."
     )
+
+
+def inputs(certificate: Certificate, most: int | None = None) -> list[str]:
+    """The columns that the model reads, so that a reader can spot one that should not be there."""
+    if (columns := certificate.evidence.data.columns) is None:
+        return []
+    shown = columns[:most]
+    more = f" and {len(columns) - len(shown)} more" if len(shown) < len(columns) else ""
+    return [f"It reads the columns {', '.join(map(repr, shown))}{more}."]
 
 
 def route_note(certificate: Certificate) -> str:

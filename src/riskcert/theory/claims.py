@@ -28,6 +28,7 @@ class Claims(Record):
     measured_error: float = Field(description="The error on the units behind the bound.")
     test_error: float | None = Field(description="Measured on the test data. It is not a bound.")
     baseline_error: float = Field(description="The error of always answering the majority class.")
+    warnings: tuple[str, ...]
     classes: tuple[ClassClaim, ...]
     routes: tuple[RouteClaim, ...]
 
@@ -55,6 +56,7 @@ def claims_of(evidence: Evidence) -> Claims:
         measured_error=saved.measured_error,
         test_error=None if evidence.test_errors is None else evidence.test_errors.error,
         baseline_error=evidence.data.majority_errors.error,
+        warnings=evidence.warnings,
         classes=saved.classes,
         routes=routes,
     )

@@ -17,6 +17,7 @@ class DataFacts(Record):
     rows: PositiveCount
     unit: str | None = Field(description="What joins rows into units, or null if each row is one.")
     target: str | None
+    columns: tuple[str, ...] | None = Field(description="The input columns, or null for arrays.")
     classes: tuple[str, ...] = Field(min_length=2)
     classes_declared: bool
     set_aside: Count = Field(description="Units that taught the preprocessing. No bound counts them.")
@@ -61,8 +62,10 @@ RouteEvidence = Annotated[HoldOutEvidence | PACBayesEvidence, Field(discriminato
 class Evidence(Record):
     """Every route that ran, and the one whose predictor was kept."""
 
+    software: str
     method: str
     seeded: bool
+    warnings: tuple[str, ...] = Field(description="Signs in the data that an assumption may not hold.")
     data: DataFacts
     model: ModelFacts
     budget: FailureBudget

@@ -23,9 +23,20 @@ from riskcert.theory.tally import Tally
 
 PredictorKind = Literal["one-network", "randomised"]
 
+ROUTE_NAMES = {
+    "hold-out": "hold-out",
+    "data-free": "data-free",
+    "split": "split",
+    "renyi": "private",
+    "pure-dp": "pure-dp",
+}
+
 
 class ClassClaim(Record):
-    """How often the predictor can be wrong on new rows of one class."""
+    """A bound on the part of a new unit's rows of one class that is wrong, averaged over units that have any.
+
+    With one row a unit, that is the error on new cases of the class.
+    """
 
     label: str
     error_bound: float
@@ -157,6 +168,8 @@ def _require_consistent(route: RouteEvidence, data: DataFacts, units: int, rando
     tallies = (overall, *by_class)
     faults = {
         f"counts {overall.units} units, but its origin leaves {units}": overall.units != units or units < 1,
+        "is not of the kind that its name says": route.name
+        != ROUTE_NAMES[getattr(route, "origin", route).kind],
         "does not tally every class": len(by_class) != len(data.classes),
         "has class counts that do not add up": overall.mistakes != sum(t.mistakes for t in by_class)
         or any(t.units > units for t in by_class)

@@ -6,15 +6,25 @@ Only measuring again on the data loads torch.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from riskcert.data.files import PathLike
+from riskcert.data.files import PathLike, read_bytes
+from riskcert.report import wording
 from riskcert.theory.certificate import Certificate, saved_evidence, unsupported_claims
 from riskcert.theory.evidence import PACBayesEvidence
 from riskcert.theory.workings import GaussianWorkings
-from riskcert.workflows.run_files import MEAN_PREFIX, SCALE_PREFIX, WEIGHTS, WORKINGS, RunFiles, hashes_of
+from riskcert.workflows.run_files import (
+    MEAN_PREFIX,
+    REPORT,
+    SCALE_PREFIX,
+    WEIGHTS,
+    WORKINGS,
+    RunFiles,
+    hashes_of,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -47,7 +57,7 @@ def check(run: PathLike, data: Any = None, *, model: "nn.Module | None" = None) 
         model: With `data`, a module like the one that was fitted, unless that was a preset.
     """
     files = RunFiles.read(run)
-    problems = find_problems(files)
+    problems = find_problems(files) or tuple(_report_problems(Path(run) / REPORT, files.certificate))
     if data is None or problems:
         return CheckResult(files.certificate, problems, measured_again=False)
     from riskcert.workflows.remeasure import remeasure
@@ -66,6 +76,17 @@ def find_problems(files: RunFiles) -> tuple[str, ...]:
     return tuple(problems or [*_description_problems(files), *_weight_problems(files)])
 
 
+def _report_problems(path: Path, certificate: Certificate) -> Iterator[str]:
+    """The page has no hash, so that a later release can redraw it. Its headline must be the certificate's."""
+    figures = (
+        f"{wording.confidence_percent(certificate.confidence)} confidence",
+        f"at most {wording.bound_percent(certificate.error_bound)}",
+    )
+    for figure in figures:
+        if path.is_file() and figure.encode() not in read_bytes(path):
+            yield f"{REPORT} does not say {figure!r}, as the certificate does."
+
+
 def _description_problems(files: RunFiles) -> Iterator[str]:
     evidence, model = files.certificate.evidence, files.model
     data, schema = evidence.data, model.data_schema
@@ -74,6 +95,7 @@ def _description_problems(files: RunFiles) -> Iterator[str]:
         "classes": (data.classes, tuple(map(str, schema.classes))),
         "origin of the classes": (data.classes_declared, schema.classes_declared),
         "target": (data.target, schema.target),
+        "columns": (data.columns or (), tuple(c.name for c in getattr(schema.inputs, "columns", ()))),
         "unit": (data.unit, schema.unit),
         "number of units": (data.units, rank.size),
         "units set aside": (data.set_aside > 0, schema.needs_learning),

@@ -1,6 +1,7 @@
 """The one `fit`: prepare the data, run a method's routes, and certify the best."""
 
-import warnings
+from collections.abc import Iterator
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,20 @@ import torch
 from torch import nn
 
 from riskcert.data.dataset import Dataset
+from riskcert.data.doubts import mismatches, training_doubts
 from riskcert.data.encoding import encoded_shape
 from riskcert.data.learning import learn_schema
-from riskcert.data.schema import Schema
+from riskcert.data.schema import Schema, TableInputs
 from riskcert.data.screening import screen
 from riskcert.data.sources import read_like
 from riskcert.data.units import Indices, Units
 from riskcert.engine.classifier import Classifier, failures_explained
 from riskcert.engine.features import choose_features
+from riskcert.engine.inspection import probe_scores
 from riskcert.engine.models import PRESETS
 from riskcert.engine.network import Network
 from riskcert.engine.progress import untracked
-from riskcert.errors import DataWarning, InputError
+from riskcert.errors import InputError, warn_of
 from riskcert.methods.measuring import majority_baseline, measure
 from riskcert.methods.plans import plan, units_for_preprocessing
 from riskcert.methods.route import Outcome, Task
@@ -31,7 +34,7 @@ from riskcert.theory.evidence import DataFacts, Evidence, ModelFacts
 from riskcert.theory.routes import claim_route
 from riskcert.workflows import run_files
 from riskcert.workflows.display import show_progress
-from riskcert.workflows.networks import build_network, probe_scores, stored_weights
+from riskcert.workflows.networks import build_network, stored_weights
 from riskcert.workflows.predictor import seeded_stream
 from riskcert.workflows.preparing import EncodedData
 from riskcert.workflows.result import Result, open_result
@@ -56,7 +59,7 @@ def fit(
         method: `PACBayes(...)` or `HoldOut(...)`.
         model: `linear`, `mlp`, `cnn`, or a module that maps a batch of rows to one score for each class.
             The module is copied, not changed. Its weights must not have been learnt from `data`.
-        features: `gradients` for fixed image features, `none`, or `auto`: gradients for images under the
+        features: `hog` for fixed image features, `none`, or `auto`: hog for images under the
             linear and mlp presets, and otherwise none.
         confidence: The probability with which all the certificate's bounds hold together.
         test: Labelled data to report an error on. It affects no choice and no bound.
@@ -82,11 +85,12 @@ def fit(
     del encoded
     test = data.default_test if test is None else read_like(test, schema, need_units=False)
     test_units = None if test is None else EncodedData.of(test, schema).units(features)
+    doubts = warn_of([*training_doubts(data), *mismatches(data.inputs, data.schema)])
+    doubts += warn_of(() if isinstance(model, str) else _module_doubts(network, units))
+    warn_of(() if test is None else mismatches(test.inputs, schema))
 
     outcomes = []
     with failures_explained():
-        if not isinstance(model, str):
-            _warn_if_trained(network, units)
         for name, route in planned.routes.items():
             track = show_progress(name) if progress else untracked
             own_stream = stream.child(f"route {name}")
@@ -98,8 +102,10 @@ def fit(
 
     tested = None if test_units is None else measure(best.classifier, test_units, stream.child("test"))
     evidence = Evidence(
+        software=f"riskcert {version('riskcert')}",
         method=planned.method,
         seeded=seed is not None,
+        warnings=doubts,
         data=facts,
         model=ModelFacts(
             name=model if isinstance(model, str) else type(model).__name__,
@@ -148,6 +154,9 @@ def _describe(units: Units, schema: Schema, set_aside: int, fingerprint: str) ->
         rows=len(units.labels),
         unit=schema.unit,
         target=schema.target,
+        columns=tuple(c.name for c in schema.inputs.columns)
+        if isinstance(schema.inputs, TableInputs)
+        else None,
         classes=classes,
         classes_declared=schema.classes_declared,
         set_aside=set_aside,
@@ -157,17 +166,16 @@ def _describe(units: Units, schema: Schema, set_aside: int, fingerprint: str) ->
     )
 
 
-def _warn_if_trained(network: Network, units: Units) -> None:
+def _module_doubts(network: Network, units: Units) -> Iterator[str]:
     """Nothing can show where starting weights came from, but good ones are worth a question."""
     some = units.cut(min(len(units), 1000))[0]
-    predicted = Classifier(network, network.start).rough_scores(some.inputs).argmax(1).numpy()
+    with failures_explained():
+        predicted = Classifier(network, network.start).rough_scores(some.inputs).argmax(1).numpy()
     error = float(np.mean(predicted != some.labels))
     if error < majority_baseline(some)[1].error / 3:
-        warnings.warn(
+        yield (
             f"Before any training, the module is wrong on only {error:.1%} of the rows. If its weights were "
-            "learnt from these units, the certificate is void: pass a newly initialised module.",
-            DataWarning,
-            stacklevel=3,
+            "learnt from these units, the certificate is void: pass a newly initialised module."
         )
 
 
@@ -184,7 +192,7 @@ def _pack(evidence: Evidence, best: Outcome, schema: Schema, rank: Indices) -> r
             "temperature": best.temperature,
         }
     )
-    workings = best.workings | {"unit_rank": rank, "probe_scores": probe_scores(classifier)}
+    workings = best.workings | {"unit_rank": rank, "probe_scores": probe_scores(classifier).numpy()}
     contents = {
         run_files.MODEL: run_files.as_json(model),
         run_files.WEIGHTS: safetensors.numpy.save(stored_weights(classifier)),

@@ -4,14 +4,13 @@ import copy
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from riskcert.data.encoding import encoded_shape
 from riskcert.data.schema import ArrayInputs, Schema
 from riskcert.engine.classifier import Classifier
 from riskcert.engine.features import apply_features
-from riskcert.engine.inspection import adopt, close, probe_rows
+from riskcert.engine.inspection import adopt, close, probe_scores
 from riskcert.engine.models import build_preset
 from riskcert.engine.network import Network
 from riskcert.engine.randomness import Stream
@@ -40,11 +39,6 @@ def stored_weights(classifier: Classifier) -> Arrays:
         state = {MEAN_PREFIX + name: tensor for name, tensor in state.items()}
         state |= {SCALE_PREFIX + name: tensor for name, tensor in network.unflatten(classifier.scale).items()}
     return {name: tensor.numpy().copy() for name, tensor in state.items()}
-
-
-def probe_scores(classifier: Classifier) -> NDArray[np.float64]:
-    """Scores on made-up inputs, by which a module with the same keys but other code gives itself away."""
-    return classifier.rough_scores(probe_rows(classifier.network)).double().numpy()
 
 
 def restore_classifier(files: RunFiles, module: nn.Module | None) -> Classifier:
@@ -82,7 +76,7 @@ def restore_classifier(files: RunFiles, module: nn.Module | None) -> Classifier:
         raise _other_module(name, "its weights have another precision")
     scale = network.flatten(tensors(SCALE_PREFIX)) if stored.randomised else None
     classifier = Classifier(network, network.start, scale)
-    if not close(torch.tensor(files.workings.get("probe_scores", 0)), torch.tensor(probe_scores(classifier))):
+    if not close(torch.tensor(files.workings.get("probe_scores", 0)), probe_scores(classifier)):
         raise _other_module(name, "with the same weights it gives other scores")
     return classifier
 

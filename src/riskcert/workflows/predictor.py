@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from riskcert.data.doubts import mismatches
 from riskcert.data.encoding import encode
 from riskcert.data.sources import read_inputs
+from riskcert.data.units import fingerprint
 from riskcert.engine.classifier import Classifier, predicted_classes
 from riskcert.engine.features import apply_features
 from riskcert.engine.randomness import Stream
-from riskcert.errors import require_count
+from riskcert.errors import require_count, warn_of
 from riskcert.workflows.run_files import ModelFile
 
 
@@ -31,8 +33,13 @@ class Predictor:
 
     def __call__(self, rows: Any, *, seed: int | None = None) -> Predictions:
         schema = self._model.data_schema
-        inputs = apply_features(self._model.features, encode(read_inputs(rows, schema), schema))
-        scores = self._classifier.scores(inputs, seeded_stream(seed).child("predictions"))
+        given = read_inputs(rows, schema)
+        encoded = encode(given, schema)
+        warn_of(mismatches(given, schema))
+        # One seed must not give every call the same noise: that would be another classifier.
+        purpose = "predictions" if seed is None else f"predictions {fingerprint(encoded)}"
+        inputs = apply_features(self._model.features, encoded)
+        scores = self._classifier.scores(inputs, seeded_stream(seed).child(purpose))
         labels = np.array(schema.classes)[predicted_classes(scores)]
         tempered = scores.double().nan_to_num(posinf=1e200, neginf=-1e200) / self._model.temperature
         return Predictions(labels, tempered.softmax(1).numpy())

@@ -42,7 +42,7 @@ class Result:
 
         Args:
             rows: In the form of the training data: a path, a table, an array or a Dataset.
-            seed: Makes a randomised classifier's draws repeatable. One network needs none.
+            seed: Makes a randomised classifier's draws repeatable, for tests. One network needs none.
         """
         return self.predictor(rows, seed=seed).labels
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +39,7 @@ class ModelFile(Record):
 
     format_version: Literal[1]
     data_schema: Schema
-    features: Literal["none", "gradients"]
+    features: Literal["none", "hog"]
     preset: Literal["linear", "mlp", "cnn"] | None
     trained: tuple[str, ...] = Field(min_length=1)
     randomised: bool
@@ -76,6 +77,8 @@ class RunFiles:
 
     @classmethod
     def read(cls, run: PathLike) -> Self:
+        if not isinstance(run, str | os.PathLike):
+            raise InputError(f"run is a {type(run).__name__}. Save the result, and give its folder.")
         folder = Path(run)
         if not folder.is_dir():
             cause = "is not a folder" if folder.exists() else "does not exist"

@@ -1,0 +1,136 @@
+"""Signs that a certificate, though true to its assumptions, is not about what its user means.
+
+They become warnings, and never change a run.
+"""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from riskcert.data import cells
+from riskcert.data.dataset import Dataset, Inputs
+from riskcert.data.schema import Column, Schema, TableInputs
+from riskcert.data.tables import Table
+
+_PERSON = "patient|pat|pt|subject|subj|usubj|person|participant|case|record|user|sample"
+# Left out of the inputs unless a schema names them. Only the name decides, so nothing is learnt.
+_PLAIN_ID = re.compile(rf"id|index|rownames?|unnamed\d+|mrn|[pe]id|({_PERSON})(id|no|nr|number|code|name)")
+_POSSIBLE_ID = re.compile(rf"({_PERSON}|id).*|.*(id|name|number|code)|mrn")
+
+
+def is_plain_id(name: str) -> bool:
+    return _PLAIN_ID.fullmatch(_letters(name)) is not None
+
+
+def training_doubts(data: Dataset) -> Iterator[str]:
+    yield from _repeated_rows(data)
+    table, form = data.inputs, data.schema.inputs
+    if not (isinstance(table, Table) and isinstance(form, TableInputs)):
+        return
+    if data.schema.unit is None:
+        for text in table.cells:
+            if text.name != data.schema.target and _is_repeated_id(text):
+                yield (
+                    f"Column {text.name!r} looks like an id, and its {len(text):,} rows have only "
+                    f"{text.n_unique():,} values. If one person has several rows, this certificate is "
+                    f"void: pass --unit {text.name} (unit= in Python)."
+                )
+    if data.schema.target is not None and not data.schema.classes_declared:
+        yield from _merged_labels(table.column(data.schema.target), data)
+    for column in form.columns:
+        if (doubt := _column_doubt(table.column(column.name), column, data)) is not None:
+            yield f"Column {column.name!r} {doubt}"
+
+
+def mismatches(inputs: Inputs, schema: Schema) -> Iterator[str]:
+    """The ways in which a table's values are not those that a schema expects."""
+    if not (isinstance(inputs, Table) and isinstance(schema.inputs, TableInputs)):
+        return
+    for column in schema.inputs.columns:
+        text = inputs.column(column.name)
+        missing = cells.is_missing(text)
+        most = (~missing).sum() / 2
+        if column.range is not None:
+            numbers, (low, high) = cells.to_numbers(text), column.range
+            if (outside := (numbers < low) | (numbers > high)).sum() > most:
+                yield (
+                    f"{inputs.describe_first(column.name, outside)}, outside its range of {low:g} to "
+                    f"{high:g}, and is clipped to it. Check the unit of measurement."
+                )
+        elif column.levels:
+            unknown = cells.to_codes(text, column.levels) == cells.UNKNOWN
+            if unknown.sum() > (0 if column.declared else most):
+                yield (
+                    f"{inputs.describe_first(column.name, unknown)}, which is not one of its levels "
+                    f"{list(column.levels[:20])}, and is read as none of them. Check the spelling."
+                )
+        if not column.flag_missing and column.levels != () and missing.mean() > 0.5:
+            yield f"{inputs.describe_first(column.name, missing)}, but the model expects it to be filled in."
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _is_repeated_id(text: pl.Series) -> bool:
+    filled = text.filter(~cells.is_missing(text))
+    if not _POSSIBLE_ID.fullmatch(_letters(text.name)) or not filled.is_duplicated().any():
+        return False
+    has_many_values = filled.n_unique() > max(20, len(filled) / 50)
+    return is_plain_id(text.name) or (has_many_values and not (cells.to_numbers(filled) % 1 > 0).any())
+
+
+def _repeated_rows(data: Dataset) -> Iterator[str]:
+    if isinstance(data.inputs, Table):
+        rows = data.inputs.cells.hash_rows().to_numpy()
+        values = sum(column.n_unique() for column in data.inputs.cells)
+    else:
+        rows = np.array([hash(row.tobytes()) for row in data.inputs])
+        values = len(np.unique(data.inputs[:1000]))
+    distinct = len(np.unique(rows))
+    copies = pl.DataFrame({"row": rows, "unit": data.unit_of_row}).n_unique() - distinct
+    # Where there are few values to combine, equal rows arise by chance.
+    if copies > 0.2 * len(data) and values > 1.5 * distinct > 30:
+        yield (
+            f"{copies:,} of the {len(data):,} rows are exact copies of others. If they were oversampled "
+            "or entered twice, this certificate is void: remove the copies."
+        )
+
+
+def _merged_labels(target: pl.Series, data: Dataset) -> Iterator[str]:
+    spellings = pl.DataFrame({"text": target, "label": data.labels}).unique().sort("label", "text")
+    for _, texts in spellings.group_by("label", maintain_order=True).agg("text").iter_rows():
+        if len({text.removesuffix(".0") for text in texts}) > 1:
+            yield f"The labels {texts} are read as one class. If they differ, list the classes in a schema."
+
+
+def _column_doubt(text: pl.Series, column: Column, data: Dataset) -> str | None:
+    numbers = cells.to_numbers(text)
+    filled = text.filter(~cells.is_missing(text))
+    if _gives_away(text, data):
+        return (
+            "all but gives the target away. If it is only known after the outcome, leave it out "
+            "(--ignore), or the certificate is for the wrong problem."
+        )
+    if (np.diff(numbers) > 0).all() and (numbers % 1 == 0).all():
+        return (
+            "counts upwards, like a row number. If the rows are sorted, it gives their labels away: "
+            "leave it out (--ignore)."
+        )
+    is_text = not column.declared and np.isnan(cells.to_numbers(filled)).any()
+    if is_text and filled.n_unique() > min(max(20, len(filled) / 4), 200):
+        return (
+            f"is text that seldom repeats, such as {filled.max()!r}, so the model can make little use of "
+            "it. If it holds measurements or dates, write them as plain numbers."
+        )
+    return None
+
+
+def _gives_away(text: pl.Series, data: Dataset) -> bool:
+    """Whether the column's few values, or just whether it is filled in, all but fix the label."""
+    keys = text if text.n_unique() <= len(data) // 10 else pl.Series(cells.is_missing(text))
+    pairs = pl.DataFrame({"key": keys, "label": data.labels}).group_by("key", "label").len()
+    explained = pairs.group_by("key").agg(pl.col("len").max())["len"].sum()
+    return bool(len(data) - explained <= 0.01 * (len(data) - np.bincount(data.labels).max()))
