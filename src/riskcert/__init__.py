@@ -10,8 +10,17 @@ from riskcert import theory
 from riskcert.data.dataset import Dataset
 from riskcert.data.schema import Schema
 from riskcert.data.sources import read
-from riskcert.errors import DataWarning, InputError
-from riskcert.methods.settings import DataFreePrior, HoldOut, PACBayes, PrivatePrior, PureDPPrior, SplitPrior
+from riskcert.errors import DataWarning, InputError, MixingWarning
+from riskcert.methods.settings import (
+    DataFreePrior,
+    Gibbs,
+    GibbsPrior,
+    HoldOut,
+    PACBayes,
+    PrivatePrior,
+    PureDPPrior,
+    SplitPrior,
+)
 from riskcert.theory.budget import FailureBudget
 from riskcert.theory.certificate import Certificate
 from riskcert.theory.guarantee import Guarantee
@@ -20,6 +29,7 @@ from riskcert.workflows.check import CheckResult, check
 if TYPE_CHECKING:
     from riskcert.workflows.fit import fit
     from riskcert.workflows.result import Result, load
+    from riskcert.workflows.sweep import sweep
 
 __all__ = [
     "Certificate",
@@ -28,9 +38,12 @@ __all__ = [
     "DataWarning",
     "Dataset",
     "FailureBudget",
+    "Gibbs",
+    "GibbsPrior",
     "Guarantee",
     "HoldOut",
     "InputError",
+    "MixingWarning",
     "PACBayes",
     "PrivatePrior",
     "PureDPPrior",
@@ -41,11 +54,12 @@ __all__ = [
     "fit",
     "load",
     "read",
+    "sweep",
     "theory",
 ]
 
 # These load torch, which takes seconds, so they wait until they are used.
-_LAZY = {"fit": "fit", "load": "result", "Result": "result"}
+_LAZY = {"fit": "fit", "load": "result", "Result": "result", "sweep": "sweep"}
 
 if not TYPE_CHECKING:
 

@@ -14,11 +14,15 @@ class DataWarning(UserWarning):
     """The run can go on, but its certificate may not be about what the user means."""
 
 
-def warn_of(doubts: Iterable[str]) -> tuple[str, ...]:
+class MixingWarning(UserWarning):
+    """SGLD's diagnostics speak against the convergence on which a conditional certificate rests."""
+
+
+def warn_of(doubts: Iterable[str], kind: type[Warning] = DataWarning) -> tuple[str, ...]:
     """Warn the caller's caller of each doubt, and return them for the record."""
     found = tuple(doubts)
     for doubt in found:
-        warnings.warn(doubt, DataWarning, stacklevel=3)
+        warnings.warn(doubt, kind, stacklevel=3)
     return found
 
 

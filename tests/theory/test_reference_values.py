@@ -5,6 +5,7 @@ import math
 import pytest
 
 from riskcert import theory
+from riskcert.theory import gibbs
 from riskcert.theory.guarantee import GaussianSteps, Guarantee, PureMechanism
 from riskcert.theory.origins import PureOrigin, RenyiOrigin
 
@@ -226,3 +227,49 @@ def test_randomised_bound():
     assert_tight_from_above(error, 0.0316838604379807)
     bound = theory.pac_bayes_bound(error, 1500, 60_000, theory.data_free_price(0.04))
     assert_tight_from_above(bound, 0.0872893983591332)
+
+
+@pytest.mark.parametrize(
+    ("probability", "lmax", "loss", "least"),
+    [
+        (0, 4, 4.0, 0.0184854468258866),
+        (0.7, 4, 0.367196177884704, 0.0184854468258866),
+        (1, 40, 4.24835425529159e-18, 4.24835425529159e-18),
+    ],
+)
+def test_bounded_cross_entropy(probability, lmax, loss, least):
+    assert theory.bounded_cross_entropy(probability, lmax) == pytest.approx(loss, rel=1e-14, abs=0)
+    assert theory.bounded_cross_entropy(1, lmax) == pytest.approx(least, rel=1e-14, abs=0)
+
+
+def test_gibbs_epsilon_and_kl():
+    assert_tight_from_above(theory.gibbs_epsilon(1000, 4, 50_000), 0.16)
+    log_normaliser = gibbs.log_mean_exp([-905.5, -900.25, -912, -901])
+    assert log_normaliser == pytest.approx(-901.245860349074, rel=1e-14)
+    assert_tight_from_above(theory.gibbs_kl_bound(log_normaliser, 0.01, 3000, 4), 850.394690057403)
+
+
+@pytest.mark.parametrize(
+    ("error", "tau", "loss_range", "units", "exact"),
+    [
+        (0.1, 10, 4, 50, 0.718739134656018),
+        (0.08, 1000, 4, 50000, 0.109854093182873),
+        (0.08, 1000, None, 50000, 0.0910290317062049),
+    ],
+)
+def test_lever_bound(error, tau, loss_range, units, exact):
+    assert_tight_from_above(theory.lever_bound(error, tau, units, 0.05, loss_range), exact)
+
+
+def test_a_prior_close_to_a_private_one():
+    assert_tight_from_above(theory.kl_to_nearby_prior(120, 0.02, 0.2), 124.948979485566)
+    reach = gibbs.squared_distance_bound(0.05, 0.01)
+    assert_tight_from_above(reach, 0.25)
+    assert_tight_from_above(theory.kl_to_nearby_prior(0, reach, 0.5), 0.25)
+
+
+def test_annealed_certificate():
+    complexity = theory.annealed_complexity([0, 1, 3, 10], [1.5, 0.875, 0.5, 0.25])
+    assert_tight_from_above(complexity, 4.25)
+    bound = theory.pac_bayes_bound(0.08, complexity, 50, theory.data_free_price(0.05))
+    assert_tight_from_above(bound, 0.346922640652408)

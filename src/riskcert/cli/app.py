@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from riskcert.cli import fitting, using
+from riskcert.cli import fitting, sweeping, using
 from riskcert.errors import DataWarning, InputError
 
 
@@ -21,8 +21,9 @@ def build_app() -> App:
     )
     fit = App(name="fit", help="Train a classifier on DATA, certify it, and write a run folder.")
     fit.command(fitting.pac_bayes)
+    fit.command(fitting.gibbs)
     fit.command(fitting.hold_out)
-    for command in (fitting.demo, fit, using.predict, using.check):
+    for command in (fitting.demo, fit, using.predict, using.check, sweeping.sweep):
         app.command(command)
     return app
 

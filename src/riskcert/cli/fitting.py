@@ -1,15 +1,17 @@
 """The verbs that train: `fit` and `demo`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
 from riskcert.cli.output import Force, Json, print_json
+from riskcert.data.dataset import Dataset
 from riskcert.data.demo import demo_data
 from riskcert.data.sources import read
-from riskcert.methods.settings import HoldOut, Method, PACBayes, PriorName
+from riskcert.errors import InputError
+from riskcert.methods.settings import Gibbs, GibbsPrior, HoldOut, Method, PACBayes, PriorName
 from riskcert.theory.budget import require_confidence
 from riskcert.workflows.run_files import REPORT
 from riskcert.workflows.store import require_free_folder
@@ -23,7 +25,7 @@ class FitOptions:
     """The options of every method.
 
     Args:
-        out: The run folder to write.
+        out: The folder to write.
         target: The column to predict.
         schema: A TOML file that declares the columns. Without one, some units are set aside to learn them.
         unit: The column that says whose row each is, where one person has several.
@@ -65,6 +67,13 @@ class _HoldOutFlags(HoldOut):
     per_class: _PerClass = True
 
 
+@dataclass(frozen=True, kw_only=True)
+class GibbsFlags(Gibbs):
+    prior: PriorName = "auto"
+    per_class: _PerClass = True
+
+
+GibbsPriorFlags = Annotated[GibbsPrior, Parameter(group="Gibbs prior", negative=None, negative_none=())]
 _Options = Annotated[FitOptions, Parameter(name="*")]
 
 
@@ -74,13 +83,30 @@ def pac_bayes(
     *,
     options: _Options,
     method: Annotated[_PACBayesFlags, Parameter(name="*", group="Method")] = _PACBayesFlags(),
+    gibbs_prior: GibbsPriorFlags = GibbsPrior(),
 ) -> None:
     """Certify with a PAC-Bayes bound, which can put every unit behind both training and the bound.
 
     Args:
         data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
     """
-    _fit(data, method, options)
+    _fit(data, _with_prior(method, gibbs_prior), options)
+
+
+def gibbs(
+    data: Path,
+    /,
+    *,
+    options: _Options,
+    method: Annotated[GibbsFlags, Parameter(name="*", group="Method")] = GibbsFlags(),
+    gibbs_prior: GibbsPriorFlags = GibbsPrior(),
+) -> None:
+    """Sample a Gibbs posterior, by annealing (certified) or by SGLD (conditional).
+
+    Args:
+        data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
+    """
+    _fit(data, _with_prior(method, gibbs_prior), options)
 
 
 def hold_out(
@@ -115,12 +141,24 @@ def demo(*, out: Path | None = None, seed: int = 0, force: Force = False, json: 
     _finish(result, out, force=force, json=json, heading=heading)
 
 
+def read_data(path: Path, options: FitOptions) -> Dataset:
+    return read(
+        path, target=options.target, schema=options.schema, unit=options.unit, ignore=options.ignore or ()
+    )
+
+
+def _with_prior(method: PACBayes | Gibbs, prior: GibbsPrior) -> Method:
+    if prior == GibbsPrior():
+        return method
+    if method.prior != "gibbs":
+        raise InputError("The --gibbs-prior options need --prior gibbs. Add that, or leave them out.")
+    return replace(method, prior=prior)
+
+
 def _fit(path: Path, method: Method, options: FitOptions) -> None:
     require_confidence(options.confidence)
     require_free_folder(options.out, force=options.force)
-    data = read(
-        path, target=options.target, schema=options.schema, unit=options.unit, ignore=options.ignore or ()
-    )
+    data = read_data(path, options)
     from riskcert.workflows.fit import fit  # torch is slow to import, so bad input is refused first
 
     result = fit(

@@ -119,3 +119,8 @@ def _one_per_row(values: Any, name: str, rows: int) -> NDArray[Any]:
     if absent.any():
         raise InputError(f"{name}[{absent.argmax()}] is missing. Fill it in, or remove that row.")
     return array
+
+
+def take_rows(data: Dataset, rows: NDArray[np.int64]) -> Dataset:
+    inputs = data.inputs.take(rows) if isinstance(data.inputs, Table) else data.inputs[rows]
+    return Dataset(data.schema, inputs, data.labels[rows], number_units(data.unit_of_row[rows]))

@@ -1,4 +1,4 @@
-"""What predicts: one network with fixed weights, or new Gaussian weights for every row."""
+"""What predicts: one network with fixed weights, or new weights for every row."""
 
 import math
 from collections.abc import Iterator
@@ -22,14 +22,30 @@ _WEIGHTS_AT_ONCE = 2**22
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """With a `scale`, the weights are drawn from N(weights, scale^2) anew for each row."""
+    """With a `scale`, each row gets weights from N(weights, scale^2); with `members`, one of those."""
 
     network: Network
     weights: torch.Tensor
     scale: torch.Tensor | None = None
+    members: torch.Tensor | None = None
+
+    @property
+    def randomised(self) -> bool:
+        return self.scale is not None or self.members is not None
+
+    def parts(self) -> list["Classifier"]:
+        """The classifiers that this one picks from at random, or itself."""
+        return [self] if self.members is None else [Classifier(self.network, w) for w in self.members]
 
     def scores(self, rows: NDArray[Any], stream: Stream | None = None) -> torch.Tensor:
         """Each row's class scores, which depend on no other row. Only a randomised one needs a stream."""
+        if self.members is not None:
+            picks = (stream or Stream.from_seed(None)).integers(len(self.members), len(rows))
+            scores = torch.empty(len(rows), self.network.classes, dtype=torch.float64)
+            for index, part in enumerate(self.parts()):
+                if (picks == index).any():
+                    scores[picks == index] = part.scores(rows[picks == index]).double()
+            return scores
         with failures_explained(), as_certified(), self.network.guarded(self.weights) as module:
             if self.scale is None:
                 return torch.cat(list(self._fixed_scores(module, rows)))

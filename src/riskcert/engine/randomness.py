@@ -1,7 +1,7 @@
 """Named streams of cryptographic randomness.
 
-torch's own generator keeps 32 seed bits and cuts its normals short, so it only orders batches and sets
-starting weights. Splits, privacy noise and posterior draws come from AES-256 in counter mode.
+torch's own generator keeps 32 seed bits and cuts its normals short, so it only orders batches, sets
+starting weights and drives SGLD. Splits, privacy noise and posterior draws come from AES-256 in counter mode.
 """
 
 import hmac
@@ -40,10 +40,14 @@ class Stream:
     def normal(self, *shape: int) -> torch.Tensor:
         """Standard normals in float64, by Box-Muller on 53-bit uniforms: they reach 8.57 deviations."""
         count = math.prod(shape)
-        whole = torch.from_numpy((self._words(count + count % 2) >> np.uint64(11)).view(np.int64))
-        first, second = whole.add_(1).double().mul_(2.0**-53).view(2, -1)
+        first, second = self.uniform(2, (count + 1) // 2)
         radius, angle = first.log_().mul_(-2).sqrt_(), second.mul_(2 * math.pi)
         return torch.cat([angle.cos().mul_(radius), angle.sin_().mul_(radius)])[:count].view(shape)
+
+    def uniform(self, *shape: int) -> torch.Tensor:
+        """Multiples of 2^-53 in (0, 1]."""
+        whole = torch.from_numpy((self._words(math.prod(shape)) >> np.uint64(11)).view(np.int64))
+        return whole.add_(1).double().mul_(2.0**-53).view(shape)
 
     def permutation(self, size: int) -> NDArray[np.int64]:
         return np.argsort(self._words(size), kind="stable")

@@ -11,41 +11,26 @@ import torch
 from riskcert.data.units import Units
 from riskcert.engine.classifier import Classifier
 from riskcert.engine.dense import is_linear
-from riskcert.engine.losses import fit_temperature
-from riskcert.engine.posterior import fit_posterior
-from riskcert.engine.randomness import Stream
-from riskcert.methods.measuring import affordable_visits, measure, tally_once
-from riskcert.methods.priors import make_prior
+from riskcert.engine.posterior import Gaussian, fit_posterior
+from riskcert.methods.measuring import affordable_visits, calibrate, measure, rough_error
+from riskcert.methods.priors import Prior, make_prior
 from riskcert.methods.route import Outcome, Task
 from riskcert.methods.settings import PACBayes, PriorSettings
 from riskcert.theory.bounds import pac_bayes_bound
 from riskcert.theory.evidence import PACBayesEvidence
-from riskcert.theory.routes import Statement
+from riskcert.theory.shares import Statement
 from riskcert.theory.workings import GaussianWorkings
 
 # bound(error, complexity), at the route's own price and number of units.
 Bound = Callable[[float, float], float]
-
-_CALIBRATION_UNITS = 10_000
 
 
 def run_pac_bayes(settings: PACBayes, prior_settings: PriorSettings, task: Task) -> Outcome:
     draws = None if settings.randomised else int(settings.draws or (100 if is_linear(task.network) else 30))
     prior = make_prior(prior_settings, task, draws or 1)
     units = prior.counted(task)
-    choices = len(prior.multipliers) * (draws or 1)
-    price = Statement.overall(task.budget, task.name).price(prior.origin, len(units), choices)
-    bound = partial(pac_bayes_bound, units=len(units), price=price)
-    posterior, multiplier = fit_posterior(
-        prior.network,
-        units,
-        prior.gaussian,
-        prior.multipliers,
-        nats_per_error=lambda error, kl: len(units) * _exchange_rate(error, kl, bound, len(units)),
-        steps=settings.steps,
-        stream=task.stream.child("posterior training"),
-        track=task.track,
-    )
+    bound = route_bound(task, prior, len(prior.multipliers) * (draws or 1))
+    posterior, multiplier = train_posterior(prior, units, bound, settings.steps, task)
     workings = GaussianWorkings(
         mean=posterior.mean.numpy(),
         scale=posterior.scale.numpy(),
@@ -68,10 +53,32 @@ def run_pac_bayes(settings: PACBayes, prior_settings: PriorSettings, task: Task)
         scales=len(prior.multipliers),
         draws=draws,
         complexity=workings.complexity(),
+        least_prior_variance=float(workings.prior_scale.min() ** 2),
         errors=errors,
     )
-    temperature = _temperature(classifier, units, task.stream.child("calibration"))
-    return Outcome(classifier, evidence, arrays, temperature)
+    return Outcome(classifier, evidence, arrays, calibrate(classifier, units, task.stream))
+
+
+def route_bound(task: Task, prior: Prior, choices: int) -> Bound:
+    units = len(prior.counted(task))
+    price = Statement.overall(task.budget, task.name).price(prior.origin, units, choices)
+    return partial(pac_bayes_bound, units=units, price=price)
+
+
+def train_posterior(
+    prior: Prior, units: Units, bound: Bound, steps: int | None, task: Task
+) -> tuple[Gaussian, float]:
+    """The Gaussian with the least bound, and the multiplier of the prior's scale that goes with it."""
+    return fit_posterior(
+        prior.network,
+        units,
+        prior.gaussian,
+        prior.multipliers,
+        nats_per_error=lambda error, kl: len(units) * _exchange_rate(error, kl, bound, len(units)),
+        steps=steps,
+        stream=task.stream.child("posterior training"),
+        track=task.track,
+    )
 
 
 def _exchange_rate(error: float, kl: float, bound: Bound, units: int) -> float:
@@ -88,17 +95,8 @@ def _best_draw(
     network = classifier.network
 
     def bound_of(drawn: GaussianWorkings) -> float:
-        scores = Classifier(network, torch.from_numpy(drawn.weights())).rough_scores(units.inputs)
-        wrong = (scores.argmax(1).numpy() != units.labels) | scores.isnan().any(1).numpy()
-        return bound(tally_once(wrong, units).error, drawn.complexity())
+        error = rough_error(Classifier(network, torch.from_numpy(drawn.weights())), units)
+        return bound(error, drawn.complexity())
 
     drawing = task.track("drawing networks", draws)
     return min((replace(posterior, noise=stream.normal(network.size).numpy()) for _ in drawing), key=bound_of)
-
-
-def _temperature(classifier: Classifier, units: Units, stream: Stream) -> float:
-    """The bound leaves the size of the scores free, so they need a divisor to read as probabilities."""
-    some = units.cut(min(len(units), _CALIBRATION_UNITS))[0]
-    fixed = classifier.scale is None
-    scores = classifier.rough_scores(some.inputs) if fixed else classifier.scores(some.inputs, stream)
-    return fit_temperature(scores, torch.tensor(some.labels))

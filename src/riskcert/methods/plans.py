@@ -4,13 +4,25 @@ from dataclasses import dataclass
 from functools import partial
 
 from riskcert.data.learning import units_to_set_aside
+from riskcert.engine.network import Network
+from riskcert.methods.effort import can_anneal
+from riskcert.methods.gibbs import run_annealing, run_sgld
 from riskcert.methods.hold_out import run_hold_out, training_units
 from riskcert.methods.pac_bayes import run_pac_bayes
 from riskcert.methods.priors import prior_units
 from riskcert.methods.route import Route
-from riskcert.methods.settings import NAMED_PRIORS, HoldOut, Method, PACBayes, PriorSettings, SplitPrior
+from riskcert.methods.settings import (
+    NAMED_PRIORS,
+    Gibbs,
+    GibbsPrior,
+    HoldOut,
+    Method,
+    PACBayes,
+    PriorSettings,
+    SplitPrior,
+)
 from riskcert.theory.budget import FailureBudget
-from riskcert.theory.routes import share_weights
+from riskcert.theory.shares import share_weights
 
 
 @dataclass(frozen=True)
@@ -18,6 +30,15 @@ class Plan:
     method: str
     routes: dict[str, Route]
     budget: FailureBudget
+
+
+@dataclass(frozen=True)
+class _Planned:
+    """A route, and what it needs shares for beside its bounds."""
+
+    run: Route
+    sampled: bool = False
+    others: tuple[str, ...] = ()
 
 
 def units_for_preprocessing(method: Method, units: int) -> int:
@@ -28,31 +49,65 @@ def units_for_preprocessing(method: Method, units: int) -> int:
     return prior_units(prior, units) if isinstance(prior, SplitPrior) else units_to_set_aside(units)
 
 
-def plan(method: Method, confidence: float, units: int, weights: int) -> Plan:
+def plan(method: Method, confidence: float, units: int, network: Network) -> Plan:
     """Every route gets an equal part of the budget, which is what keeping the best of them costs."""
-    routes: dict[str, Route] = {}
-    randomised = isinstance(method, PACBayes) and bool(method.randomised)
-    if isinstance(method, HoldOut):
-        routes["hold-out"] = partial(run_hold_out, method)
+    if isinstance(method, Gibbs):
+        name, routes = "gibbs", _gibbs_routes(method, units, network)
+    elif isinstance(method, PACBayes):
+        name, routes = "pac-bayes", _gaussian_routes(method, units, network.size)
     else:
-        for name, prior in _priors(method, units, weights).items():
-            routes[name] = partial(run_pac_bayes, method, prior)
-        # A hold-out's predictor is one network, which is not what a user of `randomised` asked for.
-        if method.prior == "auto" and not randomised:
-            routes["hold-out"] = partial(run_hold_out, HoldOut())
+        name, routes = "hold-out", {"hold-out": _Planned(partial(run_hold_out, method))}
     shares: dict[str, float] = {}
-    for name in routes:
-        shares |= share_weights(name, per_class=method.per_class, randomised=randomised)
-    name = "hold-out" if isinstance(method, HoldOut) else "pac-bayes"
-    return Plan(name, routes, FailureBudget.split(confidence, shares))
+    for route, planned in routes.items():
+        shares |= share_weights(
+            route, per_class=method.per_class, sampled=planned.sampled, others=planned.others
+        )
+    return Plan(
+        name,
+        {route: planned.run for route, planned in routes.items()},
+        FailureBudget.split(confidence, shares),
+    )
 
 
-def _priors(method: PACBayes, units: int, weights: int) -> dict[str, PriorSettings]:
-    if not isinstance(method.prior, str):
-        names = {type(prior): name for name, prior in NAMED_PRIORS.items()}
-        return {names.get(type(method.prior), "pure-dp"): method.prior}
-    if method.prior != "auto":
-        return {method.prior: NAMED_PRIORS[method.prior]}
+def _gaussian_routes(method: PACBayes, units: int, weights: int) -> dict[str, _Planned]:
+    routes = {
+        name: _Planned(partial(run_pac_bayes, method, prior), bool(method.randomised), _closeness(prior))
+        for name, prior in _priors(method.prior, auto=_priors_that_can_pay(units, weights)).items()
+    }
+    # A hold-out's predictor is one network, which is not what a user of `randomised` asked for.
+    if method.prior == "auto" and not method.randomised:
+        routes["hold-out"] = _Planned(partial(run_hold_out, HoldOut()))
+    return routes
+
+
+def _gibbs_routes(method: Gibbs, units: int, network: Network) -> dict[str, _Planned]:
+    if method.sampler == "anneal" or (method.sampler is None and can_anneal(network, units)):
+        auto = "private" if "private" in _priors_that_can_pay(units, network.size) else "data-free"
+        priors = _priors(method.prior, auto=[auto])
+        return {name: _Planned(partial(run_annealing, method, prior)) for name, prior in priors.items()}
+    routes = {}
+    for name, prior in _priors(method.prior, auto=["data-free", "gibbs"]).items():
+        others = (
+            "normaliser",
+            *_closeness(prior),
+            *(("lever", "lever-sampling") if name == "data-free" else ()),
+        )
+        routes[name] = _Planned(partial(run_sgld, method, prior), "closeness" in others, others)
+    return routes
+
+
+def _closeness(prior: PriorSettings) -> tuple[str, ...]:
+    return ("closeness",) if isinstance(prior, GibbsPrior) and prior.wasserstein else ()
+
+
+def _priors(asked: str | PriorSettings, auto: list[str]) -> dict[str, PriorSettings]:
+    if isinstance(asked, str):
+        return {name: NAMED_PRIORS[name] for name in (auto if asked == "auto" else [asked])}
+    names = {type(prior): name for name, prior in NAMED_PRIORS.items()}
+    return {names.get(type(asked), "pure-dp"): asked}
+
+
+def _priors_that_can_pay(units: int, weights: int) -> list[str]:
     can_pay = {
         # With far more weights than units, only a prior that is already trained gives a useful bound.
         "data-free": weights <= 50 * units,
@@ -60,4 +115,4 @@ def _priors(method: PACBayes, units: int, weights: int) -> dict[str, PriorSettin
         # It costs about 100 nats, more than a small model's whole complexity, and its noise needs many units.
         "private": 300 <= weights <= 50 * units and units >= 1000,
     }
-    return {name: prior for name, prior in NAMED_PRIORS.items() if can_pay[name]}
+    return [name for name, pays in can_pay.items() if pays]

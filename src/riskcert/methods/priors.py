@@ -14,12 +14,20 @@ from riskcert.engine.network import Network, named_tensors
 from riskcert.engine.noisy_descent import noisy_descent
 from riskcert.engine.posterior import Gaussian, natural_scale
 from riskcert.errors import InputError
+from riskcert.methods.gibbs_prior import draw_gibbs_prior
 from riskcert.methods.route import Task, units_before_cut
-from riskcert.methods.settings import DataFreePrior, PriorSettings, PrivatePrior, PureDPPrior, SplitPrior
+from riskcert.methods.settings import (
+    DataFreePrior,
+    GibbsPrior,
+    PriorSettings,
+    PrivatePrior,
+    PureDPPrior,
+    SplitPrior,
+)
 from riskcert.theory.guarantee import GaussianSteps, Guarantee, PureMechanism
 from riskcert.theory.origins import DataFreeOrigin, Origin, PureOrigin, RenyiOrigin, SplitOrigin
 from riskcert.theory.prices import gaussian_descent_price
-from riskcert.theory.routes import Statement
+from riskcert.theory.shares import Statement
 
 _MULTIPLIERS = tuple(2 ** (step / 4) for step in range(-28, 16))
 # How far the privacy noise may move each weight, in units of the prior's scale.
@@ -62,6 +70,9 @@ def make_prior(settings: PriorSettings, task: Task, draws: int) -> Prior:
             mean, origin = network.start, SplitOrigin(prior_units=len(training))
         case PrivatePrior():
             mean, origin = _learn_privately(settings, task, counted, scale, draws * len(_MULTIPLIERS))
+        case GibbsPrior():
+            drawn, origin = draw_gibbs_prior(settings, task, counted)
+            mean, scale = drawn.mean, drawn.scale
         case PureDPPrior():
             mean, origin = _learn_as_declared(settings, task, counted)
     return Prior(network, Gaussian(mean, scale), _MULTIPLIERS, origin)

@@ -2,6 +2,7 @@
 
 from riskcert.report import wording
 from riskcert.theory.certificate import Certificate, saved_evidence
+from riskcert.theory.routes import complexity_of
 
 
 def render_page(certificate: Certificate) -> str:
@@ -14,5 +15,7 @@ def render_page(certificate: Certificate) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    saved = saved_evidence(certificate)
+    complexity = complexity_of(saved, certificate.evidence.budget)
     template = environment.get_template("report.html")
-    return template.render(certificate=certificate, saved=saved_evidence(certificate), say=wording)
+    return template.render(certificate=certificate, saved=saved, complexity=complexity, say=wording)

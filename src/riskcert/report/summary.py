@@ -34,6 +34,7 @@ def summarise(certificate: Certificate) -> str:
     blocks.append(
         _lines(
             wording.route_note(certificate),
+            *wording.sampling_notes(certificate),
             wording.training(certificate),
             *wording.inputs(certificate, most=12),
             wording.NOT_PRIVATE,

@@ -2,13 +2,15 @@
 
 from decimal import ROUND_CEILING, Decimal
 
-from riskcert.theory.certificate import Certificate
+from riskcert.theory.certificate import Certificate, saved_evidence
+from riskcert.theory.evidence import AnnealedEvidence, LangevinEvidence
 
 ROUTE_TITLES = {
     "data-free": "PAC-Bayes, data-free prior",
     "split": "PAC-Bayes, split prior",
     "private": "PAC-Bayes, private prior",
     "pure-dp": "PAC-Bayes, the user's private prior",
+    "gibbs": "PAC-Bayes, Gibbs prior",
     "hold-out": "Hold-out",
 }
 
@@ -46,12 +48,21 @@ def headline(certificate: Certificate) -> str:
 def cautions(certificate: Certificate) -> list[str]:
     """What a reader must not miss."""
     claims = certificate.claims
-    found = [f"Warning: {warning}" for warning in claims.warnings]
+    found = [
+        f"This holds only on a condition that nobody can check: {assumption.text}"
+        for assumption in certificate.assumptions
+        if assumption.basis == "unverifiable"
+    ]
+    found += [f"Warning: {warning}" for warning in claims.warnings]
     if claims.vacuous:
         found.append("The bound is vacuous: guessing a class at random would meet it.")
     elif claims.error_bound >= claims.baseline_error:
         found.append("The bound does not show that the model beats always answering the majority class.")
-    if claims.predictor == "randomised":
+    if isinstance(route := saved_evidence(certificate), LangevinEvidence):
+        found.append(
+            f"It picks one of {route.chains} networks for every prediction. None is certified alone."
+        )
+    elif claims.predictor == "randomised":
         found.append("It draws new weights for every prediction. Its mean weights are not certified.")
     return found
 
@@ -97,6 +108,29 @@ def inputs(certificate: Certificate, most: int | None = None) -> list[str]:
     shown = columns[:most]
     more = f" and {len(columns) - len(shown)} more" if len(shown) < len(columns) else ""
     return [f"It reads the columns {', '.join(map(repr, shown))}{more}."]
+
+
+def sampling_notes(certificate: Certificate) -> list[str]:
+    """How a Gibbs posterior was sampled, and the literature's bounds for comparison."""
+    notes, route = [], saved_evidence(certificate)
+    if isinstance(route, AnnealedEvidence):
+        notes.append(
+            f"The network is from a chain annealed to tau = {route.tau:.4g}, which need not have mixed."
+        )
+    elif isinstance(route, LangevinEvidence):
+        r_hat, samples = route.mixing.r_hat, route.mixing.effective_samples
+        mixing = "" if r_hat is None else f": R-hat {r_hat:.2f}, {samples:.0f} effective samples"
+        notes.append(f"SGLD ran {route.chains} chains at tau = {route.tau:.4g}{mixing}.")
+    for claim in certificate.claims.routes:
+        if claim.published_bound is not None:
+            published = bound_percent(claim.published_bound)
+            notes.append(f"At the published price, the {claim.name!r} route's bound would be {published}.")
+        if claim.lever_bound is not None:
+            notes.append(
+                f"Lever's bound, for the {claim.name!r} route's ideal Gibbs classifier and with a "
+                f"Monte Carlo term that counts chains, is {bound_percent(claim.lever_bound)}."
+            )
+    return notes
 
 
 def route_note(certificate: Certificate) -> str:

@@ -5,6 +5,14 @@
 
 from riskcert.theory.bounds import pac_bayes_bound
 from riskcert.theory.gaussian import gaussian_kl, gaussian_log_ratio
+from riskcert.theory.gibbs import (
+    annealed_complexity,
+    bounded_cross_entropy,
+    gibbs_epsilon,
+    gibbs_kl_bound,
+    kl_to_nearby_prior,
+    lever_bound,
+)
 from riskcert.theory.prices import (
     data_free_price,
     gaussian_descent_price,
@@ -16,12 +24,18 @@ from riskcert.theory.releases import noisy_class_bound, noisy_count_bound
 from riskcert.theory.tails import clopper_pearson, kl_inverse, mean_bound
 
 __all__ = [
+    "annealed_complexity",
+    "bounded_cross_entropy",
     "clopper_pearson",
     "data_free_price",
     "gaussian_descent_price",
     "gaussian_kl",
     "gaussian_log_ratio",
+    "gibbs_epsilon",
+    "gibbs_kl_bound",
     "kl_inverse",
+    "kl_to_nearby_prior",
+    "lever_bound",
     "mean_bound",
     "noisy_class_bound",
     "noisy_count_bound",

@@ -5,7 +5,8 @@ Their wording is part of the certificate format: `check` compares it, so that no
 
 from typing import Literal
 
-from riskcert.theory.evidence import Evidence, PACBayesEvidence
+from riskcert.theory.evidence import Evidence, HoldOutEvidence, LangevinEvidence
+from riskcert.theory.origins import GibbsOrigin
 from riskcert.theory.record import Record
 
 Basis = Literal["standard", "declared", "unverifiable"]
@@ -61,6 +62,21 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "The user's prior is differentially private, with no delta and at the declared epsilon, when one "
         "unit is replaced by another.",
     ),
+    "prior-converged": (
+        "unverifiable",
+        "The SGLD chain that made the prior has converged, so that its last weights are an exact draw from "
+        "its Gibbs law.",
+    ),
+    "prior-nearly-converged": (
+        "unverifiable",
+        "The law of the SGLD chain that made the prior is within the declared 2-Wasserstein distance of its "
+        "Gibbs law.",
+    ),
+    "posterior-converged": (
+        "unverifiable",
+        "The SGLD chains have converged, so that each one's last weights are an exact draw from the Gibbs "
+        "posterior.",
+    ),
     "ideal-noise": (
         "standard",
         "Floating-point noise from a cryptographic generator behaves as ideal Gaussian noise does.",
@@ -71,7 +87,8 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
 def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
     """Every route's assumptions count, since the choice among them rests on all their bounds."""
     data = evidence.data
-    origins = {route.origin.kind for route in evidence.routes if isinstance(route, PACBayesEvidence)}
+    origins = [route.origin for route in evidence.routes if not isinstance(route, HoldOutEvidence)]
+    distances = [o.wasserstein for o in origins if isinstance(o, GibbsOrigin) and (o.mixing or o.wasserstein)]
     needed = {
         "independent-units": True,
         "one-row-per-unit": data.unit is None,
@@ -81,7 +98,10 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "public-classes": not data.classes_declared,
         "inputs-as-given": True,
         "untrained-module": not evidence.model.preset,
-        "pure-dp-prior": "pure-dp" in origins,
+        "pure-dp-prior": any(origin.kind == "pure-dp" for origin in origins),
+        "prior-converged": 0 in distances,
+        "prior-nearly-converged": any(distances),
+        "posterior-converged": any(isinstance(route, LangevinEvidence) for route in evidence.routes),
         "ideal-noise": bool(origins),
     }
     return tuple(

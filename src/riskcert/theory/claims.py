@@ -1,12 +1,13 @@
 """The claims of a certificate, as a pure function of its evidence."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory.assumptions import assumptions_of
-from riskcert.theory.evidence import Evidence
+from riskcert.theory.evidence import Evidence, RouteEvidence
 from riskcert.theory.record import Record
 from riskcert.theory.routes import ClassClaim, PredictorKind, RouteClaim, claim_route
 
@@ -33,6 +34,16 @@ class Claims(Record):
     routes: tuple[RouteClaim, ...]
 
 
+def mixing_doubts(routes: Iterable[RouteEvidence]) -> tuple[str, ...]:
+    """A sentence for each SGLD run whose diagnostics speak against its convergence."""
+    return tuple(
+        f"SGLD has not mixed for the {part} of route {route.name!r}: {doubt}. Run more epochs."
+        for route in routes
+        for part, owner in (("prior", getattr(route, "origin", None)), ("posterior", route))
+        if (mixing := getattr(owner, "mixing", None)) is not None and (doubt := mixing.doubt()) is not None
+    )
+
+
 def claims_of(evidence: Evidence) -> Claims:
     """Derive the claims. Evidence that contradicts itself, or overspends its budget, is an error."""
     names = [route.name for route in evidence.routes]
@@ -56,7 +67,7 @@ def claims_of(evidence: Evidence) -> Claims:
         measured_error=saved.measured_error,
         test_error=None if evidence.test_errors is None else evidence.test_errors.error,
         baseline_error=evidence.data.majority_errors.error,
-        warnings=evidence.warnings,
+        warnings=evidence.warnings + mixing_doubts(evidence.routes),
         classes=saved.classes,
         routes=routes,
     )

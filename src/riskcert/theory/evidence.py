@@ -1,10 +1,11 @@
 """Evidence: what training records, and all that a claim may rest on."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from riskcert.theory.budget import FailureBudget
+from riskcert.theory.mixing import Mixing
 from riskcert.theory.origins import Origin
 from riskcert.theory.record import Count, PositiveCount, Record
 from riskcert.theory.tally import Errors, Tally
@@ -39,24 +40,76 @@ class HoldOutEvidence(Record):
     """A network trained on `training_units` units and measured on all the others."""
 
     kind: Literal["hold-out"] = "hold-out"
+    randomised: ClassVar[bool] = False
     name: str
     training_units: Count
     errors: Errors
 
 
-class PACBayesEvidence(Record):
-    """A Gaussian posterior, as one drawn network or as the randomised classifier."""
-
-    kind: Literal["pac-bayes"] = "pac-bayes"
+class _PosteriorEvidence(Record):
     name: str
     origin: Origin
     scales: PositiveCount = Field(description="The length of the list that the prior's scale came from.")
-    draws: PositiveCount | None = Field(description="Networks drawn, or null for the randomised classifier.")
-    complexity: float = Field(description="ln(dQ/dP) at the network, or KL(Q || P) if it is randomised.")
     errors: Errors
 
 
-RouteEvidence = Annotated[HoldOutEvidence | PACBayesEvidence, Field(discriminator="kind")]
+class PACBayesEvidence(_PosteriorEvidence):
+    """A Gaussian posterior, as one drawn network or as the randomised classifier."""
+
+    kind: Literal["pac-bayes"] = "pac-bayes"
+    draws: PositiveCount | None = Field(description="Networks drawn, or null for the randomised classifier.")
+    complexity: float = Field(description="ln(dQ/dP) at the network, or KL(Q || P) if it is randomised.")
+    least_prior_variance: float | None
+
+    @property
+    def choices(self) -> int:
+        """How many statements the saved one is the best of."""
+        return self.scales * (self.draws or 1)
+
+    @property
+    def randomised(self) -> bool:
+        return self.draws is None
+
+
+class AnnealedEvidence(_PosteriorEvidence):
+    """One network from an annealed chain: the best of all chains, at all their stopping points."""
+
+    kind: Literal["annealed"] = "annealed"
+    randomised: ClassVar[bool] = False
+    chains: PositiveCount
+    stops: PositiveCount
+    tau: float
+    lmax: float
+    complexity: float
+
+    @property
+    def choices(self) -> int:
+        return self.scales * self.chains * self.stops
+
+
+Normaliser = Literal["plain", "guided", "annealed"]
+
+
+class LangevinEvidence(_PosteriorEvidence):
+    """The last networks of all SGLD chains. The predictor picks one of them at random for each row."""
+
+    kind: Literal["sgld"] = "sgld"
+    randomised: ClassVar[bool] = True
+    chains: PositiveCount
+    tau: float
+    lmax: float
+    least_prior_variance: float
+    normaliser: Normaliser
+    log_normaliser: float = Field(description="ln Z^, for an unbiased estimate Z^ of E_P exp(-tau L~).")
+    mixing: Mixing
+
+    @property
+    def choices(self) -> int:
+        return self.scales
+
+
+PosteriorEvidence = PACBayesEvidence | AnnealedEvidence | LangevinEvidence
+RouteEvidence = Annotated[HoldOutEvidence | PosteriorEvidence, Field(discriminator="kind")]
 
 
 class Evidence(Record):

@@ -6,7 +6,9 @@ from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory import prices
+from riskcert.theory.gibbs import gibbs_epsilon, require_lmax
 from riskcert.theory.guarantee import Guarantee
+from riskcert.theory.mixing import Mixing
 from riskcert.theory.record import Count, Record
 from riskcert.theory.rounding import inflate
 
@@ -43,9 +45,30 @@ class PureOrigin(_Origin):
     kind: Literal["pure-dp"] = "pure-dp"
     guarantee: Guarantee
 
-    def price(self, units: int, failure: float, statements: float) -> float:
+    def epsilon(self, units: int) -> float:
         _require_relation(self.guarantee, "replace-one")
-        return prices.pure_dp_price(units, self.guarantee.epsilon(0), failure, statements)
+        return self.guarantee.epsilon(0)
+
+    def price(self, units: int, failure: float, statements: float) -> float:
+        return prices.pure_dp_price(units, self.epsilon(units), failure, statements)
+
+
+class GibbsOrigin(_Origin):
+    """The prior's mean is a draw from a Gibbs law with a data-free base: the exponential mechanism."""
+
+    kind: Literal["gibbs"] = "gibbs"
+    tau: float
+    lmax: float
+    mixing: Mixing | None = Field(description="Of the SGLD chain that made the draw, or null if it is exact.")
+    wasserstein: float = Field(
+        ge=0, description="The declared distance from the draw's law to the Gibbs law."
+    )
+
+    def epsilon(self, units: int) -> float:
+        return gibbs_epsilon(self.tau, require_lmax(self.lmax), units)
+
+    def price(self, units: int, failure: float, statements: float) -> float:
+        return prices.pure_dp_price(units, self.epsilon(units), failure, statements)
 
 
 class RenyiOrigin(_Origin):
@@ -62,7 +85,9 @@ class RenyiOrigin(_Origin):
         return prices.renyi_price(units, divergence, failure, statements, order=self.order, slack=self.slack)
 
 
-Origin = Annotated[DataFreeOrigin | SplitOrigin | PureOrigin | RenyiOrigin, Field(discriminator="kind")]
+Origin = Annotated[
+    DataFreeOrigin | SplitOrigin | PureOrigin | GibbsOrigin | RenyiOrigin, Field(discriminator="kind")
+]
 
 
 def _require_relation(guarantee: Guarantee, relation: str) -> None:

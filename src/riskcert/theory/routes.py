@@ -1,23 +1,25 @@
-"""From one route's evidence to its bounds.
+"""From one route's evidence to its bounds."""
 
-A route owns the shares named `ROUTE/error` and, if it bounds each class, `ROUTE/classes`. A randomised
-classifier also has `ROUTE/error-sampling` and `ROUTE/classes-sampling` for its Monte Carlo estimates.
-The classes split their shares equally.
-"""
-
-from dataclasses import dataclass
-from fractions import Fraction
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
 from riskcert.errors import InputError
+from riskcert.theory import gibbs, prices
 from riskcert.theory.bounds import pac_bayes_bound
 from riskcert.theory.budget import FailureBudget
-from riskcert.theory.evidence import DataFacts, HoldOutEvidence, PACBayesEvidence, RouteEvidence
-from riskcert.theory.origins import Origin
+from riskcert.theory.evidence import (
+    AnnealedEvidence,
+    DataFacts,
+    HoldOutEvidence,
+    LangevinEvidence,
+    PACBayesEvidence,
+    PosteriorEvidence,
+    RouteEvidence,
+)
+from riskcert.theory.origins import DataFreeOrigin, GibbsOrigin, PureOrigin
 from riskcert.theory.record import Record
-from riskcert.theory.rounding import float_above, float_below
+from riskcert.theory.shares import Statement
 from riskcert.theory.tails import clopper_pearson, mean_bound
 from riskcert.theory.tally import Tally
 
@@ -29,6 +31,7 @@ ROUTE_NAMES = {
     "split": "split",
     "renyi": "private",
     "pure-dp": "pure-dp",
+    "gibbs": "gibbs",
 }
 
 
@@ -53,54 +56,9 @@ class RouteClaim(Record):
     measured_error: float
     units: int
     price: float | None = Field(description="What the prior and the choices cost, in nats.")
+    published_bound: float | None = Field(description="At the published price, for a pure-DP prior.")
+    lever_bound: float | None = Field(description="For the ideal Gibbs classifier, not the saved chains.")
     classes: tuple[ClassClaim, ...]
-
-
-def share_weights(route: str, *, per_class: bool, randomised: bool) -> dict[str, float]:
-    """One route's shares, with weights that have the same total for every route."""
-    weights = {"error": 80.0, "classes": 20.0} if per_class else {"error": 100.0}
-    if randomised:
-        weights = {
-            name + suffix: weight * part
-            for name, weight in weights.items()
-            for suffix, part in (("", 0.75), ("-sampling", 0.25))
-        }
-    return {f"{route}/{name}": weight for name, weight in weights.items()}
-
-
-@dataclass(frozen=True)
-class Statement:
-    """The part of the budget behind one bound: the overall one, or one class's."""
-
-    failure: float
-    route_failure: float
-    sampling_failure: float | None
-
-    @classmethod
-    def overall(cls, budget: FailureBudget, route: str) -> Self:
-        return cls._of(budget, route, "error", parts=1)
-
-    @classmethod
-    def of_one_class(cls, budget: FailureBudget, route: str, classes: int) -> Self:
-        return cls._of(budget, route, "classes", parts=classes)
-
-    @classmethod
-    def _of(cls, budget: FailureBudget, route: str, topic: str, parts: int) -> Self:
-        def part(name: str) -> float:
-            return float_below(Fraction(budget.share(name)) / parts)
-
-        names = [name for name in (f"{route}/error", f"{route}/classes") if name in budget]
-        total = float_below(sum((Fraction(budget.share(name)) for name in names), Fraction()))
-        sampling = f"{route}/{topic}-sampling"
-        return cls(part(f"{route}/{topic}"), total, part(sampling) if sampling in budget else None)
-
-    def rivals(self, choices: int) -> float:
-        """How many statements of this size would use up the route's share, with `choices` behind each."""
-        return float_above(choices * Fraction(self.route_failure) / Fraction(self.failure))
-
-    def price(self, origin: Origin, units: int, choices: int) -> float:
-        """All of a route's bounds rest on one prior, so they are priced together."""
-        return origin.price(units, self.route_failure, self.rivals(choices))
 
 
 def counted_units(route: RouteEvidence, data: DataFacts) -> int:
@@ -113,21 +71,14 @@ def counted_units(route: RouteEvidence, data: DataFacts) -> int:
 def claim_route(route: RouteEvidence, data: DataFacts, budget: FailureBudget) -> RouteClaim:
     """Compute every bound that a route's evidence and its shares of the budget support."""
     units = counted_units(route, data)
-    randomised = isinstance(route, PACBayesEvidence) and route.draws is None
-    _require_consistent(route, data, units, randomised)
-
-    def price(statement: Statement) -> float | None:
-        if isinstance(route, HoldOutEvidence):
-            return None
-        return statement.price(route.origin, units, route.scales * (route.draws or 1))
+    _require_consistent(route, data, units)
 
     def bound(tally: Tally, statement: Statement) -> float:
         if not tally.visits:
             return 1.0
-        nats = price(statement)
-        if isinstance(route, PACBayesEvidence) and nats is not None:
-            error = _sampled_error(tally, statement) if randomised else tally.error
-            return pac_bayes_bound(error, route.complexity, tally.units, nats)
+        if not isinstance(route, HoldOutEvidence):
+            price = statement.price(route.origin, units, route.choices)
+            return _posterior_bound(route, tally, statement, budget, price)
         # The declaration decides, not the sample: new units may have several rows even if these have one.
         if data.unit is None:
             return clopper_pearson(tally.mistakes, tally.units, statement.failure)
@@ -146,26 +97,75 @@ def claim_route(route: RouteEvidence, data: DataFacts, budget: FailureBudget) ->
             for label, tally in zip(data.classes, route.errors.by_class, strict=True)
         )
     overall = Statement.overall(budget, route.name)
+    error_bound = bound(route.errors.overall, overall)
+    published = _published_bound(route, overall, budget)
     return RouteClaim(
         name=route.name,
-        predictor="randomised" if randomised else "one-network",
-        error_bound=bound(route.errors.overall, overall),
+        predictor="randomised" if route.randomised else "one-network",
+        error_bound=error_bound,
         measured_error=route.errors.overall.error,
         units=units,
-        price=price(overall),
+        price=None
+        if isinstance(route, HoldOutEvidence)
+        else overall.price(route.origin, units, route.choices),
+        # It has no share of its own, so it may only repeat what the route's bound implies.
+        published_bound=None if published is None else max(published, error_bound),
+        lever_bound=_lever_bound(route, budget) if f"{route.name}/lever" in budget else None,
         classes=classes,
     )
 
 
-def _sampled_error(tally: Tally, statement: Statement) -> float:
-    if statement.sampling_failure is None:
-        raise InputError("The failure budget has no share for the randomised classifier's sampling error.")
-    return mean_bound(tally.error, tally.visits, statement.sampling_failure)
+def complexity_of(route: RouteEvidence, budget: FailureBudget) -> float:
+    """For SGLD, a limit on ln(dQ/dP) at all weights, and so at any networks that are drawn from Q."""
+    if not isinstance(route, LangevinEvidence):
+        return 0.0 if isinstance(route, HoldOutEvidence) else route.complexity
+    failure = budget.share(f"{route.name}/normaliser")
+    return max(0.0, gibbs.gibbs_kl_bound(route.log_normaliser, failure, route.tau, route.lmax))
 
 
-def _require_consistent(route: RouteEvidence, data: DataFacts, units: int, randomised: bool) -> None:
+def _posterior_bound(
+    route: PosteriorEvidence, tally: Tally, statement: Statement, budget: FailureBudget, price: float
+) -> float:
+    error, complexity = tally.error, complexity_of(route, budget)
+    if isinstance(route, PACBayesEvidence) and route.randomised:
+        error = mean_bound(error, tally.visits, statement.sampling())
+    if isinstance(route.origin, GibbsOrigin) and route.origin.wasserstein:
+        if isinstance(route, AnnealedEvidence) or not route.randomised or route.least_prior_variance is None:
+            raise InputError("A Wasserstein distance can only be charged to a randomised classifier.")
+        if isinstance(route, LangevinEvidence):
+            complexity += prices.data_free_price(statement.sampling())
+        reach = gibbs.squared_distance_bound(
+            route.origin.wasserstein, budget.share(f"{route.name}/closeness")
+        )
+        complexity = gibbs.kl_to_nearby_prior(complexity, reach, route.least_prior_variance)
+    return pac_bayes_bound(error, complexity, tally.units, price)
+
+
+def _published_bound(route: RouteEvidence, statement: Statement, budget: FailureBudget) -> float | None:
+    if isinstance(route, HoldOutEvidence) or not isinstance(route.origin, GibbsOrigin | PureOrigin):
+        return None
+    tally = route.errors.overall
+    price = prices.published_price(
+        tally.units, route.origin.epsilon(tally.units), statement.failure, route.choices
+    )
+    return _posterior_bound(route, tally, statement, budget, price)
+
+
+def _lever_bound(route: RouteEvidence, budget: FailureBudget) -> float:
+    if not (isinstance(route, LangevinEvidence) and isinstance(route.origin, DataFreeOrigin)):
+        raise InputError("Lever's bound needs a Gibbs posterior with a data-free prior.")
+    tally = route.errors.overall
+    # Successive iterates are not independent draws, so the Monte Carlo term counts chains.
+    error = mean_bound(tally.error, route.chains, budget.share(f"{route.name}/lever-sampling"))
+    failure = budget.share(f"{route.name}/lever") / route.scales
+    return gibbs.lever_bound(error, route.tau, tally.units, failure, route.lmax)
+
+
+def _require_consistent(route: RouteEvidence, data: DataFacts, units: int) -> None:
     overall, by_class = route.errors.overall, route.errors.by_class
     tallies = (overall, *by_class)
+    is_sampled = isinstance(route, PACBayesEvidence) and route.randomised
+    networks = route.chains if isinstance(route, LangevinEvidence) else 1
     faults = {
         f"counts {overall.units} units, but its origin leaves {units}": overall.units != units or units < 1,
         "is not of the kind that its name says": route.name
@@ -174,7 +174,8 @@ def _require_consistent(route: RouteEvidence, data: DataFacts, units: int, rando
         "has class counts that do not add up": overall.mistakes != sum(t.mistakes for t in by_class)
         or any(t.units > units for t in by_class)
         or (data.unit is None and sum(t.units for t in by_class) != units),
-        "does not visit each unit once": not randomised and any(t.visits != t.units for t in tallies),
+        "does not run each network once on each unit": not is_sampled
+        and any(t.visits != networks * t.units for t in tallies),
         "has units of several rows, but the data has none": data.unit is None
         and any(group.rows_per_unit != 1 for t in tallies for group in t.groups),
     }

@@ -22,8 +22,8 @@ class Group(Record):
 class Tally(Record):
     """Mistakes on `units` units. A unit's loss is the mean 0-1 loss of its rows.
 
-    A fixed network visits each unit once. The randomised classifier gets new weights at every visit, and
-    visits all units equally often, or units picked uniformly at random.
+    A fixed network visits each unit once, and so does each SGLD chain's. A Gaussian classifier gets
+    new weights at every visit, and visits all units equally often, or units picked uniformly at random.
     """
 
     units: Count

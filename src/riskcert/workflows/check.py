@@ -3,7 +3,6 @@
 Only measuring again on the data loads torch.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,17 +13,14 @@ import numpy as np
 from riskcert.data.files import PathLike, read_bytes
 from riskcert.report import wording
 from riskcert.theory.certificate import Certificate, saved_evidence, unsupported_claims
-from riskcert.theory.evidence import PACBayesEvidence
-from riskcert.theory.workings import GaussianWorkings
+from riskcert.theory.evidence import LangevinEvidence
 from riskcert.workflows.run_files import (
-    MEAN_PREFIX,
     REPORT,
-    SCALE_PREFIX,
-    WEIGHTS,
     WORKINGS,
     RunFiles,
     hashes_of,
 )
+from riskcert.workflows.workings_check import workings_problems
 
 if TYPE_CHECKING:
     from torch import nn
@@ -73,7 +69,7 @@ def find_problems(files: RunFiles) -> tuple[str, ...]:
         for name, digest in hashes_of(files.contents).items()
         if stated.get(name) != digest
     ]
-    return tuple(problems or [*_description_problems(files), *_weight_problems(files)])
+    return tuple(problems or [*_description_problems(files), *workings_problems(files)])
 
 
 def _report_problems(path: Path, certificate: Certificate) -> Iterator[str]:
@@ -85,6 +81,11 @@ def _report_problems(path: Path, certificate: Certificate) -> Iterator[str]:
     for figure in figures:
         if path.is_file() and figure.encode() not in read_bytes(path):
             yield f"{REPORT} does not say {figure!r}, as the certificate does."
+
+
+def _members(files: RunFiles) -> int | None:
+    route = saved_evidence(files.certificate)
+    return route.chains if isinstance(route, LangevinEvidence) else None
 
 
 def _description_problems(files: RunFiles) -> Iterator[str]:
@@ -101,6 +102,7 @@ def _description_problems(files: RunFiles) -> Iterator[str]:
         "units set aside": (data.set_aside > 0, schema.needs_learning),
         "features": (evidence.model.features, model.features),
         "model": (evidence.model.name if evidence.model.preset else None, model.preset),
+        "number of networks": (_members(files), model.members),
         "predictor": (files.certificate.claims.predictor == "randomised", model.randomised),
     }
     for name, (certified, stored) in pairs.items():
@@ -108,34 +110,3 @@ def _description_problems(files: RunFiles) -> Iterator[str]:
             yield f"The certificate and the run's other files disagree on the {name}."
     if not np.array_equal(np.sort(rank, axis=None), np.arange(rank.size)):
         yield f"{WORKINGS} does not give each unit one place in the split."
-
-
-def _weight_problems(files: RunFiles) -> Iterator[str]:
-    route = saved_evidence(files.certificate)
-    if any(np.isnan(weights).any() for weights in files.weights.values()):
-        yield f"{WEIGHTS} holds NaN."
-    if not isinstance(route, PACBayesEvidence):
-        if "prior_mean" in files.workings:
-            yield f"The certificate names a hold-out, but {WORKINGS} holds a posterior."
-        return
-    try:
-        workings = GaussianWorkings.from_arrays(files.workings)
-        complexity = workings.complexity()
-        derived = {MEAN_PREFIX: workings.mean, SCALE_PREFIX: workings.scale}
-        agree = (workings.noise is None) == files.model.randomised and all(
-            _equal_once_saved(values, [files.weights[prefix + name] for name in files.model.trained])
-            for prefix, values in (derived if files.model.randomised else {"": workings.weights()}).items()
-        )
-    except (ValueError, TypeError, KeyError):
-        yield f"{WORKINGS} and {WEIGHTS} do not describe one posterior."
-        return
-    if not agree or workings.mean.size != files.certificate.evidence.model.trained_weights:
-        yield f"The weights in {WEIGHTS} are not the ones that the complexity was computed for."
-    if not math.isclose(complexity, route.complexity, rel_tol=1e-9, abs_tol=1e-7):
-        yield f"The complexity is stated as {route.complexity!r}, but the weights give {complexity!r}."
-
-
-def _equal_once_saved(flat: Any, saved: list[Any]) -> bool:
-    parts = np.split(flat, np.cumsum([tensor.size for tensor in saved])[:-1])
-    pairs = zip(parts, saved, strict=True)
-    return all(np.array_equal(part.astype(tensor.dtype), tensor.ravel()) for part, tensor in pairs)

@@ -23,13 +23,14 @@ from riskcert.engine.inspection import probe_scores
 from riskcert.engine.models import PRESETS
 from riskcert.engine.network import Network
 from riskcert.engine.progress import untracked
-from riskcert.errors import InputError, warn_of
+from riskcert.errors import InputError, MixingWarning, warn_of
 from riskcert.methods.measuring import majority_baseline, measure
 from riskcert.methods.plans import plan, units_for_preprocessing
 from riskcert.methods.route import Outcome, Task
 from riskcert.methods.settings import Method, PACBayes
 from riskcert.theory.budget import require_confidence
 from riskcert.theory.certificate import issue
+from riskcert.theory.claims import mixing_doubts
 from riskcert.theory.evidence import DataFacts, Evidence, ModelFacts
 from riskcert.theory.routes import claim_route
 from riskcert.workflows import run_files
@@ -56,7 +57,7 @@ def fit(
 
     Args:
         data: From `riskcert.read` or `Dataset.from_arrays`.
-        method: `PACBayes(...)` or `HoldOut(...)`.
+        method: `PACBayes(...)`, `Gibbs(...)` or `HoldOut(...)`.
         model: `linear`, `mlp`, `cnn`, or a module that maps a batch of rows to one score for each class.
             The module is copied, not changed. Its weights must not have been learnt from `data`.
         features: `hog` for fixed image features, `none`, or `auto`: hog for images under the
@@ -67,7 +68,7 @@ def fit(
         device: Where to train. Only `cpu` is supported.
         progress: Show progress on standard error.
     """
-    _require_arguments(data, method, model, device)
+    require_arguments(data, method, model, device)
     require_confidence(confidence)
     stream = seeded_stream(seed)
     screen(data)
@@ -77,7 +78,7 @@ def fit(
     schema = learn_schema(data, rank, set_aside)
     features = choose_features(features, _input_shape(schema), suits_model=model in ("linear", "mlp"))
     network = build_network(model, schema, features, stream.child("starting weights"))
-    planned = plan(method, confidence, data.units, network.size)
+    planned = plan(method, confidence, data.units, network)
 
     encoded = EncodedData.of(data, schema)
     units = encoded.units(features, rank)
@@ -98,6 +99,7 @@ def fit(
                 name, units, set_aside, schema.unit or "row", network, planned.budget, own_stream, track
             )
             outcomes.append(route(task))
+    warn_of(mixing_doubts(outcome.evidence for outcome in outcomes), MixingWarning)
     best = min(outcomes, key=lambda outcome: claim_route(outcome.evidence, facts, planned.budget).error_bound)
 
     tested = None if test_units is None else measure(best.classifier, test_units, stream.child("test"))
@@ -124,11 +126,13 @@ def fit(
     )
 
 
-def _require_arguments(data: object, method: object, model: object, device: object) -> None:
+def require_arguments(data: object, method: object, model: object, device: object) -> None:
     if not isinstance(data, Dataset):
         raise InputError(f"data is a {type(data).__name__}. Use riskcert.read or Dataset.from_arrays first.")
     if not isinstance(method, Method):
-        raise InputError(f"method is {method!r}. Give riskcert.PACBayes() or riskcert.HoldOut().")
+        raise InputError(
+            f"method is {method!r}. Give riskcert.PACBayes(), riskcert.Gibbs() or riskcert.HoldOut()."
+        )
     if not isinstance(model, nn.Module) and model not in PRESETS:
         raise InputError(f"model is {model!r}. Give one of {', '.join(PRESETS)}, or an nn.Module instance.")
     if str(device) != "cpu":
@@ -188,7 +192,8 @@ def _pack(evidence: Evidence, best: Outcome, schema: Schema, rank: Indices) -> r
             "features": evidence.model.features,
             "preset": evidence.model.name if evidence.model.preset else None,
             "trained": tuple(classifier.network.trained),
-            "randomised": classifier.scale is not None,
+            "randomised": classifier.randomised,
+            "members": None if classifier.members is None else len(classifier.members),
             "temperature": best.temperature,
         }
     )

@@ -15,7 +15,7 @@ from riskcert.engine.models import build_preset
 from riskcert.engine.network import Network
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
-from riskcert.workflows.run_files import MEAN_PREFIX, SCALE_PREFIX, Arrays, RunFiles
+from riskcert.workflows.run_files import MEAN_PREFIX, MEMBER_PREFIX, SCALE_PREFIX, Arrays, RunFiles
 
 
 def build_network(model: str | nn.Module, schema: Schema, features: str, stream: Stream) -> Network:
@@ -33,6 +33,9 @@ def build_network(model: str | nn.Module, schema: Schema, features: str, stream:
 
 def stored_weights(classifier: Classifier) -> Arrays:
     """The module's whole state dict, under its own keys unless the classifier is randomised."""
+    if classifier.members is not None:
+        states = enumerate(map(stored_weights, classifier.parts()))
+        return {MEMBER_PREFIX.format(i) + key: array for i, state in states for key, array in state.items()}
     network = classifier.network
     state = network.copy_module(classifier.weights).state_dict()
     if classifier.scale is not None:
@@ -67,15 +70,17 @@ def restore_classifier(files: RunFiles, module: nn.Module | None) -> Classifier:
             k.removeprefix(prefix): torch.tensor(v) for k, v in files.weights.items() if k.startswith(prefix)
         }
 
-    state = tensors(MEAN_PREFIX if stored.randomised else "")
+    members = [tensors(MEMBER_PREFIX.format(index)) for index in range(stored.members or 0)]
+    state = members[0] if members else tensors(MEAN_PREFIX if stored.randomised else "")
     try:
+        stack = torch.stack([network.with_state(member).start for member in members]) if members else None
         network = network.with_state(state)
     except RuntimeError as error:
         raise _other_module(name, " ".join(str(error).split())) from None
     if any(network.trained[key].dtype != state[key].dtype for key in stored.trained):
         raise _other_module(name, "its weights have another precision")
-    scale = network.flatten(tensors(SCALE_PREFIX)) if stored.randomised else None
-    classifier = Classifier(network, network.start, scale)
+    scale = network.flatten(tensors(SCALE_PREFIX)) if stored.randomised and not members else None
+    classifier = Classifier(network, network.start, scale, stack)
     if not close(torch.tensor(files.workings.get("probe_scores", 0)), probe_scores(classifier)):
         raise _other_module(name, "with the same weights it gives other scores")
     return classifier

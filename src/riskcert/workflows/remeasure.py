@@ -1,14 +1,17 @@
 """Counting a run's mistakes again, on the data that it was fitted on."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
 
 from riskcert.data.sources import read_like
+from riskcert.engine.energy import Energy
 from riskcert.engine.randomness import Stream
 from riskcert.methods.measuring import majority_baseline, measure
 from riskcert.theory.certificate import saved_evidence
+from riskcert.theory.evidence import AnnealedEvidence
 from riskcert.theory.routes import counted_units
 from riskcert.workflows.networks import restore_classifier
 from riskcert.workflows.preparing import EncodedData
@@ -37,11 +40,15 @@ def remeasure(files: RunFiles, source: Any, module: nn.Module | None) -> Iterato
     route = saved_evidence(files.certificate)
     stated = route.errors
     counted = units.cut(facts.units - counted_units(route, facts))[1]
-    if files.model.randomised:
+    if classifier.scale is not None:
         stream = Stream(files.workings.get("sampling_key", counted.labels[:0]).tobytes())
         measured = measure(classifier, counted, stream, min(max(stated.overall.visits, 1), _MOST_VISITS))
     else:
         measured = measure(classifier, counted)
+    if isinstance(route, AnnealedEvidence):
+        loss = float(Energy(classifier.network, counted, route.lmax).value(classifier.weights[None]))
+        if not math.isclose(loss, files.workings["losses"][-1], rel_tol=1e-4, abs_tol=1e-6):
+            yield "The saved network's bounded loss is not the one that its complexity was computed from."
     if measured.overall.mistakes != stated.overall.mistakes:
         yield (
             f"The certificate counts {stated.overall.mistakes:,} mistakes, but the saved predictor makes "

@@ -28,6 +28,7 @@ HASHED = (MODEL, WEIGHTS, WORKINGS)
 # A randomised classifier's keys are prefixed, so that nobody loads its mean as if that were certified.
 MEAN_PREFIX = "mean/"
 SCALE_PREFIX = "scale/"
+MEMBER_PREFIX = "member{}/"
 
 Arrays = dict[str, NDArray[Any]]
 Parsed = TypeVar("Parsed")
@@ -43,6 +44,7 @@ class ModelFile(Record):
     preset: Literal["linear", "mlp", "cnn"] | None
     trained: tuple[str, ...] = Field(min_length=1)
     randomised: bool
+    members: int | None = Field(ge=1)
     temperature: float = Field(gt=0)
 
 

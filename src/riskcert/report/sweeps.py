@@ -1,0 +1,76 @@
+"""A sweep's rows and its figure."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from riskcert.theory.certificate import Certificate, saved_evidence
+from riskcert.theory.evidence import LangevinEvidence
+from riskcert.theory.gibbs import lever_bound
+from riskcert.theory.routes import complexity_of
+
+Row = dict[str, Any]
+
+_CURVES = {
+    "bound": ("bound", "#1f5f8b", "-"),
+    "published_bound": ("at the published price", "#6aa6cf", "-"),
+    "lever_estimate": ("Lever, with no Monte Carlo term", "#b45309", "-"),
+    "test_error": ("test error", "#222222", "--"),
+    "train_error": ("training error", "#888888", ":"),
+}
+
+
+def sweep_row(certificate: Certificate, labels: str, method: str) -> Row:
+    claims, route = certificate.claims, saved_evidence(certificate)
+    claim = next(claim for claim in claims.routes if claim.name == claims.route)
+    sampled = route if isinstance(route, LangevinEvidence) else None
+    estimate = None
+    if sampled is not None and claim.lever_bound is not None:
+        # As the literature plots it: the chains' mean error stands in for the Gibbs classifier's.
+        estimate = lever_bound(
+            claim.measured_error, sampled.tau, claim.units, 1 - claims.confidence, sampled.lmax
+        )
+    return {
+        "labels": labels,
+        "method": method,
+        "tau": getattr(route, "tau", None),
+        "status": claims.status,
+        "units": claims.units,
+        "train_error": claims.measured_error,
+        "test_error": claims.test_error,
+        "bound": claims.error_bound,
+        "published_bound": claim.published_bound,
+        "lever_bound": claim.lever_bound,
+        "lever_estimate": estimate,
+        "complexity": complexity_of(route, certificate.evidence.budget),
+        "r_hat": None if sampled is None else sampled.mixing.r_hat,
+        "effective_samples": None if sampled is None else sampled.mixing.effective_samples,
+    }
+
+
+def draw_sweep(rows: Sequence[Row], title: str = "") -> bytes:
+    """A PNG with one panel for each method and kind of labels."""
+    from matplotlib.figure import Figure  # slow to import
+
+    kinds, methods = (list(dict.fromkeys(row[key] for row in rows)) for key in ("labels", "method"))
+    figure = Figure(figsize=(max(3.4 * len(methods), 6), 2.8 * len(kinds) + 0.9), layout="constrained")
+    panels = figure.subplots(len(kinds), len(methods), sharex=True, sharey=True, squeeze=False)
+    legend = {}
+    for kind, line in zip(kinds, panels, strict=True):
+        for method, panel in zip(methods, line, strict=True):
+            own = sorted(
+                (r for r in rows if (r["labels"], r["method"]) == (kind, method)), key=lambda r: r["tau"]
+            )
+            for key, (name, colour, style) in _CURVES.items():
+                if points := [(row["tau"], row[key]) for row in own if row[key] is not None]:
+                    (legend[name],) = panel.plot(*zip(*points, strict=True), style, color=colour, marker=".")
+            status = " (conditional)" if any(row["status"] == "conditional" for row in own) else ""
+            panel.set_title(f"{method}{status}, {kind} labels", fontsize=9, parse_math=False)
+            panel.set(xscale="log", ylim=(-0.02, 1.02), xlabel="tau", ylabel="error")
+            panel.grid(alpha=0.3)
+            panel.label_outer()
+    figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle(title, parse_math=False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100, metadata={"Software": None})
+    return picture.getvalue()

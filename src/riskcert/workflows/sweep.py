@@ -1,0 +1,189 @@
+"""Errors and bounds against tau, on true and on random labels."""
+
+import dataclasses
+import hashlib
+import json
+import secrets
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import polars as pl
+from torch import nn
+
+from riskcert.data.dataset import Dataset, take_rows
+from riskcert.data.doubts import training_doubts
+from riskcert.data.files import PathLike, read_text
+from riskcert.data.screening import screen
+from riskcert.data.sources import read_like
+from riskcert.data.tables import Table
+from riskcert.data.units import fingerprint
+from riskcert.engine.randomness import Stream
+from riskcert.errors import DataWarning, InputError, MixingWarning, require_count, warn_of
+from riskcert.methods.settings import Gibbs
+from riskcert.report.sweeps import Row, draw_sweep, sweep_row
+from riskcert.theory.budget import require_confidence
+from riskcert.workflows.fit import fit, require_arguments
+from riskcert.workflows.store import write_file
+
+MANIFEST, TABLE, FIGURE = "sweep.json", "sweep.csv", "sweep.png"
+
+
+def sweep(
+    data: Dataset,
+    methods: Mapping[str, Gibbs],
+    taus: Sequence[float],
+    *,
+    out: PathLike,
+    labels: Sequence[str] = ("true", "random"),
+    model: str | nn.Module = "linear",
+    features: str = "auto",
+    confidence: float = 0.95,
+    test: Any = None,
+    seed: int | None = None,
+    jobs: int = -1,
+    force: bool = False,
+    progress: bool = False,
+) -> pl.DataFrame:
+    """Fit every method at every tau, and write sweep.csv and sweep.png in the folder `out`.
+
+    Each row is a statement of its own: a sweep is for study, and its best row is not a certificate. Called
+    again on the same folder, it runs only the cells that are missing.
+
+    Args:
+        methods: Gibbs settings, under the names that the table and the figure give them.
+        labels: `true`, `random` (uniform over the classes, in the test data too), or both.
+        test: As in `fit`. Without it, a fifth of the units is set aside for testing.
+        jobs: Cells to run at once, through joblib. -1 is one for each core.
+        force: Start anew in a folder that holds a sweep with other settings or data.
+    """
+    _require_grid(methods, taus, labels, jobs)
+    require_arguments(data, Gibbs(), model, "cpu")
+    screen(data)
+    warn_of(training_doubts(data))
+    test = data.default_test if test is None else read_like(test, data.schema, need_units=False)
+    identity = {
+        "format_version": 1,
+        "data": [_fingerprint(part) for part in (data, test) if part is not None],
+        "methods": {name: _changed_settings(method) for name, method in methods.items()},
+        "model": str(model),
+        "features": features,
+        "confidence": require_confidence(confidence),
+    }
+    folder = Path(out)
+    seed, cells = _open_folder(folder, identity, seed, force=force)
+    versions = _with_labels(data, test, Stream.from_seed(seed))
+    paths = {
+        (kind, name, float(tau)): cells / f"{_digest([kind, name, float(tau)])}.json"
+        for kind in labels
+        for name in methods
+        for tau in taus
+    }
+    options = {"model": model, "features": features, "confidence": confidence}
+    calls = [
+        joblib.delayed(_run_cell)(
+            *versions[kind], dataclasses.replace(methods[name], tau=tau), kind, name, path, seed, options
+        )
+        for (kind, name, tau), path in paths.items()
+        if not path.exists()
+    ]
+    finished = joblib.Parallel(jobs, return_as="generator_unordered")(calls)
+    for done, _ in enumerate(finished, start=len(paths) - len(calls) + 1):
+        if progress:
+            print(f"sweep: {done} of {len(paths)} cells", file=sys.stderr, flush=True)
+    rows: list[Row] = [_read_json(path) for path in paths.values()]
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    write_file(folder / TABLE, table.write_csv().encode(), force=True)
+    write_file(folder / FIGURE, draw_sweep(rows), force=True)
+    return table
+
+
+def _require_grid(methods: object, taus: Sequence[float], labels: Sequence[str], jobs: int) -> None:
+    if not (isinstance(methods, Mapping) and methods and all(isinstance(m, Gibbs) for m in methods.values())):
+        raise InputError("methods must name Gibbs settings, as in {'annealed': riskcert.Gibbs()}.")
+    if not len(taus) or not labels or not set(labels) <= {"true", "random"}:
+        raise InputError("A sweep needs at least one tau, and a list of labels from 'true' and 'random'.")
+    for tau in taus:
+        Gibbs(tau=tau)
+    if jobs != -1:
+        require_count("jobs", jobs)
+
+
+def _run_cell(
+    data: Dataset, test: Dataset, method: Gibbs, labels: str, name: str, path: Path, seed: int, options: Any
+) -> None:
+    with warnings.catch_warnings():
+        # The data's doubts were raised once, and the table has the mixing figures.
+        warnings.simplefilter("ignore", DataWarning)
+        warnings.simplefilter("ignore", MixingWarning)
+        try:
+            result = fit(data, method, test=test, seed=int(_digest([seed, path.stem]), 16), **options)
+        except InputError as error:
+            raise InputError(f"In {name!r} at tau = {method.tau:g}, on {labels} labels: {error}") from None
+    write_file(path, json.dumps(sweep_row(result.certificate, labels, name)).encode(), force=True)
+
+
+def _open_folder(
+    folder: Path, identity: dict[str, Any], seed: int | None, *, force: bool
+) -> tuple[int, Path]:
+    """The sweep's seed and the folder of its cells, which are those of an earlier call if that matches."""
+    seed = None if seed is None else require_count("seed", seed, least=0)
+    stored = _read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else None
+    if stored is None and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} holds something that is not a sweep. Name a new or empty folder.")
+    if stored is None or stored != identity | {"seed": stored.get("seed") if seed is None else seed}:
+        if stored is not None and not force and any(folder.glob("cells/*/*.json")):
+            raise InputError(
+                f"{folder} holds a sweep with other data or settings. Repeat those to resume it, name "
+                "another folder, or pass --force (force=True in Python)."
+            )
+        stored = identity | {"seed": secrets.randbits(63) if seed is None else seed}
+        write_file(folder / MANIFEST, json.dumps(stored, indent=2).encode(), force=True)
+    return stored["seed"], folder / "cells" / _digest(stored)
+
+
+def _with_labels(data: Dataset, test: Dataset | None, stream: Stream) -> dict[str, tuple[Dataset, Dataset]]:
+    if test is None:
+        for_test = stream.child("test units").permutation(data.units)[data.unit_of_row] < data.units // 5
+        data, test = (take_rows(data, np.flatnonzero(rows)) for rows in (~for_test, for_test))
+    classes, random = data.schema.classes, stream.child("random labels")
+    data = dataclasses.replace(data, default_test=None)
+
+    def relabelled(part: Dataset) -> Dataset:
+        schema = part.schema.model_copy(update={"classes": classes})
+        return dataclasses.replace(part, schema=schema, labels=random.integers(len(classes), len(part)))
+
+    return {"true": (data, test), "random": (relabelled(data), relabelled(test))}
+
+
+def _changed_settings(settings: Any) -> Any:
+    """Those that differ from their defaults, so that a setting added later does not stop a resume."""
+    if not dataclasses.is_dataclass(settings):
+        return getattr(settings, "__qualname__", np.asarray(settings).item())
+    values = {field: getattr(settings, field.name) for field in dataclasses.fields(settings)}
+    changed = {f.name: _changed_settings(value) for f, value in values.items() if value != f.default}
+    return {type(settings).__name__.strip("_"): changed}
+
+
+def _fingerprint(data: Dataset) -> str:
+    inputs = data.inputs
+    if isinstance(inputs, Table):
+        inputs = np.frombuffer(inputs.cells.write_csv().encode(), np.uint8)
+    return _digest(
+        [fingerprint(inputs, data.labels, data.unit_of_row), data.schema.model_dump(exclude_defaults=True)]
+    )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path)))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Delete it, and run the sweep again.") from None
