@@ -8,10 +8,10 @@ import polars as pl
 from riskcert.report.sweeps import draw_sweep
 
 
-def options_parser(description: str | None) -> argparse.ArgumentParser:
+def options_parser(description: str | None, schedules: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--out", type=Path, required=True, help="a folder; run again on it to resume")
-    parser.add_argument("--schedule", choices=["paper", "short"], default="paper")
+    parser.add_argument("--schedule", choices=schedules, default="paper")
     parser.add_argument("--jobs", type=int, default=-1, help="cells to run at once")
     return parser
 

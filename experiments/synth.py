@@ -38,7 +38,7 @@ def network() -> nn.Module:
 
 
 def main() -> None:
-    options = options_parser(__doc__).parse_args()
+    options = options_parser(__doc__, list(SCHEDULES)).parse_args()
     draws, temperatures = SCHEDULES[options.schedule]
     stage_one = rc.GibbsPrior(tau=1, scale=SCALE, exact=True)
     sgld = rc.Gibbs(

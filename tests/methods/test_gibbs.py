@@ -129,6 +129,19 @@ def test_chains_that_have_not_mixed_are_reported():
     ).certificate.claims.warnings
 
 
+def test_check_refuses_a_tau_that_the_workings_cannot_have_come_from(tmp_path):
+    rc.fit(DATA, sgld(), seed=0).save(tmp_path)
+    edit_certificate(tmp_path, lambda c: saved_route(c).update(tau=1e5), rederive=True)
+    assert "cannot give" in rc.check(tmp_path).problems[0]
+
+
+def test_a_module_that_changes_on_large_batches_cannot_be_annealed():
+    module = Custom(lambda m, x: m.head(x) + (m.seen.add_(1) if len(x) > 50 else 0), head=nn.Linear(5, 2))
+    module.register_buffer("seen", torch.zeros(1))
+    with pytest.raises(rc.InputError, match="changes 'seen'"):
+        rc.fit(DATA, rc.Gibbs(temperatures=3), model=module, seed=0)
+
+
 def test_diagnostics_tell_independent_samples_from_separated_chains():
     samples = np.random.default_rng(0).normal(size=(4, 200))
     assert Mixing.of(samples, samples).doubt() is Mixing.of(samples[:1], samples[:1]).doubt() is None

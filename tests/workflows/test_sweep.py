@@ -3,10 +3,13 @@ import json
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from torch import nn
 
 import riskcert as rc
 from riskcert.cli import main
 from riskcert.workflows import sweep as sweeping
+
+pytestmark = pytest.mark.filterwarnings("ignore::riskcert.MixingWarning")
 
 METHODS = {
     "sgld": rc.Gibbs(sampler="sgld", prior="data-free", epochs=10, normaliser="plain", normaliser_draws=50)
@@ -45,6 +48,14 @@ def test_another_sweep_or_folder_is_not_overwritten(halfspace, tmp_path):
     with pytest.raises(rc.InputError, match="tau is 0"):
         rc.sweep(halfspace, METHODS, [0], out=tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+def test_a_sweep_passes_on_the_warnings_of_its_cells_also_when_it_resumes(halfspace, tmp_path):
+    trained = nn.Linear(5, 1, bias=False)
+    nn.init.eye_(trained.weight)
+    for _ in range(2):
+        with pytest.warns(rc.DataWarning, match="void"), pytest.warns(rc.MixingWarning, match="1 of 1 cells"):
+            rc.sweep(halfspace, METHODS, [10], out=tmp_path, labels=["true"], model=trained, seed=0, jobs=1)
 
 
 def test_the_command_sweeps_a_table_in_parallel(patients, tmp_path, capsys):

@@ -101,7 +101,7 @@ def gibbs(
     method: Annotated[GibbsFlags, Parameter(name="*", group="Method")] = GibbsFlags(),
     gibbs_prior: GibbsPriorFlags = GibbsPrior(),
 ) -> None:
-    """Sample a Gibbs posterior, by annealing (certified) or by SGLD (conditional).
+    """Sample a Gibbs posterior, by annealing or by SGLD. Any use of SGLD makes the claim conditional.
 
     Args:
         data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.

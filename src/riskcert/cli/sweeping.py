@@ -89,4 +89,5 @@ def sweep(
     ):
         print(table.select(_SHOWN))
     print("Each row is a statement of its own, so the best of them is not a certificate.")
+    print("lever_estimate leaves out the Monte Carlo term, and is no bound; the CSV also has lever_bound.")
     print(f"Wrote {written['table']} and {written['figure']}.")

@@ -84,7 +84,9 @@ def pilot_steps(
     evaluate: Evaluate, chains: int, size: int, taus: NDArray[np.float64], stream: Stream, track: Track
 ) -> NDArray[np.float64]:
     """A step size for each of `taus`, from a shorter run that adapts. The chains that count never adapt."""
-    sampled = taus[np.unique(np.linspace(1, len(taus) - 1, min(len(taus), 80)).round().astype(int))]
+    sampled = taus[
+        np.unique(np.linspace(1, len(taus) - 1, min(max(len(taus) // 4, 30), 80)).round().astype(int))
+    ]
     state = evaluate(stream.normal(min(chains, _PILOT_CHAINS), size))
     log_steps = [math.log(_LONGEST_STEP)]
     for index in track("tuning the moves", len(sampled)):

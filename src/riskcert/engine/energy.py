@@ -10,7 +10,7 @@ from riskcert.data.units import Units
 from riskcert.engine.batches import Batch, whole_batch
 from riskcert.engine.dense import dense_layers
 from riskcert.engine.isolation import map_alone
-from riskcert.engine.network import Network, Tensors
+from riskcert.engine.network import Network, Tensors, named_tensors, rewrites_itself
 
 _ACTIVATIONS_AT_ONCE = 2**19
 
@@ -74,7 +74,7 @@ class Energy:
     def _parts(self, weights: torch.Tensor) -> Iterator[torch.Tensor]:
         widths = [len(self.network.trained[layer.weight]) for layer in self._layers]
         width = max(widths) if widths else math.prod(self.network.input_shape)
-        step = min(max(_ACTIVATIONS_AT_ONCE // (len(weights) * width), 256), 8192)
+        step = min(max(_ACTIVATIONS_AT_ONCE // (len(weights) * width), 256), 2048)
         parts = self._whole.inputs, self._whole.labels, self._weights
         for inputs, labels, shares in zip(*(part.split(step) for part in parts), strict=True):
             scores = self._scores(weights, inputs, shared=True)
@@ -82,6 +82,13 @@ class Energy:
                 within_range(bounded_losses(scores, labels.expand(len(weights), -1), self.lmax), self.lmax)
                 @ shares
             )
+
+    def _require_unchanged(self) -> None:
+        """Annealing's proof needs L~ to be one fixed function."""
+        now = dict(named_tensors(self._module))
+        for name, start in named_tensors(self.network.template):
+            if name not in self.network.trained and not torch.equal(now[name], start):
+                raise rewrites_itself(name)
 
     def _scores(self, weights: torch.Tensor, inputs: torch.Tensor, *, shared: bool) -> torch.Tensor:
         """Shape (chains, classes, rows). Unless the inputs are `shared`, they have a chain axis too."""
@@ -92,7 +99,9 @@ class Energy:
                 return {"scores": network.run(module, own, rows.clone()).T}
 
             each = inputs.expand(len(weights), *inputs.shape) if shared else inputs
-            return map_alone(one_chain, self._module, each, named)["scores"]
+            scores = map_alone(one_chain, self._module, each, named)["scores"]
+            self._require_unchanged()
+            return scores
         values = inputs.flatten(1 if shared else 2).mT
         for layer in self._layers:
             matrix, values = named[layer.weight], layer.activate(values)

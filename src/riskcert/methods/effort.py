@@ -16,7 +16,11 @@ def can_anneal(network: Network, units: int) -> bool:
 
 
 def annealing_chains(network: Network, units: int) -> int:
-    return int(min(max(1e8 // pass_cost(network, units), 2), 32 if units < 1000 else 4))
+    return int(min(max(1e8 // pass_cost(network, units), 1), 32 if units < 1000 else 4))
+
+
+def annealing_temperatures(settings: Gibbs, network: Network, units: int) -> int:
+    return int(settings.temperatures or (400 if pass_cost(network, units) <= 1e8 else 200))
 
 
 def langevin_schedule(settings: Gibbs | GibbsPrior, units: int) -> tuple[int, Schedule]:

@@ -28,7 +28,7 @@ _STOPS = 16
 def run_annealing(settings: Gibbs, prior_settings: PriorSettings, task: Task) -> Outcome:
     available = len(task.units) - task.set_aside
     chains = int(settings.chains or effort.annealing_chains(task.network, available))
-    count = settings.temperatures
+    count = effort.annealing_temperatures(settings, task.network, available)
     # Without a given tau, the chains may stop at a list of them, each about 0.7 of the last.
     stops = {count} if settings.tau else {max(1, round(count * 2 ** (-step / 8))) for step in range(_STOPS)}
     prior = make_prior(prior_settings, task, chains * len(stops))
@@ -69,7 +69,7 @@ def run_sgld(settings: Gibbs, prior_settings: PriorSettings, task: Task) -> Outc
     units = prior.counted(task)
     gaussian, scales = _settle_scale(settings, prior, units, task)
     tau = settings.tau or 5 * len(units) ** 0.5
-    chains = int(settings.chains or (8 if task.network.size < 20_000 else 2))
+    chains = max(int(settings.chains or (8 if task.network.size < 20_000 else 2)), 2)
     epochs, schedule = effort.langevin_schedule(settings, len(units))
     taus = np.full(epochs, float(tau))
     if isinstance(prior.origin, GibbsOrigin):

@@ -15,7 +15,7 @@ from riskcert.methods.effort import langevin_schedule, pass_cost
 from riskcert.methods.route import Task
 from riskcert.methods.settings import GibbsPrior
 from riskcert.theory.mixing import Mixing
-from riskcert.theory.origins import GibbsOrigin
+from riskcert.theory.origins import MOST_EXACT_ENERGY, GibbsOrigin
 
 # The bounded loss needs scores of some size, and has no way to rescale them.
 _WIDENING = 3
@@ -37,7 +37,7 @@ def draw_gibbs_prior(settings: GibbsPrior, task: Task, units: Units) -> tuple[Ga
     affordable = log_tries <= math.log(min(_MOST_REJECTION_COST / pass_cost(network, len(units)), 1e5))
     exact = affordable and not settings.wasserstein if settings.exact is None else settings.exact
     if exact:
-        if log_tries > 100:
+        if log_tries > MOST_EXACT_ENERGY:
             raise InputError(
                 f"An exact draw at tau = {tau:g} could take exp({log_tries:.0f}) tries. Lower the prior's "
                 "tau to a few, or let it use SGLD, which makes the certificate conditional."

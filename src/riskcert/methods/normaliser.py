@@ -23,7 +23,7 @@ def log_weights(
     kind = settings.normaliser or ("annealed" if effort.can_anneal(network, units) else "guided")
     if kind == "annealed":
         chains = settings.normaliser_draws or effort.annealing_chains(network, units)
-        taus = temperatures(tau, settings.temperatures)
+        taus = temperatures(tau, effort.annealing_temperatures(settings, network, units))
         losses = [state.loss for state in anneal_with_pilot(energy, prior, taus, chains, stream, task.track)]
         return kind, -np.diff(taus) @ torch.stack(losses[:-1]).numpy()
     shift = torch.zeros_like(prior.mean)

@@ -201,8 +201,8 @@ class Gibbs:
     """Sample the Gibbs posterior exp(-tau L~) P, where L~ is the bounded cross-entropy and P is Gaussian.
 
     Args:
-        sampler: `anneal` certifies one network. `sgld` is conditional on its chains having converged. By
-            default `anneal`, if full-batch steps are affordable.
+        sampler: `anneal` bounds one network, and need not converge. `sgld` is conditional on its chains
+            having converged. By default `anneal`, if full-batch steps are affordable.
         prior: Where P's mean comes from. `auto` anneals from a private prior if that can pay at this size,
             and otherwise from a data-free one. Under sgld it runs `data-free` and `gibbs`, and keeps the
             tighter.
@@ -210,9 +210,10 @@ class Gibbs:
             the choice; sgld takes 5 sqrt(units).
         scale: P's deviation. By default, three times each weight's natural scale if P is data-free, and
             otherwise the best of a list, which is charged.
-        chains: Independent chains. Annealing keeps the best, and sgld keeps all.
+        chains: Independent chains. Annealing keeps the best; sgld needs two, and keeps all.
         lmax: The most that the bounded cross-entropy can be.
         temperatures: How many an annealed chain passes through, with ten full-batch gradients at each.
+            By default 400, or 200 on large data.
         epochs: SGLD's passes over the data. By default at least 10, and at least 4,000 steps.
         transition_epochs: How many of the epochs raise tau from a Gibbs prior's. By default a quarter.
         batch_size: SGLD's rows in a step. By default 128, or a fifth of the units.
@@ -230,7 +231,7 @@ class Gibbs:
     scale: float | None = None
     chains: int | None = None
     lmax: float = 4.0
-    temperatures: int = 400
+    temperatures: int | None = None
     epochs: int | None = None
     transition_epochs: int | None = None
     batch_size: int | None = None
@@ -247,7 +248,7 @@ class Gibbs:
         _require_prior(self.prior, randomised=self.sampler == "sgld")
         _require_gibbs_law(self)
         require_flag("per_class", self.per_class)
-        require_count("temperatures", self.temperatures)
+        _require_optional_count("temperatures", self.temperatures)
         _require_optional_count("normaliser_draws", self.normaliser_draws)
         if self.chains is not None:
             require_count("chains", self.chains, least=2 if self.sampler == "sgld" else 1)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from riskcert.theory.certificate import Certificate, saved_evidence
+from riskcert.theory.claims import mixing_doubts
 from riskcert.theory.evidence import LangevinEvidence
 from riskcert.theory.gibbs import lever_bound
 from riskcert.theory.routes import complexity_of
@@ -45,6 +46,9 @@ def sweep_row(certificate: Certificate, labels: str, method: str) -> Row:
         "complexity": complexity_of(route, certificate.evidence.budget),
         "r_hat": None if sampled is None else sampled.mixing.r_hat,
         "effective_samples": None if sampled is None else sampled.mixing.effective_samples,
+        "spread": None if sampled is None else sampled.mixing.spread,
+        "mixing_doubts": " ".join(mixing_doubts([route])),
+        "warnings": "\n".join(certificate.evidence.warnings),
     }
 
 
@@ -64,6 +68,7 @@ def draw_sweep(rows: Sequence[Row], title: str = "") -> bytes:
             for key, (name, colour, style) in _CURVES.items():
                 if points := [(row["tau"], row[key]) for row in own if row[key] is not None]:
                     (legend[name],) = panel.plot(*zip(*points, strict=True), style, color=colour, marker=".")
+            panel.set_visible(bool(own))
             status = " (conditional)" if any(row["status"] == "conditional" for row in own) else ""
             panel.set_title(f"{method}{status}, {kind} labels", fontsize=9, parse_math=False)
             panel.set(xscale="log", ylim=(-0.02, 1.02), xlabel="tau", ylabel="error")

@@ -12,6 +12,9 @@ from riskcert.theory.mixing import Mixing
 from riskcert.theory.record import Count, Record
 from riskcert.theory.rounding import inflate
 
+# Rejection may take exp(tau x lmax) tries.
+MOST_EXACT_ENERGY = 100
+
 
 class _Origin(Record):
     def uncounted_units(self, set_aside: int) -> int:
@@ -65,6 +68,8 @@ class GibbsOrigin(_Origin):
     )
 
     def epsilon(self, units: int) -> float:
+        if self.mixing is None and self.tau * self.lmax > MOST_EXACT_ENERGY:
+            raise InputError("The prior is stated to be an exact draw, at a tau where none can be made.")
         return gibbs_epsilon(self.tau, require_lmax(self.lmax), units)
 
     def price(self, units: int, failure: float, statements: float) -> float:

@@ -16,12 +16,12 @@ import polars as pl
 from torch import nn
 
 from riskcert.data.dataset import Dataset, take_rows
-from riskcert.data.doubts import training_doubts
 from riskcert.data.files import PathLike, read_text
 from riskcert.data.screening import screen
 from riskcert.data.sources import read_like
 from riskcert.data.tables import Table
 from riskcert.data.units import fingerprint
+from riskcert.engine.network import named_tensors
 from riskcert.engine.randomness import Stream
 from riskcert.errors import DataWarning, InputError, MixingWarning, require_count, warn_of
 from riskcert.methods.settings import Gibbs
@@ -64,13 +64,12 @@ def sweep(
     _require_grid(methods, taus, labels, jobs)
     require_arguments(data, Gibbs(), model, "cpu")
     screen(data)
-    warn_of(training_doubts(data))
     test = data.default_test if test is None else read_like(test, data.schema, need_units=False)
     identity = {
         "format_version": 1,
         "data": [_fingerprint(part) for part in (data, test) if part is not None],
         "methods": {name: _changed_settings(method) for name, method in methods.items()},
-        "model": str(model),
+        "model": [str(model), *([] if isinstance(model, str) else [_weights_fingerprint(model)])],
         "features": features,
         "confidence": require_confidence(confidence),
     }
@@ -99,6 +98,12 @@ def sweep(
     table = pl.DataFrame(rows, infer_schema_length=None)
     write_file(folder / TABLE, table.write_csv().encode(), force=True)
     write_file(folder / FIGURE, draw_sweep(rows), force=True)
+    warn_of(dict.fromkeys(doubt for row in rows for doubt in row["warnings"].splitlines()))
+    if unmixed := sum(bool(row["mixing_doubts"]) for row in rows):
+        warn_of(
+            [f"SGLD has not mixed in {unmixed} of {len(rows)} cells: see mixing_doubts in {TABLE}."],
+            MixingWarning,
+        )
     return table
 
 
@@ -117,7 +122,7 @@ def _run_cell(
     data: Dataset, test: Dataset, method: Gibbs, labels: str, name: str, path: Path, seed: int, options: Any
 ) -> None:
     with warnings.catch_warnings():
-        # The data's doubts were raised once, and the table has the mixing figures.
+        # The row records them, and the caller is warned once for the whole sweep.
         warnings.simplefilter("ignore", DataWarning)
         warnings.simplefilter("ignore", MixingWarning)
         try:
@@ -175,6 +180,12 @@ def _fingerprint(data: Dataset) -> str:
         inputs = np.frombuffer(inputs.cells.write_csv().encode(), np.uint8)
     return _digest(
         [fingerprint(inputs, data.labels, data.unit_of_row), data.schema.model_dump(exclude_defaults=True)]
+    )
+
+
+def _weights_fingerprint(module: nn.Module) -> str:
+    return fingerprint(
+        *(tensor.detach().cpu().double().numpy().ravel() for _, tensor in named_tensors(module))
     )
 
 

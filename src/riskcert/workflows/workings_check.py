@@ -8,7 +8,7 @@ import numpy as np
 
 from riskcert.theory.certificate import saved_evidence
 from riskcert.theory.evidence import AnnealedEvidence, LangevinEvidence, PACBayesEvidence
-from riskcert.theory.gibbs import annealed_complexity, log_mean_exp
+from riskcert.theory.gibbs import annealed_complexity, bounded_cross_entropy, log_mean_exp
 from riskcert.theory.workings import GaussianWorkings
 from riskcert.workflows.run_files import MEAN_PREFIX, SCALE_PREFIX, WEIGHTS, WORKINGS, RunFiles
 
@@ -22,6 +22,8 @@ def workings_problems(files: RunFiles) -> Iterator[str]:
                 yield f"The {name} is stated as {stated!r}, but {WORKINGS} gives {derived!r}."
         if isinstance(saved_evidence(files.certificate), PACBayesEvidence) and not _is_the_posterior(files):
             yield f"The weights in {WEIGHTS} are not the ones that the complexity was computed for."
+        if not _losses_are_possible(files):
+            yield f"{WORKINGS} holds losses that the stated tau and lmax cannot give."
     except (ValueError, TypeError, KeyError):
         yield f"{WORKINGS} and {WEIGHTS} do not describe the route that the certificate names."
 
@@ -40,6 +42,18 @@ def _figures(files: RunFiles) -> dict[str, tuple[float | None, float]]:
         return {"number of posterior arrays": (0, len(arrays.keys() & {"prior_scale", "taus"}))}
     variance = float(arrays["prior_scale"].min() ** 2)
     return {**figures, "prior's least variance": (route.least_prior_variance, variance)}
+
+
+def _losses_are_possible(files: RunFiles) -> bool:
+    route = saved_evidence(files.certificate)
+    if isinstance(route, AnnealedEvidence):
+        losses = files.workings["losses"]
+    elif isinstance(route, LangevinEvidence) and route.normaliser != "guided":
+        losses = -files.workings["log_weights"] / route.tau
+    else:
+        return True
+    least = bounded_cross_entropy(1, route.lmax)
+    return bool(((losses >= least * (1 - 1e-9)) & (losses <= route.lmax * (1 + 1e-9))).all())
 
 
 def _is_the_posterior(files: RunFiles) -> bool:
