@@ -24,8 +24,8 @@ def _in_a_folder_with_patients(tmp_path, monkeypatch):
     monkeypatch.chdir(write_patients(tmp_path / "patients.csv").parent)
 
 
-@pytest.mark.filterwarnings("ignore::riskcert.DataWarning")
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.filterwarnings("ignore::riskcert.DataWarning", "ignore::riskcert.MixingWarning")
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/gibbs.md"])
 def test_python_examples(page):
     names = {}
     exec("\n".join(blocks(page, "python")), names)

@@ -75,6 +75,25 @@ def test_idx_folders_and_npz_files(riskcert, tmp_path):
     assert riskcert("check run --data idx")[0] == 0
 
 
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [
+        ("gibbs --temperatures 10", "certified"),
+        (
+            "gibbs --sampler sgld --epochs 5 --normaliser plain --normaliser-draws 20 --prior data-free",
+            "conditional",
+        ),
+        ("pac-bayes --steps 20 --prior gibbs --gibbs-prior.tau 1", "certified"),
+        ("pac-bayes --steps 20 --prior gibbs --gibbs-prior.no-exact --gibbs-prior.epochs 3", "conditional"),
+    ],
+)
+def test_gibbs_posteriors_and_priors(riskcert, run, flags, status):
+    out = riskcert(f"fit {flags} patients.csv --target outcome --out new --seed 0 --json")[1]
+    assert json.loads(out)["status"] == status
+    assert riskcert("check new --data patients.csv")[0] == 0
+    assert riskcert("predict new patients.csv")[1].count("\n") == 401
+
+
 def test_a_failed_check_exits_1_and_repeats_no_claim(riskcert, run):
     edit_certificate(run, forgive_one_mistake, rederive=True)
     assert riskcert("check run")[0] == 0
@@ -102,6 +121,10 @@ def test_a_failed_check_exits_1_and_repeats_no_claim(riskcert, run):
         ("fit pac-bayes patients.csv --target outcome --prior best --out new", "data-free"),
         ("fit pac-bayes patients.csv --target outcome --draws 0 --out new", "draws is 0"),
         ("fit pac-bayes patients.csv --target outcome --epochs 3 --out new", "--epochs"),
+        ("fit pac-bayes patients.csv --target outcome --gibbs-prior.tau 1 --out new", "need --prior gibbs"),
+        ("fit gibbs patients.csv --target outcome --tau -1 --out new", "tau is -1"),
+        ("fit gibbs patients.csv --target outcome --lmax 0.69 --out new", "lmax is 0.69"),
+        ("sweep patients.csv --target outcome --taus 0 --out new", "tau is 0"),
         ("fit pac-bayes patients.csv --target outcome --out run", "--force"),
         ("fit pac-bayes patients.csv --target outcome", "--out"),
         ("fit pac-bayes run --out new", "IDX"),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from examples import bars
 
 import riskcert as rc
 from riskcert.data.doubts import mismatches, training_doubts
@@ -19,9 +20,10 @@ def table(y=ROWS % 2, unit=None, **columns):
     [
         *(
             (table(**{name: ROWS // 2}), "pass --unit")
-            for name in ("id", "Patient ID", "USUBJID", "nhs_number")
+            for name in ("id", "Patient ID", "USUBJID", "nhs_number", "StudyID")
         ),
         (table(seen=[f"visit {row}" for row in ROWS]), "seldom repeats"),
+        (rc.Dataset.from_arrays(np.tile(bars(300)[0], (2, 1, 1)), np.arange(600) % 2), "exact copies"),
         (table(serial=ROWS * 3), "like a row number"),
         (table(y=["AA", "aa", "BB", "BB"] * 25), "['AA', 'aa'] are read as one class"),
         (rc.Dataset.from_arrays(np.tile(NOISE, (4, 1)), ROWS % 2), "75 of the 100 rows are exact copies"),
@@ -33,7 +35,8 @@ def test_signs_of_a_misleading_certificate_are_reported(data, message):
 
 def test_ordinary_data_raises_no_doubt():
     assert not list(training_doubts(table(id=ROWS // 2, unit="id", ward=["a", "b", "c", None, "7"] * 20)))
-    assert not list(training_doubts(table(y=["1", "1.0", "0", "0"] * 25, id=ROWS, lipid=ROWS % 9)))
+    assert not list(training_doubts(table(y=["1", "1.0", "0", "0"] * 25, id=ROWS, lipid=ROWS % 40)))
+    assert not list(training_doubts(table(patient_age=ROWS % 41, pth=ROWS % 43)))
 
 
 def test_ids_row_numbers_and_ignored_columns_are_not_inputs(tmp_path):

@@ -17,7 +17,7 @@ from riskcert.data.tables import Table
 _PERSON = "patient|pat|pt|subject|subj|usubj|person|participant|case|record|user|sample"
 # Left out of the inputs unless a schema names them. Only the name decides, so nothing is learnt.
 _PLAIN_ID = re.compile(rf"id|index|rownames?|unnamed\d+|mrn|[pe]id|({_PERSON})(id|no|nr|number|code|name)")
-_POSSIBLE_ID = re.compile(rf"({_PERSON}|id).*|.*(id|name|number|code)|mrn")
+_POSSIBLE_ID = re.compile(rf"(?i:{_PERSON}|name|.*[^a-z](id|no|nr|number))|.*[a-z]I[dD]")
 
 
 def is_plain_id(name: str) -> bool:
@@ -76,10 +76,12 @@ def _letters(name: str) -> str:
 
 def _is_repeated_id(text: pl.Series) -> bool:
     filled = text.filter(~cells.is_missing(text))
-    if not _POSSIBLE_ID.fullmatch(_letters(text.name)) or not filled.is_duplicated().any():
-        return False
-    has_many_values = filled.n_unique() > max(20, len(filled) / 50)
-    return is_plain_id(text.name) or (has_many_values and not (cells.to_numbers(filled) % 1 > 0).any())
+    could_be_id = (
+        _POSSIBLE_ID.fullmatch(text.name) is not None
+        and filled.n_unique() > max(20, len(filled) / 50)
+        and not (cells.to_numbers(filled) % 1 > 0).any()
+    )
+    return (is_plain_id(text.name) or could_be_id) and filled.is_duplicated().any()
 
 
 def _repeated_rows(data: Dataset) -> Iterator[str]:
@@ -88,7 +90,9 @@ def _repeated_rows(data: Dataset) -> Iterator[str]:
         values = sum(column.n_unique() for column in data.inputs.cells)
     else:
         rows = np.array([hash(row.tobytes()) for row in data.inputs])
+        # The long rows of an image or a signal combine their values freely.
         values = len(np.unique(data.inputs[:1000]))
+        values *= data.inputs[0].size if values > 50 else 1
     distinct = len(np.unique(rows))
     copies = pl.DataFrame({"row": rows, "unit": data.unit_of_row}).n_unique() - distinct
     # Where there are few values to combine, equal rows arise by chance.

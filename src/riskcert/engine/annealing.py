@@ -93,7 +93,7 @@ def pilot_steps(
         state, chance = hamiltonian_move(evaluate, state, sampled[index], math.exp(log_steps[-1]), stream)
         log_steps.append(min(log_steps[-1] + float(chance.mean()) - _ACCEPTANCE, log_steps[0]))
     smooth = np.convolve(np.pad(log_steps[1:], 3, mode="edge"), np.ones(7) / 7, mode="valid")
-    return np.exp(np.interp(taus, sampled, smooth))
+    return np.asarray(np.exp(np.interp(taus, sampled, smooth)))
 
 
 def anneal_with_pilot(
