@@ -11,16 +11,8 @@ from riskcert.data.dataset import Dataset
 from riskcert.data.schema import Schema
 from riskcert.data.sources import read
 from riskcert.errors import DataWarning, InputError, MixingWarning
-from riskcert.methods.settings import (
-    DataFreePrior,
-    Gibbs,
-    GibbsPrior,
-    HoldOut,
-    PACBayes,
-    PrivatePrior,
-    PureDPPrior,
-    SplitPrior,
-)
+from riskcert.methods.prior_settings import DataFreePrior, GibbsPrior, PrivatePrior, PureDPPrior, SplitPrior
+from riskcert.methods.settings import Gibbs, HoldOut, PACBayes
 from riskcert.theory.budget import FailureBudget
 from riskcert.theory.certificate import Certificate
 from riskcert.theory.guarantee import Guarantee

@@ -44,6 +44,11 @@ def require_count(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
+def require_optional_count(name: str, value: int | None) -> None:
+    if value is not None:
+        require_count(name, value)
+
+
 def require_number(
     name: str, value: object, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
 ) -> float:

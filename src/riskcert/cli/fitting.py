@@ -11,7 +11,8 @@ from riskcert.data.dataset import Dataset
 from riskcert.data.demo import demo_data
 from riskcert.data.sources import read
 from riskcert.errors import InputError
-from riskcert.methods.settings import Gibbs, GibbsPrior, HoldOut, Method, PACBayes, PriorName
+from riskcert.methods.prior_settings import GibbsPrior, PriorName
+from riskcert.methods.settings import Gibbs, HoldOut, Method, PACBayes
 from riskcert.theory.budget import require_confidence
 from riskcert.workflows.run_files import REPORT
 from riskcert.workflows.store import require_free_folder

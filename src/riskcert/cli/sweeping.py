@@ -10,7 +10,8 @@ from cyclopts import Parameter
 from riskcert.cli.fitting import FitOptions, GibbsFlags, GibbsPriorFlags, read_data
 from riskcert.cli.output import print_json
 from riskcert.errors import InputError
-from riskcert.methods.settings import SGLD_ONLY, Gibbs, GibbsPrior
+from riskcert.methods.prior_settings import GibbsPrior
+from riskcert.methods.settings import SGLD_ONLY, Gibbs
 
 _Route = Literal["one-stage", "two-stage", "annealed"]
 _Several = Parameter(consume_multiple=True)

@@ -3,7 +3,8 @@
 from riskcert.engine.dense import dense_layers
 from riskcert.engine.langevin import Schedule
 from riskcert.engine.network import Network
-from riskcert.methods.settings import Gibbs, GibbsPrior
+from riskcert.methods.prior_settings import GibbsPrior
+from riskcert.methods.settings import Gibbs
 
 
 def pass_cost(network: Network, units: int) -> float:

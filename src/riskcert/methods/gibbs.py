@@ -1,5 +1,7 @@
 """The routes to a Gibbs posterior: annealing, which certifies one network, and SGLD, which is conditional."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
@@ -14,9 +16,10 @@ from riskcert.methods.gibbs_prior import data_free_base
 from riskcert.methods.measuring import calibrate, measure, rough_error
 from riskcert.methods.normaliser import log_weights
 from riskcert.methods.pac_bayes import route_bound, train_posterior
+from riskcert.methods.prior_settings import PriorSettings
 from riskcert.methods.priors import Prior, make_prior
 from riskcert.methods.route import Outcome, Task
-from riskcert.methods.settings import Gibbs, PriorSettings
+from riskcert.methods.settings import Gibbs
 from riskcert.theory.evidence import AnnealedEvidence, LangevinEvidence
 from riskcert.theory.gibbs import annealed_complexity, log_mean_exp
 from riskcert.theory.mixing import Mixing
@@ -38,17 +41,21 @@ def run_annealing(settings: Gibbs, prior_settings: PriorSettings, task: Task) ->
     taus = temperatures(settings.tau or 1.5 * len(units), count)
     energy = Energy(prior.network, units, settings.lmax)
     losses = np.empty((chains, count + 1))
-    found = []
-    for index, state in enumerate(anneal_with_pilot(energy, gaussian, taus, chains, task.stream, task.track)):
-        losses[:, index] = state.loss.numpy()
-        for chain in range(chains) if index in stops else ():
-            weights = gaussian.mean + gaussian.scale * state.position[chain]
-            complexity = annealed_complexity(taus[: index + 1], losses[chain, : index + 1])
-            error = rough_error(Classifier(prior.network, weights), units)
-            found.append((bound(error, complexity), complexity, chain, index, weights))
-            found = [min(found, key=lambda candidate: candidate[0])]
-    _, complexity, chain, stop, weights = found[0]
-    classifier = Classifier(prior.network, weights)
+
+    def candidates() -> Iterator[tuple[int, int, float, Classifier]]:
+        states = anneal_with_pilot(energy, gaussian, taus, chains, task.stream, task.track)
+        for index, state in enumerate(states):
+            losses[:, index] = state.loss.numpy()
+            for chain in range(chains) if index in stops else ():
+                complexity = annealed_complexity(taus[: index + 1], losses[chain, : index + 1])
+                weights = gaussian.mean + gaussian.scale * state.position[chain]
+                yield chain, index, complexity, Classifier(prior.network, weights)
+
+    def bound_of(candidate: tuple[int, int, float, Classifier]) -> float:
+        *_, complexity, classifier = candidate
+        return bound(rough_error(classifier, units), complexity)
+
+    chain, stop, complexity, classifier = min(candidates(), key=bound_of)
     evidence = AnnealedEvidence(
         name=task.name,
         origin=prior.origin,

@@ -12,8 +12,8 @@ from riskcert.engine.posterior import Gaussian, natural_scale
 from riskcert.engine.rejection import draw_exactly
 from riskcert.errors import InputError
 from riskcert.methods.effort import langevin_schedule, pass_cost
+from riskcert.methods.prior_settings import GibbsPrior
 from riskcert.methods.route import Task
-from riskcert.methods.settings import GibbsPrior
 from riskcert.theory.mixing import Mixing
 from riskcert.theory.origins import MOST_EXACT_ENERGY, GibbsOrigin
 

@@ -13,9 +13,10 @@ from riskcert.engine.classifier import Classifier
 from riskcert.engine.dense import is_linear
 from riskcert.engine.posterior import Gaussian, fit_posterior
 from riskcert.methods.measuring import affordable_visits, calibrate, measure, rough_error
+from riskcert.methods.prior_settings import PriorSettings
 from riskcert.methods.priors import Prior, make_prior
 from riskcert.methods.route import Outcome, Task
-from riskcert.methods.settings import PACBayes, PriorSettings
+from riskcert.methods.settings import PACBayes
 from riskcert.theory.bounds import pac_bayes_bound
 from riskcert.theory.evidence import PACBayesEvidence
 from riskcert.theory.shares import Statement

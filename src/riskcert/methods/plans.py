@@ -9,18 +9,10 @@ from riskcert.methods.effort import can_anneal
 from riskcert.methods.gibbs import run_annealing, run_sgld
 from riskcert.methods.hold_out import run_hold_out, training_units
 from riskcert.methods.pac_bayes import run_pac_bayes
+from riskcert.methods.prior_settings import NAMED_PRIORS, GibbsPrior, PriorSettings, SplitPrior
 from riskcert.methods.priors import prior_units
 from riskcert.methods.route import Route
-from riskcert.methods.settings import (
-    NAMED_PRIORS,
-    Gibbs,
-    GibbsPrior,
-    HoldOut,
-    Method,
-    PACBayes,
-    PriorSettings,
-    SplitPrior,
-)
+from riskcert.methods.settings import Gibbs, HoldOut, Method, PACBayes
 from riskcert.theory.budget import FailureBudget
 from riskcert.theory.shares import share_weights
 

@@ -15,8 +15,7 @@ from riskcert.engine.noisy_descent import noisy_descent
 from riskcert.engine.posterior import Gaussian, natural_scale
 from riskcert.errors import InputError
 from riskcert.methods.gibbs_prior import draw_gibbs_prior
-from riskcert.methods.route import Task, units_before_cut
-from riskcert.methods.settings import (
+from riskcert.methods.prior_settings import (
     DataFreePrior,
     GibbsPrior,
     PriorSettings,
@@ -24,6 +23,7 @@ from riskcert.methods.settings import (
     PureDPPrior,
     SplitPrior,
 )
+from riskcert.methods.route import Task, units_before_cut
 from riskcert.theory.guarantee import GaussianSteps, Guarantee, PureMechanism
 from riskcert.theory.origins import DataFreeOrigin, Origin, PureOrigin, RenyiOrigin, SplitOrigin
 from riskcert.theory.prices import gaussian_descent_price
