@@ -17,6 +17,7 @@ def options_parser(description: str | None, schedules: list[str]) -> argparse.Ar
 
 
 def publish(table: pl.DataFrame, drawn: pl.DataFrame, out: Path, name: str, title: str) -> None:
+    table = table.with_columns(unmixed=pl.col("mixing_doubts") != "").drop("mixing_doubts", "warnings")
     table.write_csv(out / f"{name}.csv", float_precision=4)
     (out / f"{name}.png").write_bytes(draw_sweep(drawn.to_dicts(), title))
     shown = ("labels", "method", "tau", "test_error", "lever_estimate", "published_bound", "bound")

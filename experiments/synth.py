@@ -76,7 +76,9 @@ def main() -> None:
         )
         tables.append(found.with_columns(data_set=seed))
     table = pl.concat(tables)
-    means = table.group_by("labels", "method", "tau", "status", maintain_order=True).mean()
+    means = table.group_by("labels", "method", "tau", "status", maintain_order=True).agg(
+        pl.selectors.float().mean()
+    )
     publish(
         table,
         means,

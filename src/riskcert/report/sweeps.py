@@ -71,9 +71,10 @@ def draw_sweep(rows: Sequence[Row], title: str = "") -> bytes:
             panel.set_visible(bool(own))
             status = " (conditional)" if any(row["status"] == "conditional" for row in own) else ""
             panel.set_title(f"{method}{status}, {kind} labels", fontsize=9, parse_math=False)
-            panel.set(xscale="log", ylim=(-0.02, 1.02), xlabel="tau", ylabel="error")
+            panel.set(xscale="log", ylim=(-0.02, 1.02), xlabel="tau")
             panel.grid(alpha=0.3)
-            panel.label_outer()
+            panel.tick_params(labelbottom=True)
+        line[0].set_ylabel("error")
     figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=3, frameon=False)
     figure.suptitle(title, parse_math=False)
     picture = io.BytesIO()
