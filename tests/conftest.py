@@ -1,5 +1,5 @@
 import pytest
-from examples import noisy_halfspace, write_patients
+from examples import PATIENTS_SCHEMA, noisy_halfspace, write_patients
 from hypothesis import settings
 
 import riskcert as rc
@@ -26,3 +26,10 @@ def private_result(halfspace):
 @pytest.fixture(scope="session")
 def auto_result(patients):
     return rc.fit(rc.read(patients, target="outcome"), rc.PACBayes(steps=60, draws=5), test=patients, seed=0)
+
+
+@pytest.fixture(scope="session")
+def study(patients):
+    path = patients.with_name("study.toml")
+    path.write_text(PATIENTS_SCHEMA)
+    return path

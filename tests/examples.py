@@ -74,3 +74,14 @@ def forgive_one_mistake(content):
     errors = saved_route(content)["errors"]
     for tally in (errors["overall"], max(errors["by_class"], key=lambda t: t["groups"][0]["mistakes"])):
         tally["groups"][0]["mistakes"] -= 1
+
+
+PATIENTS_SCHEMA = """
+target = "outcome"
+classes = ["well", "ill"]
+
+[columns]
+age = { range = [18, 110] }
+marker = { range = [0.05, 20], log = true }
+ward = { levels = ["east", "north", "west"] }
+"""

@@ -12,6 +12,7 @@ from riskcert.data.schema import Schema
 from riskcert.data.sources import read
 from riskcert.errors import DataWarning, InputError, MixingWarning
 from riskcert.methods.prior_settings import DataFreePrior, GibbsPrior, PrivatePrior, PureDPPrior, SplitPrior
+from riskcert.methods.private_settings import DPSGD
 from riskcert.methods.settings import Gibbs, HoldOut, PACBayes
 from riskcert.theory.budget import FailureBudget
 from riskcert.theory.certificate import Certificate
@@ -20,10 +21,12 @@ from riskcert.workflows.check import CheckResult, check
 
 if TYPE_CHECKING:
     from riskcert.workflows.fit import fit
+    from riskcert.workflows.private_loop import PrivateLoop, clipped_gradient_sum
     from riskcert.workflows.result import Result, load
     from riskcert.workflows.sweep import sweep
 
 __all__ = [
+    "DPSGD",
     "Certificate",
     "CheckResult",
     "DataFreePrior",
@@ -37,12 +40,14 @@ __all__ = [
     "InputError",
     "MixingWarning",
     "PACBayes",
+    "PrivateLoop",
     "PrivatePrior",
     "PureDPPrior",
     "Result",
     "Schema",
     "SplitPrior",
     "check",
+    "clipped_gradient_sum",
     "fit",
     "load",
     "read",
@@ -51,7 +56,14 @@ __all__ = [
 ]
 
 # These load torch, which takes seconds, so they wait until they are used.
-_LAZY = {"fit": "fit", "load": "result", "Result": "result", "sweep": "sweep"}
+_LAZY = {
+    "fit": "fit",
+    "load": "result",
+    "Result": "result",
+    "sweep": "sweep",
+    "PrivateLoop": "private_loop",
+    "clipped_gradient_sum": "private_loop",
+}
 
 if not TYPE_CHECKING:
 

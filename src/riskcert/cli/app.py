@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from riskcert.cli import fitting, sweeping, using
+from riskcert.cli import fitting, planning, sweeping, using
 from riskcert.errors import DataWarning, InputError
 
 
@@ -23,7 +23,10 @@ def build_app() -> App:
     fit.command(fitting.pac_bayes)
     fit.command(fitting.gibbs)
     fit.command(fitting.hold_out)
-    for command in (fitting.demo, fit, using.predict, using.check, sweeping.sweep):
+    fit.command(fitting.dp_sgd)
+    plan = App(name="plan", help="Work out noise, epsilon or bounds from sizes alone. It reads no data.")
+    plan.command(planning.dp_sgd)
+    for command in (fitting.demo, plan, fit, using.predict, using.check, sweeping.sweep):
         app.command(command)
     return app
 

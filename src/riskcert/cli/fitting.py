@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from riskcert.cli.output import Force, Json, print_json
+from riskcert.cli.output import ClassWeights, Force, Json, print_json
 from riskcert.data.dataset import Dataset
 from riskcert.data.demo import demo_data
 from riskcert.data.sources import read
 from riskcert.errors import InputError
 from riskcert.methods.prior_settings import GibbsPrior, PriorName
+from riskcert.methods.private_settings import DPSGD
 from riskcert.methods.settings import Gibbs, HoldOut, Method, PACBayes
 from riskcert.theory.budget import require_confidence
 from riskcert.workflows.run_files import REPORT
@@ -33,9 +34,11 @@ class FitOptions:
         ignore: A column that is not an input. Repeat the option for several.
         test: Labelled data to report an error on. By default, an IDX folder's t10k files.
         model: The network.
-        features: `hog` means fixed image features. `auto` uses them for images, except with the cnn.
+        features: `hog` or `scattering`, for fixed image features. `auto` takes hog for images, except with
+            the cnn.
         confidence: The probability with which all the certificate's bounds hold together.
-        seed: Makes the run repeatable. Keeping the best of several seeds voids the certificate.
+        seed: Makes the run repeatable. A seeded run claims no privacy, and keeping the best of several seeds
+            voids the certificate.
         device: Where to train. Only cpu is supported.
     """
 
@@ -71,6 +74,14 @@ class _HoldOutFlags(HoldOut):
 @dataclass(frozen=True, kw_only=True)
 class GibbsFlags(Gibbs):
     prior: PriorName = "auto"
+    per_class: _PerClass = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class _DPSGDFlags(DPSGD):
+    optimiser: Annotated[str, Parameter(alias="--optimizer")] = "sgd"
+    class_weights: ClassWeights = None
+    standardise: Annotated[bool | None, Parameter(negative="--no-standardise")] = None
     per_class: _PerClass = True
 
 
@@ -125,6 +136,26 @@ def hold_out(
     _fit(data, method, options)
 
 
+def dp_sgd(
+    data: Path,
+    /,
+    *,
+    options: _Options,
+    method: Annotated[_DPSGDFlags, Parameter(name="*", group="Method")],
+    checkpoint: Path | None = None,
+) -> None:
+    """Train a private model, and write a run folder that can be published whole.
+
+    Args:
+        data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
+        checkpoint: A file that records progress and the privacy spent. The same command resumes from it. It
+            is for the data's owner, and must not be published.
+    """
+    if checkpoint is not None and checkpoint.resolve().is_relative_to(options.out.resolve()):
+        raise InputError("The checkpoint is secret, and the run folder is for publishing. Put it elsewhere.")
+    _fit(data, method, options, checkpoint)
+
+
 def demo(*, out: Path | None = None, seed: int = 0, force: Force = False, json: Json = False) -> None:
     """Train and certify a classifier of breast tumours, on data that is installed with riskcert.
 
@@ -156,7 +187,7 @@ def _with_prior(method: PACBayes | Gibbs, prior: GibbsPrior) -> Method:
     return replace(method, prior=prior)
 
 
-def _fit(path: Path, method: Method, options: FitOptions) -> None:
+def _fit(path: Path, method: Method, options: FitOptions, checkpoint: Path | None = None) -> None:
     require_confidence(options.confidence)
     require_free_folder(options.out, force=options.force)
     data = read_data(path, options)
@@ -171,6 +202,7 @@ def _fit(path: Path, method: Method, options: FitOptions) -> None:
         test=options.test,
         seed=options.seed,
         device=options.device,
+        checkpoint=checkpoint,
         progress=True,
     )
     _finish(result, options.out, force=options.force, json=options.json)

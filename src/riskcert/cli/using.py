@@ -76,6 +76,10 @@ def check(run: Path, /, *, data: Path | None = None, json: Json = False) -> int:
             if found.measured_again
             else "The counts of mistakes were taken as stated: add --data to count them again."
         )
+        if found.certificate.evidence.privacy is not None:
+            counted = "A private run keeps no exact count, so its noisy ones were taken as stated." + (
+                "" if data is None else "\nThe model's error on the data does not contradict the bound."
+            )
         print("Passed. The claims follow from the evidence, and the weights are the certified ones.")
         print(f"{counted}\n\n{summarise(found.certificate)}")
     else:

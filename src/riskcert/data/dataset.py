@@ -1,6 +1,6 @@
 """Labelled rows, grouped into units, with their schema."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -59,10 +59,8 @@ class Dataset:
             classes_declared=False,
             unit=None if units is None else "unit id",
         )
-        ids = np.arange(len(inputs)) if units is None else _one_per_row(units, "units", len(inputs))
-        if ids.dtype.kind == "U":
-            ids = np.array([canonical(str(text)) for text in ids.tolist()])
-        data = cls(schema, inputs, labels, number_units(ids))
+        unit_of_row = np.arange(len(inputs)) if units is None else units_from_ids(units, len(inputs))
+        data = cls(schema, inputs, labels, unit_of_row)
         if classes is None:
             return data
         if np.ndim(classes) != 1:
@@ -84,9 +82,7 @@ class Dataset:
 
 def labels_under(data: Dataset, classes: Sequence[Label]) -> NDArray[np.int64]:
     """Each row's place in another list of classes."""
-    exact = {str(label): place for place, label in enumerate(classes)}
-    similar = {canonical(text): place for text, place in exact.items()}
-    places = [exact.get(str(label), similar.get(canonical(str(label)), -1)) for label in data.schema.classes]
+    places = [place_of(label, classes) for label in data.schema.classes]
     labels: NDArray[np.int64] = np.array(places, dtype=np.int64)[data.labels]
     if (labels < 0).any():
         stranger = data.schema.classes[data.labels[labels.argmin()]]
@@ -95,6 +91,31 @@ def labels_under(data: Dataset, classes: Sequence[Label]) -> NDArray[np.int64]:
             "Correct the label, or declare a class list that has it."
         )
     return labels
+
+
+def class_weights_of(weights: Mapping[Any, float] | None, classes: Sequence[Label]) -> tuple[float, ...]:
+    """A weight for each class, from those that the user gave for some labels."""
+    found = [1.0] * len(classes)
+    for label, weight in (weights or {}).items():
+        if (place := place_of(label, classes)) < 0:
+            raise InputError(f"class_weights names {label!r}. Use labels from the classes {list(classes)}.")
+        found[place] = float(weight)
+    return tuple(found)
+
+
+def place_of(label: object, classes: Sequence[Label]) -> int:
+    """A label's place among the classes, or -1. An exact spelling wins over a similar one."""
+    texts = list(map(str, classes))
+    if str(label) in texts:
+        return texts.index(str(label))
+    return {canonical(text): place for place, text in enumerate(texts)}.get(canonical(str(label)), -1)
+
+
+def units_from_ids(units: Any, rows: int) -> NDArray[np.int64]:
+    ids = _one_per_row(units, "units", rows)
+    return number_units(
+        np.array([canonical(text) for text in ids.tolist()]) if ids.dtype.kind == "U" else ids
+    )
 
 
 def number_units(ids: NDArray[Any]) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """Turning rows into numbers under a complete schema. No row's numbers depend on another row."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,18 @@ def encoded_shape(schema: Schema) -> tuple[int, ...]:
     """The shape of one encoded row."""
     if isinstance(schema.inputs, ArrayInputs):
         return schema.inputs.shape
-    widths = ((1 if c.levels is None else len(c.levels)) + c.flag_missing for c in schema.inputs.columns)
-    return (sum(widths),)
+    return (sum(map(_width, schema.inputs.columns)),)
+
+
+def numeric_places(schema: Schema) -> tuple[int, ...]:
+    """Where a table's numeric columns are in an encoded row. Their values lie in [-1, 1]."""
+    columns = schema.inputs.columns if isinstance(schema.inputs, TableInputs) else ()
+    places = itertools.accumulate(map(_width, columns), initial=0)
+    return tuple(place for column, place in zip(columns, places, strict=False) if column.range is not None)
+
+
+def _width(column: Column) -> int:
+    return (1 if column.levels is None else len(column.levels)) + column.flag_missing
 
 
 def _encode_column(table: Table, column: Column) -> NDArray[Any]:

@@ -50,6 +50,10 @@ class Units:
         weights: NDArray[np.float64] = len(self.labels) / len(self) / self.sizes[self.unit_of_row]
         return weights
 
+    def random_rows(self, uniforms: NDArray[np.float64]) -> Indices:
+        """One row of each unit, picked by that unit's number in (0, 1]."""
+        return self.starts[:-1] + np.ceil(uniforms * self.sizes).astype(np.int64) - 1
+
     def rows_of(self, units: Indices) -> tuple[Indices, Indices]:
         """The rows of the listed units, which may repeat, and for each row its place in that list."""
         sizes = self.sizes[units]

@@ -1,121 +1,135 @@
 """The sum of the units' gradients, each clipped, so that no unit can move it by more than the clip."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional
 
-from riskcert.data.units import Units
-from riskcert.engine.dense import DenseLayer, dense_layers
+from riskcert.data.units import Indices
+from riskcert.engine.examples import Examples
 from riskcert.engine.isolation import map_alone
-from riskcert.engine.network import Network, Tensors
+from riskcert.engine.network import Tensors
+from riskcert.engine.objective import ClassLoss, Loss, Objective, row_losses
+from riskcert.engine.one_pass import lists_gradients, one_pass_gradients, plain_layers
+from riskcert.engine.private_inspection import inspect_objective, require_no_batch_state
+from riskcert.engine.unit_gradients import IsolatedGradients, UnitGradients
+from riskcert.errors import InputError
 
-# float32 rounding must not carry a clipped gradient past the clip.
-_MARGIN = 1 - 1e-3
+# Rounding must not carry a scaled gradient past the clip.
+_MARGIN = 1 - 1e-6
 _LARGEST_NORM = 1e18
-_NUMBERS_AT_ONCE = 2**22
-_ROWS_AT_ONCE = 2048
+# One pass is quickest on parts that stay in the processor's cache.
+_ONE_PASS_BYTES = 96 * 2**20
+
+_Gradients = Callable[[Sequence[torch.Tensor]], dict[str, UnitGradients]]
 
 
-def sum_clipped_gradients(network: Network, weights: torch.Tensor, units: Units, clip: float) -> torch.Tensor:
-    """Sum, over units, the gradient of a unit's mean cross-entropy, scaled to a norm of at most `clip`.
+class Clipper:
+    """Clipped sums at the model's present weights. Unit `u` owns the rows `starts[u]` to `starts[u + 1]`.
 
-    A gradient that is not finite counts as zero. The result is flat, in float64.
+    A unit's gradient is that of its rows' mean loss. `shrink` lowers each unit's clip, by a factor in [0, 1].
     """
-    layers = dense_layers(network)
-    total = torch.zeros(network.size, dtype=torch.float64)
-    with network.guarded(weights) as module:
-        named = {name: module.get_parameter(name).detach() for name in network.trained}
-        for inputs, labels in _units_of_one_size(network, units, one_pass=bool(layers)):
-            if layers and labels.shape[1] == 1:
-                total += network.flatten(_dense_sum(network, layers, named, inputs[:, 0], labels[:, 0], clip))
-            else:
-                total += network.flatten(_isolated_sum(network, module, named, inputs, labels, clip))
-    return total
 
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Loss,
+        examples: Examples,
+        starts: Indices,
+        *,
+        shrink: torch.Tensor | None = None,
+        memory_limit: float = 512,
+    ) -> None:
+        if not isinstance(model, nn.Module) or not callable(loss):
+            raise InputError("Give an nn.Module, and then a function loss_fn(outputs, targets).")
+        self.model, self.units = model, len(starts) - 1
+        self._loss, self._examples, self._objective = loss, examples, Objective(model, loss, examples)
+        self._starts, self._sizes = starts, np.diff(starts)
+        self._shrink = None if shrink is None else shrink.double().clamp(0, 1)
+        self._most_bytes = memory_limit * 2**20
+        self._row_bytes = inspect_objective(self._objective, examples)
+        self._loops = False
 
-def _units_of_one_size(
-    network: Network, units: Units, *, one_pass: bool
-) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Inputs and labels whose first two axes are (unit, row)."""
-    for size in np.unique(units.sizes):
-        rows = units.starts[:-1][units.sizes == size, None] + np.arange(size)
-        step = _ROWS_AT_ONCE // size
-        if not (one_pass and size == 1):
-            step = max(1, min(step, _NUMBERS_AT_ONCE // network.size))
-        for chosen in np.split(rows, range(step, len(rows), step)):
-            yield network.as_inputs(units.inputs[chosen]), torch.tensor(units.labels[chosen])
-
-
-def _isolated_sum(
-    network: Network,
-    module: nn.Module,
-    weights: Tensors,
-    inputs: torch.Tensor,
-    labels: torch.Tensor,
-    clip: float,
-) -> Tensors:
-    """Any module: each unit's gradient is computed with no other unit in sight."""
-
-    def unit_gradient(alone: nn.Module, rows: torch.Tensor, row_labels: torch.Tensor) -> Tensors:
-        def loss(at: Tensors) -> torch.Tensor:
-            return functional.cross_entropy(network.run(alone, at, rows.clone()), row_labels)
-
-        gradient: Tensors = torch.func.grad(loss)(weights)
-        return gradient
-
-    with torch.no_grad():
-        gradients = {
-            name: gradient.reshape(len(inputs), -1)
-            for name, gradient in map_alone(unit_gradient, module, inputs, labels).items()
+    def sum(self, units: Indices, clip: float) -> Tensors:
+        """Over the listed units, which must be distinct."""
+        # Layers may have been unfrozen, hooked or put in training mode since the last call.
+        trained: Tensors = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        total = {
+            name: torch.zeros_like(p, dtype=torch.promote_types(p.dtype, torch.float32))
+            for name, p in trained.items()
         }
-        factors = _factors(sum(map(_squared_norms, gradients.values()), torch.zeros(())), clip)
-        return {name: factors.to(g.dtype) @ _usable(g, factors) for name, g in gradients.items()}
+        if (layers := self._plain_layers()) is not None:
+            self._add(total, self._one_pass(layers, trained), units, clip, layers)
+            return total
+        require_no_batch_state(self._objective)
+        isolated = IsolatedGradients(self._objective, loops=self._loops)
+        self._add(total, isolated, units, clip, None)
+        isolated.require_unchanged()
+        self._loops = isolated.loops
+        return total
 
+    def _add(
+        self,
+        total: Tensors,
+        gradients: _Gradients,
+        units: Indices,
+        clip: float,
+        layers: list[nn.Module] | None,
+    ) -> None:
+        device = next(iter(total.values())).device
+        for chosen, rows in self._parts(units, sum(t.nbytes for t in total.values()), layers):
+            found = gradients(self._examples.take(rows, device))
+            norms = torch.stack([part.squared_norms() for part in found.values()]).sum(0).sqrt()
+            limit = _MARGIN * clip * (1 if self._shrink is None else self._shrink[chosen].to(device))
+            factors = torch.where((norms > 0) & (norms < _LARGEST_NORM), (limit / norms).clamp(max=1), 0)
+            with torch.autocast(device.type, enabled=False):
+                for name, part in found.items():
+                    total[name] += part.weighted_sum(factors)
 
-def _dense_sum(
-    network: Network,
-    layers: tuple[DenseLayer, ...],
-    weights: Tensors,
-    inputs: torch.Tensor,
-    labels: torch.Tensor,
-    clip: float,
-) -> Tensors:
-    """Dense layers, one row a unit: a layer's gradient is an outer product, so its norm is a product."""
-    entering, leaving = [], []
-    values = inputs.flatten(1)
-    with torch.enable_grad():
-        for layer in layers:
-            entering.append(layer.activate(values))
-            values = layer.apply(weights, entering[-1]).requires_grad_()
-            leaving.append(values)
-        loss = functional.cross_entropy(network.as_scores(values), labels, reduction="sum")
-        slopes = torch.autograd.grad(loss, leaving)
-    parts = [(layer, a.detach(), slope) for layer, a, slope in zip(layers, entering, slopes, strict=True)]
-    squares = (_squared_norms(slope) * (_squared_norms(a) + bool(layer.bias)) for layer, a, slope in parts)
-    factors = _factors(sum(squares, torch.zeros(())), clip)
-    sums = {}
-    for layer, activations, slope in parts:
-        scaled = _usable(slope, factors) * factors.to(slope.dtype)[:, None]
-        sums[layer.weight] = scaled.T @ _usable(activations, factors)
-        if layer.bias:
-            sums[layer.bias] = scaled.sum(0)
-    return sums
+    def _parts(
+        self, units: Indices, gradient_bytes: int, layers: list[nn.Module] | None
+    ) -> Iterator[tuple[Indices, torch.Tensor]]:
+        """Units of one size that fit in memory together, and their rows, with axes (unit, row)."""
+        sizes = self._sizes[units]
+        most = self._most_bytes if layers is None else min(self._most_bytes, _ONE_PASS_BYTES)
+        for size in np.unique(sizes):
+            is_listed = layers is None or lists_gradients(layers, self._examples.tensors[0].ndim, size)
+            # A listed gradient is also held in float64, for its norm.
+            each = 3 * self._row_bytes * size + 4 * gradient_bytes * is_listed
+            alike = units[sizes == size]
+            for chosen in np.array_split(alike, -(-len(alike) // max(1, int(most // each)))):
+                yield chosen, torch.from_numpy(self._starts[chosen, None] + np.arange(size))
 
+    def _plain_layers(self) -> list[nn.Module] | None:
+        has_state = (
+            isinstance(self._loss, nn.Module) and type(self._loss).__module__ != "torch.nn.modules.loss"
+        )
+        if has_state or not self._examples.has_one_input:
+            return None
+        return plain_layers(self.model, self._examples.tensors[0].ndim)
 
-def _squared_norms(rows: torch.Tensor) -> torch.Tensor:
-    # float32 would lose digits over a long row, or overflow.
-    norms: torch.Tensor = torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64)
-    return norms.square()
+    def _one_pass(self, layers: list[nn.Module], trained: Tensors) -> _Gradients:
+        def gradients(tensors: Sequence[torch.Tensor]) -> dict[str, UnitGradients]:
+            found = one_pass_gradients(layers, tensors[0], lambda outputs: self._slopes(outputs, tensors))
+            return {name: found[id(parameter)] for name, parameter in trained.items()}
 
+        return gradients
 
-def _factors(squared_norms: torch.Tensor, clip: float) -> torch.Tensor:
-    norms = squared_norms.sqrt()
-    return torch.where(norms < _LARGEST_NORM, (_MARGIN * clip / norms).clamp(max=1), 0)
+    def _slopes(self, outputs: torch.Tensor, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        """The slope of each unit's mean loss in its outputs. A user's loss sees one unit at a time."""
+        units, rows = tensors[0].shape[:2]
+        if isinstance(self._loss, ClassLoss):
+            losses = self._loss(outputs.requires_grad_(), tensors[1].flatten())
+            return torch.autograd.grad(losses.sum() / rows, outputs)[0]
 
+        def loss(own: torch.Tensor, targets: Any) -> torch.Tensor:
+            return row_losses(self._loss, own.clone(), targets, rows).mean()
 
-def _usable(rows: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
-    """Zero the rows that are dropped, since 0 x NaN is NaN."""
-    return rows if factors.all() else torch.where(factors[:, None] > 0, rows, 0)
+        def slopes(_: nn.Module, own: torch.Tensor, *others: torch.Tensor) -> Tensors:
+            return {"slopes": torch.func.grad(loss)(own, self._examples.assemble([own, *others])[1])}
+
+        with torch.no_grad():
+            found = map_alone(slopes, nn.Identity(), outputs.unflatten(0, (units, rows)), *tensors[1:])
+        return found["slopes"].flatten(0, 1)

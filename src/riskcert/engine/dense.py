@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from riskcert.engine.network import Network, Tensors
 
-_ELEMENTWISE = (
+ELEMENTWISE = (
     *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
     *(nn.Identity, nn.Dropout),
 )
@@ -39,7 +39,7 @@ def dense_layers(network: Network) -> tuple[DenseLayer, ...]:
     Only exact stock classes without hooks qualify. Anything else gives ().
     """
     root = network.template
-    if any(_is_altered(module) for module in root.modules()):
+    if any(is_altered(module) for module in root.modules()):
         return ()
     steps = [(f"{n}.", m) for n, m in root._modules.items()] if type(root) is nn.Sequential else [("", root)]
     is_flat = len(network.input_shape) == 1
@@ -48,7 +48,7 @@ def dense_layers(network: Network) -> tuple[DenseLayer, ...]:
     for prefix, step in steps:
         if type(step) is nn.Flatten and (step.start_dim, step.end_dim) == (1, -1):
             is_flat = True
-        elif step is not None and type(step) in _ELEMENTWISE:
+        elif step is not None and type(step) in ELEMENTWISE:
             before.append(step)
         elif type(step) is nn.Linear and is_flat:
             bias = None if step.bias is None else f"{prefix}bias"
@@ -87,6 +87,6 @@ def output_moments(
     return centre, spread
 
 
-def _is_altered(module: nn.Module) -> bool:
+def is_altered(module: nn.Module) -> bool:
     hooked = any(getattr(module, f"_{h}") or getattr(nn.modules.module, f"_global_{h}") for h in _HOOKS)
     return hooked or "forward" in vars(module)

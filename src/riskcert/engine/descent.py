@@ -32,10 +32,10 @@ def train(network: Network, units: Units, steps: int | None, stream: Stream, tra
     return network.with_state(state)
 
 
-def diverged() -> InputError:
+def diverged(other_fix: str = "") -> InputError:
     return InputError(
         "Training gave NaN weights. Look for a division by zero, or a logarithm or root of a negative "
-        "number, in the module, and divide very large inputs by a fixed number."
+        "number, in the module, and divide very large inputs by a fixed number." + other_fix
     )
 
 

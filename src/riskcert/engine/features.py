@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from riskcert.engine.images import Shape, image_shape, standard_images
+from riskcert.engine.scattering import scattering_features
 from riskcert.errors import InputError
 
 _ORIENTATIONS = 12
 _GRID = 7
 _BRIGHTNESS_WEIGHT = 1
 _COLOUR_WEIGHT = 4
-_PIXELS_AT_ONCE = 400_000
 
 
 def choose_features(asked: str, shape: Shape, *, suits_model: bool) -> str:
@@ -25,11 +25,11 @@ def choose_features(asked: str, shape: Shape, *, suits_model: bool) -> str:
     is_image = image_shape(shape) is not None
     if asked == "auto":
         return "hog" if is_image and suits_model else "none"
-    if asked not in ("none", "hog"):
-        raise InputError(f"There are no features named {asked!r}. Use auto, none or hog.")
-    if asked == "hog" and not is_image:
+    if asked not in ("none", "hog", "scattering"):
+        raise InputError(f"There are no features named {asked!r}. Use auto, none, hog or scattering.")
+    if asked != "none" and not is_image:
         raise InputError(
-            f"HOG features need images of at least 8 x 8 pixels, but a row has shape {shape}. "
+            f"The {asked} features need images of at least 8 x 8 pixels, but a row has shape {shape}. "
             "Use the features 'none'."
         )
     return asked
@@ -38,10 +38,17 @@ def choose_features(asked: str, shape: Shape, *, suits_model: bool) -> str:
 def apply_features(name: str, rows: NDArray[Any]) -> NDArray[Any]:
     if name == "none":
         return rows
-    step = max(1, _PIXELS_AT_ONCE // rows[0].size)
-    parts = (standard_images(torch.tensor(rows[at : at + step])) for at in range(0, len(rows), step))
+    # Scattering holds 64 maps for each pixel, and is quickest while they fit in the processor's cache.
+    compute, pixels = (_gradient_features, 400_000) if name == "hog" else (scattering_features, 8000)
+    step = max(1, pixels // rows[0].size)
+    features = None
     with torch.autocast("cpu", enabled=False):
-        return torch.cat([_gradient_features(images) for images in parts]).numpy()
+        for at in range(0, len(rows), step):
+            part = compute(standard_images(torch.tensor(rows[at : at + step])))
+            features = part.new_empty(len(rows), part.shape[1]) if features is None else features
+            features[at : at + step] = part
+    assert features is not None
+    return features.numpy()
 
 
 def _gradient_features(images: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,8 @@
 """Checking a module before it sees any data, and saying how to fix it."""
 
 import copy
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from riskcert.engine.network import Network, named_tensors, rewrites_itself
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 
-_PROBE_ROWS = 7
+PROBE_ROWS = 7
 
 
 def adopt(module: nn.Module, shape: Shape, classes: int, *, integer_inputs: bool) -> Network:
@@ -34,7 +35,7 @@ def adopt(module: nn.Module, shape: Shape, classes: int, *, integer_inputs: bool
     network = next((n for n in preferred if integer_inputs and _failure(n) is None), last)
     if (failure := _failure(network)) is not None:
         raise InputError(
-            f"The module cannot run on a batch of shape {(_PROBE_ROWS, *shape)} ({failure}). It must take "
+            f"The module cannot run on a batch of shape {(PROBE_ROWS, *shape)} ({failure}). It must take "
             "one tensor, with the rows on its first axis, and return one tensor of scores."
         ) from failure
     with Stream.from_seed(0).seeding_torch():
@@ -45,30 +46,38 @@ def adopt(module: nn.Module, shape: Shape, classes: int, *, integer_inputs: bool
 
 def probe_rows(network: Network) -> NDArray[np.float32]:
     """Made-up inputs that are the same on every machine."""
-    values = Stream.from_seed(0).integers(1000, _PROBE_ROWS * int(np.prod(network.input_shape)))
+    values = Stream.from_seed(0).integers(1000, PROBE_ROWS * int(np.prod(network.input_shape)))
     rows = (values + 1) / 1000 if network.input_dtype.is_floating_point else values % 2
-    return rows.astype(np.float32).reshape(_PROBE_ROWS, *network.input_shape)
+    return rows.astype(np.float32).reshape(PROBE_ROWS, *network.input_shape)
 
 
-def _require_plain_state(module: nn.Module) -> None:
-    if isinstance(module, torch.jit.ScriptModule | nn.DataParallel):
+def require_runnable(module: nn.Module) -> None:
+    """What any training needs, whether or not the module will be saved."""
+    if isinstance(module, torch.jit.ScriptModule | nn.DataParallel | nn.parallel.DistributedDataParallel):
         raise InputError(f"The module is a {type(module).__name__}. Pass the plain module that it wraps.")
     for name, tensor in named_tensors(module):
         if nn.parameter.is_lazy(tensor):
             raise InputError(f"The module's {name!r} has no shape yet. Run it once on made-up inputs.")
-        if tensor.is_complex() or (tensor.is_floating_point() and tensor.element_size() < 4):
-            raise InputError(f"The module's {name!r} is {tensor.dtype}. Call module.float() first.")
+        if tensor.is_complex():
+            raise InputError(f"The module's {name!r} is {tensor.dtype}. Use two real tensors in its place.")
         # A buffer may hold infinities, as an attention mask does.
         if tensor.isnan().any() or (isinstance(tensor, nn.Parameter) and tensor.isinf().any()):
             raise InputError(f"The module's weights {name!r} hold NaN or an infinity. Initialise them again.")
     if not any(weights.requires_grad for weights in module.parameters()):
         raise InputError("The module has no weights to train. Leave requires_grad on for at least one.")
-    for name, value in module.state_dict().items():
-        if not isinstance(value, torch.Tensor):
-            raise InputError(f"The module's state {name!r} is no tensor, and cannot be saved. Use a buffer.")
     for name, layer in module.named_modules():
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None:
             raise rewrites_itself(f"{name}.weight")
+
+
+def _require_plain_state(module: nn.Module) -> None:
+    require_runnable(module)
+    for name, tensor in named_tensors(module):
+        if tensor.is_floating_point() and tensor.element_size() < 4:
+            raise InputError(f"The module's {name!r} is {tensor.dtype}. Call module.float() first.")
+    for name, value in module.state_dict().items():
+        if not isinstance(value, torch.Tensor):
+            raise InputError(f"The module's state {name!r} is no tensor, and cannot be saved. Use a buffer.")
 
 
 def _failure(network: Network) -> Exception | None:
@@ -103,8 +112,9 @@ def _require_one_function_of_a_row(network: Network) -> None:
         raise InputError("The module ends in a Sigmoid, but scores must be logits. Remove that last layer.")
 
 
-def _require_own_weights(network: Network, original: nn.Module) -> None:
-    """A closure can reach past the copy to the user's layers, and a list past the weights that are set."""
+@contextmanager
+def refusing_tensors_of(original: nn.Module) -> Iterator[None]:
+    """While a copy runs: a closure can reach past it to the user's own layers."""
     outside = {id(tensor) for _, tensor in named_tensors(original)}
 
     class Watch(torch.overrides.TorchFunctionMode):
@@ -112,14 +122,21 @@ def _require_own_weights(network: Network, original: nn.Module) -> None:
             if any(id(argument) in outside for argument in (*args, *(kwargs or {}).values())):
                 raise InputError(
                     "A copy of the module still uses the original's weights, as a lambda that mentions "
-                    "self does. Make that lambda a method."
+                    "self does, or a loss with a penalty on them. Make that lambda a method, and leave "
+                    "penalties to the optimiser's weight_decay."
                 )
             return func(*args, **(kwargs or {}))
 
+    with Watch():
+        yield
+
+
+def _require_own_weights(network: Network, original: nn.Module) -> None:
+    """A plain list can reach past the weights that are set."""
     weights, inputs = _probe_weights(network), network.as_inputs(probe_rows(network))
     with torch.no_grad():
         module = network.copy_module(weights)
-        with Watch():
+        with refusing_tensors_of(original):
             held = network.run(module, {}, inputs.clone())
         handed = network.run(network.copy_module(), network.unflatten(weights), inputs)
     if not close(held, handed):
@@ -149,7 +166,7 @@ def close(scores: torch.Tensor, others: torch.Tensor) -> bool:
     """Whether two sets of scores differ by rounding alone. Each row is judged with its probe's batch."""
     if scores.shape != others.shape:
         return False
-    pairs = zip(scores.double().split(_PROBE_ROWS), others.double().split(_PROBE_ROWS), strict=True)
+    pairs = zip(scores.double().split(PROBE_ROWS), others.double().split(PROBE_ROWS), strict=True)
     return all(
         torch.allclose(
             a, b, rtol=0, atol=1e-3 * float(a.nan_to_num(0, 0, 0).abs().max()) + 1e-6, equal_nan=True

@@ -5,6 +5,7 @@ A probe would miss a module that mixes rows only when it meets an outlier. Isola
 
 import copy
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -19,22 +20,43 @@ PerEntry = Callable[..., Tensors]
 
 def map_alone(function: PerEntry, module: nn.Module, *batches: torch.Tensor | Tensors) -> Tensors:
     """Apply `function` to each entry of the batches' first axis, and stack the results."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "There is a performance drop")
-            stacked: Tensors = torch.vmap(lambda *entries: function(_amnesic(module), *entries))(*batches)
-            return stacked
-    except RuntimeError:
-        # vmap refuses recurrent layers and branches on values. A true fault will recur in the loop.
-        pass
+    if (stacked := vectorised(function, module, *batches)) is not None:
+        return stacked
     count = next(len(batch) for batch in batches if isinstance(batch, torch.Tensor))
-    results = [function(_amnesic(module), *(_entry(b, index) for b in batches)) for index in range(count)]
+    results = [function(amnesic(module), *(_entry(b, index) for b in batches)) for index in range(count)]
     return {name: torch.stack([result[name] for result in results]) for name in results[0]}
 
 
-def _amnesic(module: nn.Module) -> nn.Module:
+def vectorised(
+    function: PerEntry, module: nn.Module, *batches: Any, randomness: str = "error"
+) -> Tensors | None:
+    """The same without a loop, or None: vmap refuses recurrent layers and branches on values."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            mapped = torch.vmap(lambda *entries: function(amnesic(module), *entries), randomness=randomness)
+            stacked: Tensors = mapped(*batches)
+            return stacked
+    except Exception:  # a true fault will recur in the caller's loop
+        return None
+
+
+def amnesic(module: nn.Module) -> nn.Module:
     """A copy that shares the tensors: whatever it stores in an attribute is dropped with it."""
-    return copy.deepcopy(module, {id(tensor): tensor for _, tensor in named_tensors(module)})
+    memo: dict[int, Any] = {id(tensor): tensor for _, tensor in named_tensors(module)}
+    # deepcopy alone would spend most of a loop's time on each layer's dozen empty tables of hooks.
+    plain = [m for m in module.modules() if not (hasattr(m, "__deepcopy__") or isinstance(m, nn.RNNBase))]
+    memo |= {id(layer): object.__new__(type(layer)) for layer in plain}
+    for layer in plain:
+        vars(memo[id(layer)]).update({key: _copied(value, memo) for key, value in vars(layer).items()})
+    return copy.deepcopy(module, memo)
+
+
+def _copied(value: Any, memo: dict[int, Any]) -> Any:
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    is_empty = type(value) in (OrderedDict, dict, set) and not value
+    return memo.setdefault(id(value), type(value)()) if is_empty else copy.deepcopy(value, memo)
 
 
 def _entry(batch: torch.Tensor | Tensors, index: int) -> Any:

@@ -11,6 +11,7 @@ from riskcert.errors import InputError
 PRESETS = ("linear", "mlp", "cnn")
 
 _HIDDEN = 64
+_IMAGE_GAIN = 3
 
 
 def build_preset(name: str, shape: Shape, classes: int) -> nn.Module:
@@ -29,27 +30,34 @@ def build_preset(name: str, shape: Shape, classes: int) -> nn.Module:
     return _small_cnn(shape, outputs).float()
 
 
-class _StandardImages(nn.Module):
+class StandardImages(nn.Module):
+    """Channels first, and each image centred and scaled by its own pixels."""
+
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         images = standard_images(rows)
-        return 2 * (images - images.mean((1, 2, 3), keepdim=True))
+        return _IMAGE_GAIN * (images - images.mean((1, 2, 3), keepdim=True))
 
 
 def _small_cnn(shape: Shape, outputs: int) -> nn.Module:
+    """Papernot et al.'s (2021) network for private training. tanh is the tempered sigmoid at (2, 2, 1)."""
     if (image := image_shape(shape)) is None:
         raise InputError(
             f"The cnn needs images of at least 8 x 8 pixels, but it would get rows of shape {shape}. "
             "Use the model linear or mlp, or give it images with the features 'none'."
         )
     channels, height, width = image
-    return nn.Sequential(
-        _StandardImages(),
-        nn.Conv2d(channels, 16, 5, stride=2 if min(height, width) >= 16 else 1, padding=2),
+    is_small = min(height, width) < 20
+    body = nn.Sequential(
+        StandardImages(),
+        nn.Conv2d(channels, 16, 4, padding=2)
+        if is_small
+        else nn.Conv2d(channels, 16, 8, stride=2, padding=3),
         nn.Tanh(),
-        nn.MaxPool2d(2),
-        nn.Conv2d(16, 32, 3, padding=1),
+        nn.MaxPool2d(2, stride=1),
+        nn.Conv2d(16, 32, 4, stride=2),
         nn.Tanh(),
-        nn.AdaptiveAvgPool2d(4),
-        nn.Flatten(),
-        nn.Linear(32 * 4 * 4, outputs),
+        nn.MaxPool2d(2, stride=1),
     )
+    if body(torch.zeros(1, *shape)).shape[2:] != (4, 4):
+        body.append(nn.AdaptiveAvgPool2d(4))
+    return body.extend([nn.Flatten(), nn.Linear(32 * 4 * 4, 32), nn.Tanh(), nn.Linear(32, outputs)])

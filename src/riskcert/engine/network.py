@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
@@ -19,6 +19,13 @@ from riskcert.errors import InputError
 Tensors = dict[str, torch.Tensor]
 
 
+class Standardisation(NamedTuple):
+    """Each input becomes (input - centre) / spread."""
+
+    centre: tuple[float, ...]
+    spread: tuple[float, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
     """`template` is in evaluation mode and is never run, so no data can leave a trace in it."""
@@ -27,6 +34,7 @@ class Network:
     input_shape: Shape
     input_dtype: torch.dtype
     classes: int
+    standardisation: Standardisation | None = None
 
     @cached_property
     def trained(self) -> Tensors:
@@ -55,19 +63,29 @@ class Network:
     def rounded(self, flat: torch.Tensor) -> torch.Tensor:
         return self.flatten(self.unflatten(flat))
 
-    def as_inputs(self, rows: NDArray[Any]) -> torch.Tensor:
-        """A copy, since a module may change its input in place."""
+    def as_inputs(self, rows: NDArray[Any], *, copy: bool = True) -> torch.Tensor:
+        """By default a copy, since a module may change its input in place."""
         if rows.dtype.kind == "f" and not self.input_dtype.is_floating_point and (rows % 1).any():
             raise InputError("This model reads whole numbers, but the inputs have fractions. Give integers.")
-        return torch.tensor(rows, dtype=self.input_dtype)
+        if copy or not rows.flags.writeable:
+            inputs = torch.tensor(rows, dtype=self.input_dtype)
+        else:
+            inputs = torch.as_tensor(rows, dtype=self.input_dtype)
+        if self.standardisation is None:
+            return inputs
+        centre, spread = (torch.tensor(part, dtype=self.input_dtype) for part in self.standardisation)
+        return (inputs - centre).div_(spread)
 
     def copy_module(self, weights: torch.Tensor | None = None) -> nn.Module:
         """A module of its own for the caller, with the given weights or the starting ones."""
         module = copy.deepcopy(self.template)
         if weights is not None:
-            for name, value in self.unflatten(weights).items():
-                module.get_parameter(name).detach().copy_(value)
+            self.set_weights(module, weights)
         return module
+
+    def set_weights(self, module: nn.Module, weights: torch.Tensor) -> None:
+        for name, value in self.unflatten(weights).items():
+            module.get_parameter(name).detach().copy_(value)
 
     def with_state(self, state: Mapping[str, torch.Tensor]) -> "Network":
         """The same network, starting from a whole state dict, buffers included."""
@@ -88,19 +106,24 @@ class Network:
     def guarded(self, weights: torch.Tensor) -> Iterator[nn.Module]:
         """A module with `weights`, refused afterwards if running it changed a weight or a buffer."""
         module = self.copy_module(weights)
-        before = {name: tensor.detach().clone() for name, tensor in named_tensors(module)}
+        before = copy.deepcopy(module)
         yield module
-        for name, tensor in named_tensors(module):
-            if name not in before or not torch.equal(tensor, before[name]):
-                raise rewrites_itself(name)
+        require_same_state(before, module)
 
 
 def named_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     return itertools.chain(module.named_parameters(), module.named_buffers())
 
 
+def require_same_state(before: nn.Module, after: nn.Module, prefix: str = "") -> None:
+    earlier = dict(named_tensors(before))
+    for name, tensor in named_tensors(after):
+        if name not in earlier or not torch.equal(tensor, earlier[name]):
+            raise rewrites_itself(name.removeprefix(prefix))
+
+
 def rewrites_itself(name: str) -> InputError:
     return InputError(
-        f"The module changes {name!r} as it runs, even in evaluation mode, so it would learn from the data "
-        "outside the certificate. Remove that update (for an embedding, its max_norm)."
+        f"The module changes {name!r} as it runs, so it would learn from the data outside the "
+        "guarantee. Remove that update (for an embedding, its max_norm)."
     )

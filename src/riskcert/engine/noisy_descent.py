@@ -5,22 +5,17 @@ import math
 import torch
 
 from riskcert.data.units import Units
-from riskcert.engine.clipping import sum_clipped_gradients
+from riskcert.engine.clipping import Clipper
+from riskcert.engine.examples import Examples
 from riskcert.engine.network import Network
+from riskcert.engine.noisy_sums import noisy_mean
+from riskcert.engine.objective import ClassLoss
 from riskcert.engine.progress import Track
 from riskcert.engine.randomness import Stream
 
 # So low that nearly every unit's gradient is scaled to this norm, and uses all of its sensitivity.
 CLIP = 0.05
 _MOMENTUM = 0.7
-
-
-def noisy_gradient(
-    network: Network, weights: torch.Tensor, units: Units, noise_multiplier: float, stream: Stream
-) -> torch.Tensor:
-    """The clipped sum plus N(0, (noise_multiplier x CLIP)^2) on every weight, over the number of units."""
-    total = sum_clipped_gradients(network, weights, units, CLIP)
-    return (total + noise_multiplier * CLIP * stream.normal(network.size)) / len(units)
 
 
 def noisy_descent(
@@ -39,10 +34,13 @@ def noisy_descent(
     """
     noise_per_step = noise_multiplier * CLIP / len(units)
     step_size = drift * (1 - _MOMENTUM) / (noise_per_step * math.sqrt(steps))
-    weights = network.start
+    module, weights = network.copy_module(), network.start
+    examples = Examples.of(network.as_inputs(units.inputs, copy=False), torch.tensor(units.labels))
+    clipper = Clipper(module, ClassLoss(), examples, units.starts)
     velocity = torch.zeros_like(weights)
-    for _ in track("learning the prior", steps):
-        gradient = noisy_gradient(network, weights, units, noise_multiplier, stream)
-        velocity = _MOMENTUM * velocity + gradient
+    for step in track("learning the prior", steps):
+        network.set_weights(module, weights)
+        gradient = noisy_mean(clipper, CLIP, noise_multiplier, 1.0, stream.child(f"step {step}"))
+        velocity = _MOMENTUM * velocity + network.flatten(gradient)
         weights = weights - step_size * velocity
     return weights

@@ -9,6 +9,7 @@ import math
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import Self
 
 import numpy as np
@@ -55,6 +56,20 @@ class Stream:
     def integers(self, below: int, count: int) -> NDArray[np.int64]:
         """Uniform on 0, ..., below - 1, to within below / 2^64."""
         return (self._words(count) % np.uint64(below)).astype(np.int64)
+
+    def poisson_sample(self, size: int, rate: float) -> NDArray[np.int64]:
+        """Each of 0, ..., size - 1 independently, with a probability that is `rate` rounded down to 2^-64."""
+        if rate >= 1:
+            return np.arange(size)
+        return np.flatnonzero(self._words(size) < np.uint64(int(Fraction(rate) * 2**64)))
+
+    def exactly_below(self, limit: int) -> int:
+        """Exactly uniform on 0, ..., limit - 1, however large the limit."""
+        bits = (limit - 1).bit_length()
+        while True:
+            value = int.from_bytes(self._cipher.update(bytes(bits // 8 + 1)), "little") % (1 << bits)
+            if value < limit:
+                return value
 
     @contextmanager
     def seeding_torch(self) -> Iterator[None]:

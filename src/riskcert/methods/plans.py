@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from riskcert.data.learning import units_to_set_aside
+from riskcert.data.schema import Schema
 from riskcert.engine.network import Network
+from riskcert.methods.dp_sgd import Recipe, run_dp_sgd
 from riskcert.methods.effort import can_anneal
 from riskcert.methods.gibbs import run_annealing, run_sgld
 from riskcert.methods.hold_out import run_hold_out, training_units
 from riskcert.methods.pac_bayes import run_pac_bayes
 from riskcert.methods.prior_settings import NAMED_PRIORS, GibbsPrior, PriorSettings, SplitPrior
 from riskcert.methods.priors import prior_units
+from riskcert.methods.private_settings import DPSGD
 from riskcert.methods.route import Route
 from riskcert.methods.settings import Gibbs, HoldOut, Method, PACBayes
 from riskcert.theory.budget import FailureBudget
@@ -31,19 +34,24 @@ class _Planned:
     run: Route
     sampled: bool = False
     others: tuple[str, ...] = ()
+    has_classes: bool = True
 
 
 def units_for_preprocessing(method: Method, units: int) -> int:
     """How many units may teach the preprocessing: all that the method would not count anyway, or a few."""
+    if isinstance(method, DPSGD):
+        return 0
     if isinstance(method, HoldOut):
         return training_units(method, units)
     prior = NAMED_PRIORS.get(method.prior) if isinstance(method.prior, str) else method.prior
     return prior_units(prior, units) if isinstance(prior, SplitPrior) else units_to_set_aside(units)
 
 
-def plan(method: Method, confidence: float, units: int, network: Network) -> Plan:
+def plan(method: Method, confidence: float, schema: Schema, units: int, network: Network) -> Plan:
     """Every route gets an equal part of the budget, which is what keeping the best of them costs."""
-    if isinstance(method, Gibbs):
+    if isinstance(method, DPSGD):
+        name, routes = "dp-sgd", _private_routes(Recipe.of(method, schema, units, network))
+    elif isinstance(method, Gibbs):
         name, routes = "gibbs", _gibbs_routes(method, units, network)
     elif isinstance(method, PACBayes):
         name, routes = "pac-bayes", _gaussian_routes(method, units, network.size)
@@ -52,13 +60,23 @@ def plan(method: Method, confidence: float, units: int, network: Network) -> Pla
     shares: dict[str, float] = {}
     for route, planned in routes.items():
         shares |= share_weights(
-            route, per_class=method.per_class, sampled=planned.sampled, others=planned.others
+            route,
+            per_class=method.per_class and planned.has_classes,
+            sampled=planned.sampled,
+            others=planned.others,
         )
     return Plan(
         name,
         {route: planned.run for route, planned in routes.items()},
         FailureBudget.split(confidence, shares),
     )
+
+
+def _private_routes(recipe: Recipe) -> dict[str, _Planned]:
+    run = partial(run_dp_sgd, recipe)
+    if recipe.count_epsilon:
+        return {"generalisation": _Planned(run, others=("delta", "noise"), has_classes=False)}
+    return {"private-hold-out": _Planned(run)}
 
 
 def _gaussian_routes(method: PACBayes, units: int, weights: int) -> dict[str, _Planned]:

@@ -12,8 +12,10 @@ from riskcert.engine.network import Network
 from riskcert.engine.progress import Track
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.methods.checkpointing import Checkpoint
 from riskcert.theory.budget import FailureBudget
 from riskcert.theory.evidence import RouteEvidence
+from riskcert.theory.private_evidence import PrivacyEvidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class Task:
     budget: FailureBudget
     stream: Stream
     track: Track
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,7 @@ class Outcome:
     evidence: RouteEvidence
     workings: dict[str, NDArray[Any]] = field(default_factory=dict)
     temperature: float = 1.0
+    privacy: PrivacyEvidence | None = None
 
 
 Route = Callable[[Task], Outcome]

@@ -11,6 +11,7 @@ from riskcert.errors import (
     require_probability,
 )
 from riskcert.methods.prior_settings import PriorName, PriorSettings, require_gibbs_law, require_prior
+from riskcert.methods.private_settings import DPSGD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,4 +131,4 @@ class Gibbs:
                 raise InputError(f"{name} is a setting of SGLD. Choose the sampler sgld, or leave it out.")
 
 
-Method = PACBayes | HoldOut | Gibbs
+Method = PACBayes | HoldOut | Gibbs | DPSGD

@@ -12,7 +12,7 @@ _MOST_CLASSES = 12
 def summarise(certificate: Certificate) -> str:
     claims = certificate.claims
     claim = [f"{claims.status.capitalize()}: {wording.headline(certificate)}", *wording.cautions(certificate)]
-    blocks = [_lines(*claim, *wording.measurements(certificate))]
+    blocks = [_lines(*claim, wording.privacy(certificate), *wording.measurements(certificate))]
     if claims.classes:
         worst = sorted(claims.classes, key=lambda c: -c.error_bound)[:_MOST_CLASSES]
         rows = [_row(c.label, c.error_bound, c.measured_error, c.units) for c in claims.classes if c in worst]
@@ -37,7 +37,7 @@ def summarise(certificate: Certificate) -> str:
             *wording.sampling_notes(certificate),
             wording.training(certificate),
             *wording.inputs(certificate, most=12),
-            wording.NOT_PRIVATE,
+            *wording.training_notes(certificate),
         )
     )
     return "\n\n".join(blocks)

@@ -1,9 +1,10 @@
 """The sentences that the summary and the page share. Every figure comes from the certificate."""
 
-from decimal import ROUND_CEILING, Decimal
+from decimal import ROUND_CEILING, Context, Decimal
 
 from riskcert.theory.certificate import Certificate, saved_evidence
 from riskcert.theory.evidence import AnnealedEvidence, LangevinEvidence
+from riskcert.theory.guarantee import GaussianSteps
 
 ROUTE_TITLES = {
     "data-free": "PAC-Bayes, data-free prior",
@@ -12,15 +13,23 @@ ROUTE_TITLES = {
     "pure-dp": "PAC-Bayes, the user's private prior",
     "gibbs": "PAC-Bayes, Gibbs prior",
     "hold-out": "Hold-out",
+    "private-hold-out": "Hold-out, released with noise",
+    "generalisation": "No hold-out: privacy limits overfitting",
 }
-
-NOT_PRIVATE = "The model is not private: its weights and this run can reveal facts about the training data."
 
 
 def bound_percent(bound: float) -> str:
     """A bound as a percentage, rounded up."""
     places = Decimal("0.01") if bound < 0.1 else Decimal("0.1")
     return f"{(Decimal(bound) * 100).quantize(places, ROUND_CEILING)}%"
+
+
+def rounded_up(value: float, digits: int) -> str:
+    return f"{Context(prec=digits, rounding=ROUND_CEILING).create_decimal(repr(value)).normalize():f}"
+
+
+def epsilon_text(epsilon: float) -> str:
+    return rounded_up(epsilon, 4)
 
 
 def percent(rate: float | None) -> str:
@@ -45,6 +54,33 @@ def headline(certificate: Certificate) -> str:
     )
 
 
+def privacy(certificate: Certificate) -> str:
+    claims, evidence = certificate.claims, certificate.evidence
+    if evidence.privacy is None:
+        return "The model is not private: its weights and this run can reveal facts about the training data."
+    budget = f"epsilon {epsilon_text(evidence.privacy.epsilon)} and delta {evidence.privacy.delta!r}"
+    if claims.epsilon is None:
+        return (
+            "This run claims no privacy: it was seeded, and whoever knows the seed can take the noise away. "
+            f"With no seed it would have {budget}."
+        )
+    unit = "row" if evidence.data.unit is None else f"unit (all the rows with one {evidence.data.unit!r})"
+    return f"The model and this run's files are differentially private for each {unit}, with {budget}."
+
+
+def training_notes(certificate: Certificate) -> list[str]:
+    """The mechanisms behind a private model."""
+    if (budget := certificate.evidence.privacy) is None:
+        return []
+    return [
+        f"{'Training' if m is budget.training.mechanisms[-1] else 'Standardising the numeric columns'} took "
+        f"{m.steps:,} noisy steps, at a sample rate of {m.sample_rate:.3g} and a noise multiplier of "
+        f"{m.noise_multiplier:.4g}."
+        for m in budget.training.mechanisms
+        if isinstance(m, GaussianSteps)
+    ]
+
+
 def cautions(certificate: Certificate) -> list[str]:
     """What a reader must not miss."""
     claims = certificate.claims
@@ -56,7 +92,7 @@ def cautions(certificate: Certificate) -> list[str]:
     found += [f"Warning: {warning}" for warning in claims.warnings]
     if claims.vacuous:
         found.append("The bound is vacuous: guessing a class at random would meet it.")
-    elif claims.error_bound >= claims.baseline_error:
+    elif claims.baseline_error is not None and claims.error_bound >= claims.baseline_error:
         found.append("The bound does not show that the model beats always answering the majority class.")
     if isinstance(route := saved_evidence(certificate), LangevinEvidence):
         found.append(
@@ -71,6 +107,12 @@ def class_note(certificate: Certificate) -> str:
     """What a class's bound is about."""
     if certificate.evidence.data.unit is None:
         return "Each class's bound is on the error among new cases that truly belong to it."
+    if certificate.evidence.privacy is not None:
+        return (
+            "Each class's bound is on the error on one random row of a new unit, when that row is of the "
+            "class. It does not bound the error over all rows of the class, which is higher if units with "
+            "many rows are harder."
+        )
     return (
         "Each class's bound is on the part of a unit's rows of that class that is wrong, averaged over new "
         "units that have any. It does not bound the error over all rows of the class, which is higher if "
@@ -79,20 +121,26 @@ def class_note(certificate: Certificate) -> str:
 
 
 def measurements(certificate: Certificate) -> list[str]:
-    claims, data = certificate.claims, certificate.evidence.data
+    claims, is_noisy = certificate.claims, certificate.evidence.privacy is not None
     tested = "" if claims.test_error is None else f", and {percent(claims.test_error)} on the test data"
-    measured, baseline = percent(claims.measured_error), percent(claims.baseline_error)
-    return [
-        f"Its error was {measured} on the {claims.units:,} units behind the bound{tested}.",
-        f"Always answering {data.majority_class!r} would be wrong {baseline} of the time.",
+    about = "about " if is_noisy else ""
+    found = [
+        f"Its error was {about}{percent(claims.measured_error)} on the {claims.units:,} units behind the "
+        f"bound{tested}."
     ]
+    if claims.majority_class is not None:
+        baseline = percent(claims.baseline_error)
+        found.append(
+            f"Always answering {claims.majority_class!r} would be wrong {about}{baseline} of the time."
+        )
+    return found + ["Counts from the private data have noise, and the bounds allow for it."] * is_noisy
 
 
 def training(certificate: Certificate) -> str:
     """What was trained, on what."""
     data, model = certificate.evidence.data, certificate.evidence.model
     features = "" if model.features == "none" else f" on fixed {model.features!r} features"
-    rows = "" if data.unit is None else f" ({data.rows:,} rows)"
+    rows = "" if data.unit is None or data.rows is None else f" ({data.rows:,} rows)"
     aside = f", of which {data.set_aside:,} taught the preprocessing and are not behind the bound"
     is_extra = data.set_aside and any(r.name not in ("hold-out", "split") for r in certificate.claims.routes)
     return (

@@ -5,6 +5,7 @@
 
 from riskcert.theory.bounds import pac_bayes_bound
 from riskcert.theory.gaussian import gaussian_kl, gaussian_log_ratio
+from riskcert.theory.generalisation import privacy_bound
 from riskcert.theory.gibbs import (
     annealed_complexity,
     bounded_cross_entropy,
@@ -40,6 +41,7 @@ __all__ = [
     "noisy_class_bound",
     "noisy_count_bound",
     "pac_bayes_bound",
+    "privacy_bound",
     "published_price",
     "pure_dp_price",
     "renyi_price",

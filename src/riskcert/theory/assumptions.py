@@ -5,7 +5,7 @@ Their wording is part of the certificate format: `check` compares it, so that no
 
 from typing import Literal
 
-from riskcert.theory.evidence import Evidence, HoldOutEvidence, LangevinEvidence
+from riskcert.theory.evidence import Evidence, LangevinEvidence, PosteriorEvidence
 from riskcert.theory.origins import GibbsOrigin
 from riskcert.theory.record import Record
 
@@ -81,14 +81,29 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "standard",
         "Floating-point noise from a cryptographic generator behaves as ideal Gaussian noise does.",
     ),
+    "noise-bits": (
+        "standard",
+        "Floating-point noise can leak through its lowest bits. The guarantee is that of exact arithmetic, "
+        "and does not cover how long the run took.",
+    ),
+    "only-this-run": (
+        "standard",
+        "The privacy guarantee covers this run's files. Each further run on the same people adds to the "
+        "cost, and so does publishing a checkpoint or anything else from their data.",
+    ),
+    "public-test": (
+        "declared",
+        "The test data is public. Its error is stated exactly, with no privacy.",
+    ),
 }
 
 
 def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
     """Every route's assumptions count, since the choice among them rests on all their bounds."""
     data = evidence.data
-    origins = [route.origin for route in evidence.routes if not isinstance(route, HoldOutEvidence)]
+    origins = [route.origin for route in evidence.routes if isinstance(route, PosteriorEvidence)]
     distances = [o.wasserstein for o in origins if isinstance(o, GibbsOrigin) and (o.mixing or o.wasserstein)]
+    is_trained_privately = evidence.privacy is not None and bool(evidence.privacy.training.mechanisms)
     needed = {
         "independent-units": True,
         "one-row-per-unit": data.unit is None,
@@ -102,7 +117,10 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "prior-converged": 0 in distances,
         "prior-nearly-converged": any(distances),
         "posterior-converged": any(isinstance(route, LangevinEvidence) for route in evidence.routes),
-        "ideal-noise": bool(origins),
+        "ideal-noise": bool(origins) or is_trained_privately,
+        "noise-bits": is_trained_privately,
+        "only-this-run": evidence.privacy is not None,
+        "public-test": evidence.privacy is not None and evidence.test_errors is not None,
     }
     return tuple(
         Assumption(name=name, basis=basis, text=text)

@@ -7,9 +7,13 @@ from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory.assumptions import assumptions_of
+from riskcert.theory.calibration import require_small_delta
 from riskcert.theory.evidence import Evidence, RouteEvidence
+from riskcert.theory.private_evidence import ReleasedEvidence
+from riskcert.theory.private_routes import claim_released, spending
 from riskcert.theory.record import Record
-from riskcert.theory.routes import ClassClaim, PredictorKind, RouteClaim, claim_route
+from riskcert.theory.route_claims import ClassClaim, PredictorKind, RouteClaim
+from riskcert.theory.routes import claim_route
 
 Status = Literal["certified", "conditional"]
 
@@ -26,9 +30,12 @@ class Claims(Record):
     route: str
     epsilon: float | None = Field(description="The whole run's, or null if the model is not private.")
     delta: float | None
-    measured_error: float = Field(description="The error on the units behind the bound.")
+    measured_error: float = Field(description="The error on the units behind the bound; noisy if private.")
     test_error: float | None = Field(description="Measured on the test data. It is not a bound.")
-    baseline_error: float = Field(description="The error of always answering the majority class.")
+    majority_class: str | None = Field(
+        default=None, description="In a private run, judged from the noisy counts."
+    )
+    baseline_error: float | None = Field(description="The error of always answering the majority class.")
     warnings: tuple[str, ...]
     classes: tuple[ClassClaim, ...]
     routes: tuple[RouteClaim, ...]
@@ -51,9 +58,11 @@ def claims_of(evidence: Evidence) -> Claims:
         raise InputError("Two routes have one name, and would spend one share of the budget twice.")
     if evidence.saved_route not in names:
         raise InputError(f"The saved route {evidence.saved_route!r} has no evidence.")
-    routes = tuple(claim_route(route, evidence.data, evidence.budget) for route in evidence.routes)
+    routes = tuple(claim_of(route, evidence) for route in evidence.routes)
     saved = routes[names.index(evidence.saved_route)]
     conditional = any(assumption.basis == "unverifiable" for assumption in assumptions_of(evidence))
+    epsilon, delta = _privacy(evidence)
+    majority, baseline = _baseline(evidence, saved)
     return Claims(
         error_bound=saved.error_bound,
         confidence=evidence.budget.confidence,
@@ -62,12 +71,53 @@ def claims_of(evidence: Evidence) -> Claims:
         units=saved.units,
         predictor=saved.predictor,
         route=saved.name,
-        epsilon=None,
-        delta=None,
+        epsilon=epsilon,
+        delta=delta,
         measured_error=saved.measured_error,
         test_error=None if evidence.test_errors is None else evidence.test_errors.error,
-        baseline_error=evidence.data.majority_errors.error,
+        majority_class=majority,
+        baseline_error=baseline,
         warnings=evidence.warnings + mixing_doubts(evidence.routes),
         classes=saved.classes,
         routes=routes,
     )
+
+
+def claim_of(route: RouteEvidence, evidence: Evidence) -> RouteClaim:
+    if evidence.privacy is not None and isinstance(route, ReleasedEvidence):
+        return claim_released(route, evidence.data, evidence.budget, evidence.privacy.training)
+    if evidence.privacy is not None or isinstance(route, ReleasedEvidence):
+        raise InputError("A private run has only noisy counts, and any other run only exact ones.")
+    return claim_route(route, evidence.data, evidence.budget)
+
+
+def _privacy(evidence: Evidence) -> tuple[float, float] | tuple[None, None]:
+    """The budget, if the run keeps to it.
+
+    Whoever knows a seed can take the noise away, so that claims none.
+    """
+    privacy, data, route = evidence.privacy, evidence.data, evidence.routes[0]
+    exact = (data.rows, data.majority_class, data.majority_errors, data.fingerprint)
+    if any((fact is None) == (privacy is None) for fact in exact):
+        raise InputError(
+            "A private run states no exact fact about its data, and any other run states them all."
+        )
+    if privacy is None or not isinstance(route, ReleasedEvidence):
+        return None, None
+    if len(evidence.routes) > 1 or privacy.training.unit != (data.unit or "row"):
+        raise InputError("A private run has one route, and protects the unit that its bound counts.")
+    if not privacy.training.mechanisms:
+        raise InputError("The run does not say how its model was trained.")
+    require_small_delta(privacy.delta, data.units)
+    if (spent := max(g.epsilon(privacy.delta) for g in spending(route, privacy.training))) > privacy.epsilon:
+        raise InputError(f"The run spends an epsilon of {spent:.6g}, above its stated {privacy.epsilon:g}.")
+    return (None, None) if evidence.seeded else (privacy.epsilon, privacy.delta)
+
+
+def _baseline(evidence: Evidence, saved: RouteClaim) -> tuple[str | None, float | None]:
+    if evidence.data.majority_errors is not None:
+        return evidence.data.majority_class, evidence.data.majority_errors.error
+    if not (total := sum(claim.units for claim in saved.classes)):
+        return None, None
+    largest = max(saved.classes, key=lambda claim: claim.units)
+    return largest.label, 1 - largest.units / total

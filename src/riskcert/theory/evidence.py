@@ -7,24 +7,25 @@ from pydantic import Field
 from riskcert.theory.budget import FailureBudget
 from riskcert.theory.mixing import Mixing
 from riskcert.theory.origins import Origin
+from riskcert.theory.private_evidence import PrivacyEvidence, ReleasedEvidence
 from riskcert.theory.record import Count, PositiveCount, Record
 from riskcert.theory.tally import Errors, Tally
 
 
 class DataFacts(Record):
-    """The data behind the run."""
+    """The data behind the run. In a private run, all that depends on its values is null."""
 
     units: PositiveCount
-    rows: PositiveCount
+    rows: PositiveCount | None
     unit: str | None = Field(description="What joins rows into units, or null if each row is one.")
     target: str | None
     columns: tuple[str, ...] | None = Field(description="The input columns, or null for arrays.")
     classes: tuple[str, ...] = Field(min_length=2)
     classes_declared: bool
     set_aside: Count = Field(description="Units that taught the preprocessing. No bound counts them.")
-    majority_class: str
-    majority_errors: Tally = Field(description="The mistakes of always answering the majority class.")
-    fingerprint: str = Field(description="SHA-256 of the encoded inputs, the labels and the units.")
+    majority_class: str | None
+    majority_errors: Tally | None = Field(description="The mistakes of always answering the majority class.")
+    fingerprint: str | None = Field(description="SHA-256 of the encoded inputs, the labels and the units.")
 
 
 class ModelFacts(Record):
@@ -109,7 +110,8 @@ class LangevinEvidence(_PosteriorEvidence):
 
 
 PosteriorEvidence = PACBayesEvidence | AnnealedEvidence | LangevinEvidence
-RouteEvidence = Annotated[HoldOutEvidence | PosteriorEvidence, Field(discriminator="kind")]
+TalliedEvidence = HoldOutEvidence | PosteriorEvidence
+RouteEvidence = Annotated[TalliedEvidence | ReleasedEvidence, Field(discriminator="kind")]
 
 
 class Evidence(Record):
@@ -125,3 +127,4 @@ class Evidence(Record):
     routes: tuple[RouteEvidence, ...] = Field(min_length=1)
     saved_route: str
     test_errors: Tally | None
+    privacy: PrivacyEvidence | None = None

@@ -1,22 +1,24 @@
 """Privacy guarantees: the mechanisms that ran, and the neighbours that they protect."""
 
-import math
 from fractions import Fraction
 from typing import Annotated, Literal, TypeVar
 
+import numpy as np
 from pydantic import Field
 
 from riskcert.errors import InputError, require_number
+from riskcert.theory.accounting import Relation, Steps, gaussian_epsilon
 from riskcert.theory.record import PositiveCount, Record
 from riskcert.theory.rounding import float_above
 
 
 class GaussianSteps(Record):
-    """Sums over all units, each unit clipped to C, with noise of deviation `noise_multiplier` x C."""
+    """Sums over Poisson-sampled units, each clipped to C, with noise of deviation `noise_multiplier` x C."""
 
     kind: Literal["gaussian-steps"] = "gaussian-steps"
     noise_multiplier: float = Field(gt=0)
     steps: PositiveCount
+    sample_rate: float = Field(default=1.0, gt=0, le=1)
 
 
 class PureMechanism(Record):
@@ -33,7 +35,7 @@ Kind = TypeVar("Kind", GaussianSteps, PureMechanism)
 class Guarantee(Record):
     """Differential privacy for one relation and one unit. `+` composes two that agree on both."""
 
-    relation: Literal["zero-out", "replace-one"]
+    relation: Relation
     unit: str
     mechanisms: tuple[Mechanism, ...]
 
@@ -46,24 +48,24 @@ class Guarantee(Record):
         return self.model_copy(update={"mechanisms": self.mechanisms + other.mechanisms})
 
     def epsilon(self, delta: float) -> float:
-        """An epsilon that holds at `delta`. Pure mechanisms add theirs to the Gaussian steps' exact one."""
+        """An epsilon that holds at `delta`. Pure mechanisms add theirs to that of the Gaussian steps."""
         delta = require_number("delta", delta, 0, 1)
         pure = float_above(sum((Fraction(m.epsilon) for m in self._of(PureMechanism)), Fraction()))
-        if not self._of(GaussianSteps):
-            return pure
-        import dp_accounting  # slow to import
+        parts = [Steps(m.noise_multiplier, m.sample_rate, m.steps) for m in self._of(GaussianSteps)]
+        return pure * (1 + 1e-9) + gaussian_epsilon(parts, delta, self.relation) if parts else pure
 
-        gaussian = float(dp_accounting.get_epsilon_gaussian(1 / math.sqrt(2 * self._gaussian_rho()), delta))
-        # The library's root finder may stop on either side of the exact value.
-        return (pure + gaussian) * (1 + 1e-9) + 1e-11
+    def resembles(self, other: "Guarantee") -> bool:
+        """Whether the two differ only as two machines' calibrations of the same Gaussian steps may."""
+        own, others = (
+            np.array([(m.noise_multiplier, m.sample_rate, m.steps) for m in g._of(GaussianSteps)])
+            for g in (self, other)
+        )
+        return own.shape == others.shape and np.allclose(own, others, rtol=1e-5, atol=0)
 
     def rho(self) -> float:
-        """The slope of the Renyi curve: the divergence at order a is at most a x rho, both ways."""
+        """A slope for the Renyi curve: the divergence at order a is at most a x rho, both ways."""
         if self._of(PureMechanism):
             raise InputError("Only Gaussian steps have a straight Renyi curve. Use epsilon(delta).")
-        return self._gaussian_rho()
-
-    def _gaussian_rho(self) -> float:
         # Replacing a unit moves a clipped sum by up to 2 C; zeroing it, by C.
         sensitivity = 2 if self.relation == "replace-one" else 1
         slopes = (m.steps / (2 * Fraction(m.noise_multiplier) ** 2) for m in self._of(GaussianSteps))

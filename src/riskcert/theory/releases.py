@@ -63,9 +63,36 @@ def noisy_class_bound(
     failure = require_probability("failure", failure)
     require_number("noisy_mistakes", noisy_mistakes, strict=True)
     require_number("noisy_successes", noisy_successes, strict=True)
-    reach = -(math.log(noise_failure) + math.log1p(math.exp(-epsilon))) / epsilon
-    margin = max(0, math.ceil(inflate(reach)) - 1)
+    margin = noise_margin(epsilon, noise_failure)
     mistakes = require_count("noisy_mistakes", max(0, noisy_mistakes + margin), least=0)
     successes = require_count("noisy_successes", max(0, noisy_successes - margin), least=0)
     bound = clopper_pearson(mistakes, mistakes + successes, failure) if successes else 1.0
     return NoisyClassBound(bound, mistakes, successes, margin, 2 * noise_failure + failure)
+
+
+def noise_margin(epsilon: float, failure: float) -> int:
+    """The least t >= 0 with P(Z > t) <= failure."""
+    reach = -(math.log(failure) + math.log1p(math.exp(-epsilon))) / epsilon
+    return max(0, math.ceil(inflate(reach)) - 1)
+
+
+def hold_out_epsilons(epsilon: float, units: int, classes: int, *, per_class: bool) -> tuple[float, float]:
+    """What the overall count and the class counts spend.
+
+    More than they need would only weaken the privacy.
+    """
+    half = epsilon / 2 if per_class else epsilon
+    return min(half, 25 / math.sqrt(units)), min(half, 50 * math.sqrt(classes / units)) if per_class else 0.0
+
+
+def private_hold_out(units: int) -> float:
+    """The part of the units to hold out.
+
+    Private training needs its units more than ordinary training does.
+    """
+    return min(0.3, max(0.05, 3000 / units))
+
+
+def training_count_epsilon(epsilon: float, units: int) -> float:
+    """The part of the budget for a count on the training units: enough to be within about a point."""
+    return min(max(400 / units, 0.01 * epsilon), 0.2 * epsilon)

@@ -1,8 +1,4 @@
-"""From one route's evidence to its bounds."""
-
-from typing import Literal
-
-from pydantic import Field
+"""From a route's exact tallies to its bounds."""
 
 from riskcert.errors import InputError
 from riskcert.theory import gibbs, prices
@@ -16,14 +12,13 @@ from riskcert.theory.evidence import (
     PACBayesEvidence,
     PosteriorEvidence,
     RouteEvidence,
+    TalliedEvidence,
 )
 from riskcert.theory.origins import DataFreeOrigin, GibbsOrigin, PureOrigin
-from riskcert.theory.record import Record
+from riskcert.theory.route_claims import ClassClaim, RouteClaim
 from riskcert.theory.shares import Statement
 from riskcert.theory.tails import clopper_pearson, mean_bound
 from riskcert.theory.tally import Tally
-
-PredictorKind = Literal["one-network", "randomised"]
 
 ROUTE_NAMES = {
     "hold-out": "hold-out",
@@ -35,40 +30,14 @@ ROUTE_NAMES = {
 }
 
 
-class ClassClaim(Record):
-    """A bound on the part of a new unit's rows of one class that is wrong, averaged over units that have any.
-
-    With one row a unit, that is the error on new cases of the class.
-    """
-
-    label: str
-    error_bound: float
-    measured_error: float | None
-    units: int
-
-
-class RouteClaim(Record):
-    """One route's bounds. They are about that route's own predictor."""
-
-    name: str
-    predictor: PredictorKind
-    error_bound: float
-    measured_error: float
-    units: int
-    price: float | None = Field(description="What the prior and the choices cost, in nats.")
-    published_bound: float | None = Field(description="At the published price, for a pure-DP prior.")
-    lever_bound: float | None = Field(description="For the ideal Gibbs classifier, not the saved chains.")
-    classes: tuple[ClassClaim, ...]
-
-
-def counted_units(route: RouteEvidence, data: DataFacts) -> int:
+def counted_units(route: TalliedEvidence, data: DataFacts) -> int:
     """The m or n behind a route's bound: the last so many units of the run's random order."""
     if isinstance(route, HoldOutEvidence):
         return data.units - max(route.training_units, data.set_aside)
     return data.units - route.origin.uncounted_units(data.set_aside)
 
 
-def claim_route(route: RouteEvidence, data: DataFacts, budget: FailureBudget) -> RouteClaim:
+def claim_route(route: TalliedEvidence, data: DataFacts, budget: FailureBudget) -> RouteClaim:
     """Compute every bound that a route's evidence and its shares of the budget support."""
     units = counted_units(route, data)
     _require_consistent(route, data, units)
@@ -118,7 +87,7 @@ def claim_route(route: RouteEvidence, data: DataFacts, budget: FailureBudget) ->
 def complexity_of(route: RouteEvidence, budget: FailureBudget) -> float:
     """For SGLD, a limit on ln(dQ/dP) at all weights, and so at any networks that are drawn from Q."""
     if not isinstance(route, LangevinEvidence):
-        return 0.0 if isinstance(route, HoldOutEvidence) else route.complexity
+        return route.complexity if isinstance(route, PosteriorEvidence) else 0.0
     failure = budget.share(f"{route.name}/normaliser")
     return max(0.0, gibbs.gibbs_kl_bound(route.log_normaliser, failure, route.tau, route.lmax))
 
@@ -141,7 +110,7 @@ def _posterior_bound(
     return pac_bayes_bound(error, complexity, tally.units, price)
 
 
-def _published_bound(route: RouteEvidence, statement: Statement, budget: FailureBudget) -> float | None:
+def _published_bound(route: TalliedEvidence, statement: Statement, budget: FailureBudget) -> float | None:
     if isinstance(route, HoldOutEvidence) or not isinstance(route.origin, GibbsOrigin | PureOrigin):
         return None
     tally = route.errors.overall
@@ -151,7 +120,7 @@ def _published_bound(route: RouteEvidence, statement: Statement, budget: Failure
     return _posterior_bound(route, tally, statement, budget, price)
 
 
-def _lever_bound(route: RouteEvidence, budget: FailureBudget) -> float:
+def _lever_bound(route: TalliedEvidence, budget: FailureBudget) -> float:
     if not (isinstance(route, LangevinEvidence) and isinstance(route.origin, DataFreeOrigin)):
         raise InputError("Lever's bound needs a Gibbs posterior with a data-free prior.")
     tally = route.errors.overall
@@ -161,7 +130,7 @@ def _lever_bound(route: RouteEvidence, budget: FailureBudget) -> float:
     return gibbs.lever_bound(error, route.tau, tally.units, failure, route.lmax)
 
 
-def _require_consistent(route: RouteEvidence, data: DataFacts, units: int) -> None:
+def _require_consistent(route: TalliedEvidence, data: DataFacts, units: int) -> None:
     overall, by_class = route.errors.overall, route.errors.by_class
     tallies = (overall, *by_class)
     is_sampled = isinstance(route, PACBayesEvidence) and route.randomised

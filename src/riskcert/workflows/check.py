@@ -45,7 +45,8 @@ class CheckResult:
 def check(run: PathLike, data: Any = None, *, model: "nn.Module | None" = None) -> CheckResult:
     """Derive a run's claims again, and with its training data, count its mistakes again.
 
-    It cannot show that training ran as stated.
+    It cannot show that training ran as stated. A private run keeps neither its split nor its exact counts, so
+    its data can only show a bound that is plainly too low.
 
     Args:
         run: The run folder. One that cannot be read raises InputError.
@@ -56,8 +57,10 @@ def check(run: PathLike, data: Any = None, *, model: "nn.Module | None" = None) 
     problems = find_problems(files) or tuple(_report_problems(Path(run) / REPORT, files.certificate))
     if data is None or problems:
         return CheckResult(files.certificate, problems, measured_again=False)
-    from riskcert.workflows.remeasure import remeasure
+    from riskcert.workflows.remeasure import contradictions, remeasure
 
+    if files.certificate.evidence.privacy is not None:
+        return CheckResult(files.certificate, tuple(contradictions(files, data, model)), measured_again=False)
     return CheckResult(files.certificate, tuple(remeasure(files, data, model)), measured_again=True)
 
 
@@ -98,7 +101,7 @@ def _description_problems(files: RunFiles) -> Iterator[str]:
         "target": (data.target, schema.target),
         "columns": (data.columns or (), tuple(c.name for c in getattr(schema.inputs, "columns", ()))),
         "unit": (data.unit, schema.unit),
-        "number of units": (data.units, rank.size),
+        "number of units": (data.units if evidence.privacy is None else 0, rank.size),
         "units set aside": (data.set_aside > 0, schema.needs_learning),
         "features": (evidence.model.features, model.features),
         "model": (evidence.model.name if evidence.model.preset else None, model.preset),

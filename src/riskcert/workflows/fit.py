@@ -1,41 +1,46 @@
 """The one `fit`: prepare the data, run a method's routes, and certify the best."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 import torch
 from torch import nn
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.doubts import mismatches, training_doubts
 from riskcert.data.encoding import encoded_shape
+from riskcert.data.files import PathLike
 from riskcert.data.learning import learn_schema
-from riskcert.data.schema import Schema, TableInputs
+from riskcert.data.publicity import public_doubts, require_public_schema
+from riskcert.data.schema import Schema
 from riskcert.data.screening import screen
 from riskcert.data.sources import read_like
-from riskcert.data.units import Indices, Units
+from riskcert.data.units import Units
 from riskcert.engine.classifier import Classifier, failures_explained
 from riskcert.engine.features import choose_features
-from riskcert.engine.inspection import probe_scores
 from riskcert.engine.models import PRESETS
 from riskcert.engine.network import Network
+from riskcert.engine.private_inspection import require_no_batch_state
 from riskcert.engine.progress import untracked
+from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, MixingWarning, warn_of
+from riskcert.methods.checkpointing import Checkpoint
 from riskcert.methods.measuring import majority_baseline, measure
 from riskcert.methods.plans import plan, units_for_preprocessing
-from riskcert.methods.route import Outcome, Task
+from riskcert.methods.private_settings import DPSGD
+from riskcert.methods.route import Task
 from riskcert.methods.settings import Method, PACBayes
 from riskcert.theory.budget import require_confidence
-from riskcert.theory.certificate import issue
-from riskcert.theory.claims import mixing_doubts
-from riskcert.theory.evidence import DataFacts, Evidence, ModelFacts
-from riskcert.theory.routes import claim_route
-from riskcert.workflows import run_files
+from riskcert.theory.claims import claim_of, mixing_doubts
+from riskcert.theory.evidence import Evidence, ModelFacts
+from riskcert.workflows.checkpoints import CheckpointFile, open_checkpoint
 from riskcert.workflows.display import show_progress
-from riskcert.workflows.networks import build_network, stored_weights
+from riskcert.workflows.identity import changed_settings, data_fingerprint, digest, module_form
+from riskcert.workflows.networks import build_network
+from riskcert.workflows.packing import pack, public_facts, with_exact_facts
 from riskcert.workflows.predictor import seeded_stream
 from riskcert.workflows.preparing import EncodedData
 from riskcert.workflows.result import Result, open_result
@@ -52,61 +57,101 @@ def fit(
     seed: int | None = None,
     device: str = "cpu",
     progress: bool = False,
+    checkpoint: PathLike | None = None,
 ) -> Result:
     """Train a classifier and certify its error.
 
     Args:
         data: From `riskcert.read` or `Dataset.from_arrays`.
-        method: `PACBayes(...)`, `Gibbs(...)` or `HoldOut(...)`.
+        method: `PACBayes(...)`, `Gibbs(...)`, `HoldOut(...)` or `DPSGD(...)`.
         model: `linear`, `mlp`, `cnn`, or a module that maps a batch of rows to one score for each class.
             The module is copied, not changed. Its weights must not have been learnt from `data`.
-        features: `hog` for fixed image features, `none`, or `auto`: hog for images under the
+        features: `hog` or `scattering` for fixed image features, `none`, or `auto`: hog for images under the
             linear and mlp presets, and otherwise none.
         confidence: The probability with which all the certificate's bounds hold together.
         test: Labelled data to report an error on. It affects no choice and no bound.
-        seed: Makes the run repeatable. Keeping the best of several seeds voids the certificate.
+        seed: Makes the run repeatable. A seeded run claims no privacy, and keeping the best of several
+            seeds voids the certificate.
         device: Where to train. Only `cpu` is supported.
         progress: Show progress on standard error.
+        checkpoint: For a private method, a file that records its progress and the privacy spent. The same
+            call resumes from it. It is for the data's owner, and must not be published.
     """
     require_arguments(data, method, model, device)
     require_confidence(confidence)
     stream = seeded_stream(seed)
+    if isinstance(method, DPSGD):
+        require_public_schema(data)
+        if isinstance(model, nn.Module):
+            require_no_batch_state(model)
+    elif checkpoint is not None:
+        raise InputError("Only a private method keeps a checkpoint. Leave it out.")
     screen(data)
+    job = _Job(data, method, model, features, confidence, test, seed is not None, progress)
+    with open_checkpoint(checkpoint) as opened:
+        if isinstance(opened, CheckpointFile):
+            opened.require_same_run(_identity(job) | {"seed": digest(seed)})
+        return _run(job, stream, opened)
 
-    rank = stream.child("split").permutation(data.units)
-    set_aside = units_for_preprocessing(method, data.units) if data.schema.needs_learning else 0
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    data: Dataset
+    method: Method
+    model: str | nn.Module
+    features: str
+    confidence: float
+    test: Any
+    seeded: bool
+    progress: bool
+
+
+def _identity(job: _Job) -> dict[str, Any]:
+    """A new module has new starting weights, which the checkpoint replaces, so only its form counts."""
+    assert isinstance(job.method, DPSGD)
+    model = job.model
+    return {
+        "data or schema": data_fingerprint(job.data),
+        "settings": changed_settings(replace(job.method, memory_limit=DPSGD.memory_limit)),
+        "model": model if isinstance(model, str) else module_form(model),
+        "features": job.features,
+        "confidence": float(job.confidence),
+    }
+
+
+def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
+    data, model, is_private = job.data, job.model, isinstance(job.method, DPSGD)
+    # A resumed run needs its split again. Its noise is new, since no other key is kept.
+    split_key = checkpoint.values.setdefault("split", stream.child("split").key.hex())
+    rank = Stream(bytes.fromhex(split_key)).permutation(data.units)
+    set_aside = units_for_preprocessing(job.method, data.units) if data.schema.needs_learning else 0
     schema = learn_schema(data, rank, set_aside)
-    features = choose_features(features, _input_shape(schema), suits_model=model in ("linear", "mlp"))
+    features = choose_features(job.features, _input_shape(schema), suits_model=model in ("linear", "mlp"))
     network = build_network(model, schema, features, stream.child("starting weights"))
-    planned = plan(method, confidence, data.units, network)
+    planned = plan(job.method, job.confidence, schema, data.units, network)
 
     encoded = EncodedData.of(data, schema)
+    fingerprint = encoded.fingerprint()
+    test = data.default_test if job.test is None else read_like(job.test, schema, need_units=False)
+    test_units = _test_units(test, schema, features, fingerprint if is_private else None)
     units = encoded.units(features, rank)
-    facts = _describe(units, schema, set_aside, encoded.fingerprint())
     del encoded
-    test = data.default_test if test is None else read_like(test, schema, need_units=False)
-    test_units = None if test is None else EncodedData.of(test, schema).units(features)
-    doubts = warn_of([*training_doubts(data), *mismatches(data.inputs, data.schema)])
-    doubts += warn_of(() if isinstance(model, str) else _module_doubts(network, units))
-    warn_of(() if test is None else mismatches(test.inputs, schema))
+    facts = public_facts(schema, data.units, set_aside)
+    facts = facts if is_private else with_exact_facts(facts, units, fingerprint)
+    doubts = warn_of(public_doubts(data) if is_private else _doubts(data, model, network, units))
 
     outcomes = []
     with failures_explained():
         for name, route in planned.routes.items():
-            track = show_progress(name) if progress else untracked
-            own_stream = stream.child(f"route {name}")
-            task = Task(
-                name, units, set_aside, schema.unit or "row", network, planned.budget, own_stream, track
-            )
+            track = show_progress(name) if job.progress else untracked
+            own_stream, unit = stream.child(f"route {name}"), schema.unit or "row"
+            task = Task(name, units, set_aside, unit, network, planned.budget, own_stream, track, checkpoint)
             outcomes.append(route(task))
     warn_of(mixing_doubts(outcome.evidence for outcome in outcomes), MixingWarning)
-    best = min(outcomes, key=lambda outcome: claim_route(outcome.evidence, facts, planned.budget).error_bound)
-
-    tested = None if test_units is None else measure(best.classifier, test_units, stream.child("test"))
     evidence = Evidence(
         software=f"riskcert {version('riskcert')}",
         method=planned.method,
-        seeded=seed is not None,
+        seeded=job.seeded,
         warnings=doubts,
         data=facts,
         model=ModelFacts(
@@ -117,12 +162,18 @@ def fit(
         ),
         budget=planned.budget,
         routes=tuple(outcome.evidence for outcome in outcomes),
-        saved_route=best.evidence.name,
-        test_errors=None if tested is None else tested.overall,
+        saved_route=outcomes[0].evidence.name,
+        test_errors=None,
+        privacy=outcomes[0].privacy,
     )
+    best = min(outcomes, key=lambda outcome: claim_of(outcome.evidence, evidence).error_bound)
+    tested = (
+        None if test_units is None else measure(best.classifier, test_units, stream.child("test")).overall
+    )
+    evidence = evidence.model_copy(update={"saved_route": best.evidence.name, "test_errors": tested})
     # Opened from its own bytes, so that what predicts now is what will predict after `load`.
     return open_result(
-        _pack(evidence, best, schema, rank), None if isinstance(model, str) else network.template
+        pack(evidence, best, schema, rank), None if isinstance(model, str) else network.template
     )
 
 
@@ -131,7 +182,7 @@ def require_arguments(data: object, method: object, model: object, device: objec
         raise InputError(f"data is a {type(data).__name__}. Use riskcert.read or Dataset.from_arrays first.")
     if not isinstance(method, Method):
         raise InputError(
-            f"method is {method!r}. Give riskcert.PACBayes(), riskcert.Gibbs() or riskcert.HoldOut()."
+            f"method is {method!r}. Give settings, such as riskcert.PACBayes() or riskcert.HoldOut()."
         )
     if not isinstance(model, nn.Module) and model not in PRESETS:
         raise InputError(f"model is {model!r}. Give one of {', '.join(PRESETS)}, or an nn.Module instance.")
@@ -150,24 +201,24 @@ def _input_shape(schema: Schema) -> tuple[int, ...]:
     return shape
 
 
-def _describe(units: Units, schema: Schema, set_aside: int, fingerprint: str) -> DataFacts:
-    classes = tuple(map(str, schema.classes))
-    majority, baseline = majority_baseline(units)
-    return DataFacts(
-        units=len(units),
-        rows=len(units.labels),
-        unit=schema.unit,
-        target=schema.target,
-        columns=tuple(c.name for c in schema.inputs.columns)
-        if isinstance(schema.inputs, TableInputs)
-        else None,
-        classes=classes,
-        classes_declared=schema.classes_declared,
-        set_aside=set_aside,
-        majority_class=classes[majority],
-        majority_errors=baseline,
-        fingerprint=fingerprint,
-    )
+def _test_units(test: Dataset | None, schema: Schema, features: str, private: str | None) -> Units | None:
+    """`private` is the training data's fingerprint, if that may not be measured exactly."""
+    if test is None:
+        return None
+    encoded = EncodedData.of(test, schema)
+    if encoded.fingerprint() == private:
+        raise InputError(
+            "The test data is the private data, and its exact error would be published. Leave it out."
+        )
+    warn_of(mismatches(test.inputs, schema))
+    return encoded.units(features)
+
+
+def _doubts(data: Dataset, model: str | nn.Module, network: Network, units: Units) -> Iterator[str]:
+    yield from training_doubts(data)
+    yield from mismatches(data.inputs, data.schema)
+    if not isinstance(model, str):
+        yield from _module_doubts(network, units)
 
 
 def _module_doubts(network: Network, units: Units) -> Iterator[str]:
@@ -181,27 +232,3 @@ def _module_doubts(network: Network, units: Units) -> Iterator[str]:
             f"Before any training, the module is wrong on only {error:.1%} of the rows. If its weights were "
             "learnt from these units, the certificate is void: pass a newly initialised module."
         )
-
-
-def _pack(evidence: Evidence, best: Outcome, schema: Schema, rank: Indices) -> run_files.RunFiles:
-    classifier = best.classifier
-    model = run_files.ModelFile.model_validate(
-        {
-            "format_version": 1,
-            "data_schema": schema,
-            "features": evidence.model.features,
-            "preset": evidence.model.name if evidence.model.preset else None,
-            "trained": tuple(classifier.network.trained),
-            "randomised": classifier.randomised,
-            "members": None if classifier.members is None else len(classifier.members),
-            "temperature": best.temperature,
-        }
-    )
-    workings = best.workings | {"unit_rank": rank, "probe_scores": probe_scores(classifier).numpy()}
-    contents = {
-        run_files.MODEL: run_files.as_json(model),
-        run_files.WEIGHTS: safetensors.numpy.save(stored_weights(classifier)),
-        run_files.WORKINGS: safetensors.numpy.save(workings),
-    }
-    certificate = issue(evidence, run_files.hashes_of(contents))
-    return run_files.RunFiles.parse(contents | {run_files.CERTIFICATE: run_files.as_json(certificate)})

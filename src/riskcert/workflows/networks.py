@@ -1,6 +1,7 @@
 """From a schema and a model to a network, and between a classifier and its stored weights."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from riskcert.engine.classifier import Classifier
 from riskcert.engine.features import apply_features
 from riskcert.engine.inspection import adopt, close, probe_scores
 from riskcert.engine.models import build_preset
-from riskcert.engine.network import Network
+from riskcert.engine.network import Network, Standardisation
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 from riskcert.workflows.run_files import MEAN_PREFIX, MEMBER_PREFIX, SCALE_PREFIX, Arrays, RunFiles
@@ -64,6 +65,11 @@ def restore_classifier(files: RunFiles, module: nn.Module | None) -> Classifier:
             "module: riskcert.load(run, model=module) or riskcert.check(run, data, model=module)."
         )
     network = build_network(model, stored.data_schema, stored.features, Stream.from_seed(0))
+    if stored.centre is not None or stored.spread is not None:
+        standardisation = Standardisation(stored.centre or (), stored.spread or ())
+        if any((len(part),) != network.input_shape for part in standardisation):
+            raise _other_module(name, "its centres and spreads do not fit its inputs")
+        network = replace(network, standardisation=standardisation)
 
     def tensors(prefix: str) -> dict[str, torch.Tensor]:
         return {

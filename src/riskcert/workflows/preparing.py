@@ -1,6 +1,6 @@
 """From a Dataset to the units that a network sees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from riskcert.data.dataset import Dataset, labels_under
@@ -28,4 +28,5 @@ class EncodedData:
     def units(self, features: str, rank: Indices | None = None) -> Units:
         """The units' features, with unit `u` in place `rank[u]`."""
         places = self.unit_of_row if rank is None else rank[self.unit_of_row]
-        return Units.arrange(apply_features(features, self.inputs), self.labels, places)
+        units = Units.arrange(self.inputs, self.labels, places)
+        return replace(units, inputs=apply_features(features, units.inputs))

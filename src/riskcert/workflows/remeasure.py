@@ -11,14 +11,16 @@ from riskcert.engine.energy import Energy
 from riskcert.engine.randomness import Stream
 from riskcert.methods.measuring import majority_baseline, measure
 from riskcert.theory.certificate import saved_evidence
-from riskcert.theory.evidence import AnnealedEvidence
+from riskcert.theory.evidence import AnnealedEvidence, TalliedEvidence
 from riskcert.theory.routes import counted_units
+from riskcert.theory.tails import mean_bound
 from riskcert.workflows.networks import restore_classifier
 from riskcert.workflows.preparing import EncodedData
 from riskcert.workflows.run_files import RunFiles
 
 # A fit never spends more on a randomised classifier, so a larger count is an edit, and could take days.
 _MOST_VISITS = 10**7
+_FALSE_ALARM = 1e-6
 
 
 def remeasure(files: RunFiles, source: Any, module: nn.Module | None) -> Iterator[str]:
@@ -38,6 +40,7 @@ def remeasure(files: RunFiles, source: Any, module: nn.Module | None) -> Iterato
     if (facts.classes[majority], baseline) != (facts.majority_class, facts.majority_errors):
         yield "The majority class, or its error, is not what the certificate states."
     route = saved_evidence(files.certificate)
+    assert isinstance(route, TalliedEvidence)
     stated = route.errors
     counted = units.cut(facts.units - counted_units(route, facts))[1]
     if classifier.scale is not None:
@@ -56,3 +59,15 @@ def remeasure(files: RunFiles, source: Any, module: nn.Module | None) -> Iterato
         )
     elif measured != stated:
         yield "The mistakes do not fall on the classes or units that the certificate states."
+
+
+def contradictions(files: RunFiles, source: Any, module: nn.Module | None) -> Iterator[str]:
+    """The ways in which the data contradicts a private run. They state no exact figure."""
+    certificate, schema = files.certificate, files.model.data_schema
+    classifier, data = restore_classifier(files, module), read_like(source, schema, need_units=True)
+    if data.units != (units := certificate.evidence.data.units):
+        yield f"This data has {data.units:,} units, but the run was fitted on {units:,}."
+        return
+    error = measure(classifier, EncodedData.of(data, schema).units(files.model.features)).overall.error
+    if 1 - mean_bound(1 - error, units, _FALSE_ALARM) > certificate.error_bound:
+        yield "The saved model's error on this data is well above its bound."

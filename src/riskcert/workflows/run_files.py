@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -40,12 +40,14 @@ class ModelFile(Record):
 
     format_version: Literal[1]
     data_schema: Schema
-    features: Literal["none", "hog"]
+    features: Literal["none", "hog", "scattering"]
     preset: Literal["linear", "mlp", "cnn"] | None
     trained: tuple[str, ...] = Field(min_length=1)
     randomised: bool
     members: int | None = Field(ge=1)
     temperature: float = Field(gt=0)
+    centre: tuple[float, ...] | None = None
+    spread: tuple[Annotated[float, Field(gt=0)], ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from riskcert.errors import InputError
@@ -64,15 +64,17 @@ def write_folder(folder: Path, contents: Mapping[str, bytes], *, force: bool) ->
             shutil.rmtree(earlier, ignore_errors=True)
 
 
-def write_file(path: Path, content: bytes, *, force: bool) -> None:
+def write_file(path: Path, content: bytes, *, force: bool, secret: bool = False) -> None:
+    """A secret file can be read only by its owner."""
     require_free_file(path, force=force)
     path = path.resolve()
     draft = _beside(path, "draft")
     with _explained(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            _write_durably(draft, content)
+            _write_durably(draft, content, 0o600 if secret else 0o666)
             draft.replace(path)
+            _sync_folder(path.parent)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -87,8 +89,18 @@ def _beside(path: Path, role: str) -> Path:
     return path.with_name(f".{path.name[:100]}.{role}-{secrets.token_hex(4)}")
 
 
-def _write_durably(path: Path, content: bytes) -> None:
-    with path.open("xb") as file:
+def _sync_folder(folder: Path) -> None:
+    """So that a rename survives a power cut. Some systems cannot do this."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _write_durably(path: Path, content: bytes, mode: int = 0o666) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

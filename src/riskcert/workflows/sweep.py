@@ -1,7 +1,6 @@
 """Errors and bounds against tau, on true and on random labels."""
 
 import dataclasses
-import hashlib
 import json
 import secrets
 import sys
@@ -19,15 +18,13 @@ from riskcert.data.dataset import Dataset, take_rows
 from riskcert.data.files import PathLike, read_text
 from riskcert.data.screening import screen
 from riskcert.data.sources import read_like
-from riskcert.data.tables import Table
-from riskcert.data.units import fingerprint
-from riskcert.engine.network import named_tensors
 from riskcert.engine.randomness import Stream
 from riskcert.errors import DataWarning, InputError, MixingWarning, require_count, warn_of
 from riskcert.methods.settings import Gibbs
 from riskcert.report.sweeps import Row, draw_sweep, sweep_row
 from riskcert.theory.budget import require_confidence
 from riskcert.workflows.fit import fit, require_arguments
+from riskcert.workflows.identity import changed_settings, data_fingerprint, digest, weights_fingerprint
 from riskcert.workflows.store import write_file
 
 MANIFEST, TABLE, FIGURE = "sweep.json", "sweep.csv", "sweep.png"
@@ -67,9 +64,9 @@ def sweep(
     test = data.default_test if test is None else read_like(test, data.schema, need_units=False)
     identity = {
         "format_version": 1,
-        "data": [_fingerprint(part) for part in (data, test) if part is not None],
-        "methods": {name: _changed_settings(method) for name, method in methods.items()},
-        "model": [str(model), *([] if isinstance(model, str) else [_weights_fingerprint(model)])],
+        "data": [data_fingerprint(part) for part in (data, test) if part is not None],
+        "methods": {name: changed_settings(method) for name, method in methods.items()},
+        "model": [str(model), *([] if isinstance(model, str) else [weights_fingerprint(model)])],
         "features": features,
         "confidence": require_confidence(confidence),
     }
@@ -77,7 +74,7 @@ def sweep(
     seed, cells = _open_folder(folder, identity, seed, force=force)
     versions = _with_labels(data, test, Stream.from_seed(seed))
     paths = {
-        (kind, name, float(tau)): cells / f"{_digest([kind, name, float(tau)])}.json"
+        (kind, name, float(tau)): cells / f"{digest([kind, name, float(tau)])}.json"
         for kind in labels
         for name in methods
         for tau in taus
@@ -126,7 +123,7 @@ def _run_cell(
         warnings.simplefilter("ignore", DataWarning)
         warnings.simplefilter("ignore", MixingWarning)
         try:
-            result = fit(data, method, test=test, seed=int(_digest([seed, path.stem]), 16), **options)
+            result = fit(data, method, test=test, seed=int(digest([seed, path.stem]), 16), **options)
         except InputError as error:
             raise InputError(f"In {name!r} at tau = {method.tau:g}, on {labels} labels: {error}") from None
     write_file(path, json.dumps(sweep_row(result.certificate, labels, name)).encode(), force=True)
@@ -148,7 +145,7 @@ def _open_folder(
             )
         stored = identity | {"seed": secrets.randbits(63) if seed is None else seed}
         write_file(folder / MANIFEST, json.dumps(stored, indent=2).encode(), force=True)
-    return stored["seed"], folder / "cells" / _digest(stored)
+    return stored["seed"], folder / "cells" / digest(stored)
 
 
 def _with_labels(data: Dataset, test: Dataset | None, stream: Stream) -> dict[str, tuple[Dataset, Dataset]]:
@@ -163,34 +160,6 @@ def _with_labels(data: Dataset, test: Dataset | None, stream: Stream) -> dict[st
         return dataclasses.replace(part, schema=schema, labels=random.integers(len(classes), len(part)))
 
     return {"true": (data, test), "random": (relabelled(data), relabelled(test))}
-
-
-def _changed_settings(settings: Any) -> Any:
-    """Those that differ from their defaults, so that a setting added later does not stop a resume."""
-    if not dataclasses.is_dataclass(settings):
-        return getattr(settings, "__qualname__", np.asarray(settings).item())
-    values = {field: getattr(settings, field.name) for field in dataclasses.fields(settings)}
-    changed = {f.name: _changed_settings(value) for f, value in values.items() if value != f.default}
-    return {type(settings).__name__.strip("_"): changed}
-
-
-def _fingerprint(data: Dataset) -> str:
-    inputs = data.inputs
-    if isinstance(inputs, Table):
-        inputs = np.frombuffer(inputs.cells.write_csv().encode(), np.uint8)
-    return _digest(
-        [fingerprint(inputs, data.labels, data.unit_of_row), data.schema.model_dump(exclude_defaults=True)]
-    )
-
-
-def _weights_fingerprint(module: nn.Module) -> str:
-    return fingerprint(
-        *(tensor.detach().cpu().double().numpy().ravel() for _, tensor in named_tensors(module))
-    )
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,0 +1,140 @@
+"""A model's inputs and targets, as tensors with the rows on their first axis, in any dicts and tuples."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from riskcert.engine.randomness import Stream
+from riskcert.errors import InputError
+
+
+class _Slot(int):
+    """Stands for one of the tensors that have a row axis."""
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """`tensors` hold all the data. The rest of `form` is the same for every row."""
+
+    tensors: tuple[torch.Tensor, ...]
+    form: tuple[Any, Any]
+
+    @classmethod
+    def of(cls, inputs: Any, targets: Any) -> Self:
+        pair = _map((inputs, targets), _as_leaf)
+        sizes = [len(leaf) for leaf in _tensors(pair) if leaf.ndim]
+        if not sizes:
+            raise InputError("The inputs hold no rows. Give a tensor, or a dict or tuple of tensors.")
+        # Only position ids may lack the row axis, and they hold no data.
+        rows = next((len(t) for t in _tensors(pair[::-1]) if t.ndim and not _counts_up(t)), None)
+        rows = sizes[-1] if rows is None else rows
+        tensors: list[torch.Tensor] = []
+
+        def place(leaf: Any) -> Any:
+            if not isinstance(leaf, torch.Tensor):
+                return leaf
+            if leaf.ndim and len(leaf) == rows:
+                tensors.append(leaf.detach())
+                return _Slot(len(tensors) - 1)
+            if _counts_up(leaf):
+                return leaf
+            raise InputError(
+                f"A tensor of shape {tuple(leaf.shape)} is among inputs and targets of {rows} rows. Put the "
+                "rows on the first axis of every tensor, and keep what all rows share in the model."
+            )
+
+        form = _map(pair, place)
+        return cls(tuple(tensors), form)
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+    @property
+    def has_one_input(self) -> bool:
+        return isinstance(self.form[0], _Slot)
+
+    def reordered(self, rows: Any) -> Self:
+        return replace(self, tensors=tuple(tensor[rows] for tensor in self.tensors))
+
+    def take(self, rows: torch.Tensor, device: torch.device) -> list[torch.Tensor]:
+        """Copies of the listed rows, with the axes of `rows` in front."""
+        return [
+            tensor.index_select(0, rows.flatten().to(tensor.device)).unflatten(0, rows.shape).to(device)
+            for tensor in self.tensors
+        ]
+
+    def assemble(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, Any]:
+        """Inputs and targets in their given form. They are copies, since a module may change them."""
+
+        def fill(leaf: Any) -> Any:
+            leaf = tensors[leaf] if isinstance(leaf, _Slot) else leaf
+            return leaf.clone().to(tensors[0].device) if isinstance(leaf, torch.Tensor) else leaf
+
+        inputs, targets = _map(self.form, fill)
+        return inputs, targets
+
+    def made_up(self, rows: int) -> Self:
+        """Rows of the same shapes and types, which owe nothing to the data."""
+        stream = Stream.from_seed(0)
+
+        def like(tensor: torch.Tensor) -> torch.Tensor:
+            values = stream.uniform(rows, *tensor.shape[1:])
+            if not tensor.is_floating_point():
+                values = values > 0.4
+                # An attention mask needs something to attend to, and a class-weighted loss two classes.
+                values.view(rows, -1)[:, :1] = (
+                    True if values[0].numel() > 1 else torch.arange(rows)[:, None] % 2
+                )
+            return values.to(tensor.dtype)
+
+        return replace(self, tensors=tuple(map(like, self.tensors)))
+
+
+def call(module: nn.Module, inputs: Any) -> Any:
+    """A dict gives keyword arguments, and a tuple positional ones, if `forward` takes them so."""
+    if not isinstance(inputs, dict | tuple | list):
+        return module(inputs)
+    arguments, keywords = ((), inputs) if isinstance(inputs, dict) else (inputs, {})
+    try:
+        inspect.signature(module.forward).bind(*arguments, **keywords)
+    except TypeError:
+        return module(inputs)
+    return module(*arguments, **keywords)
+
+
+def _counts_up(tensor: torch.Tensor) -> bool:
+    if tensor.is_floating_point() or tensor.ndim == 0 or tensor.shape[-1] != tensor.numel():
+        return False
+    return tensor.numel() > 0 and torch.equal(tensor.flatten().cpu().long(), torch.arange(tensor.numel()))
+
+
+def _as_leaf(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return torch.tensor(value)
+    if value is None or isinstance(value, torch.Tensor):
+        return value
+    # It could not be cut into rows, so every unit's gradient would see all of it.
+    raise InputError(
+        f"The inputs or targets hold a {type(value).__name__}. Give tensors with the rows on their first "
+        "axis, alone or in a dict or tuple."
+    )
+
+
+def _map(tree: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: _map(value, function) for key, value in tree.items()}
+    if isinstance(tree, tuple | list):
+        values = [_map(value, function) for value in tree]
+        return type(tree)(*values) if hasattr(tree, "_fields") else type(tree)(values)
+    return function(tree)
+
+
+def _tensors(tree: Any) -> Iterator[torch.Tensor]:
+    leaves: list[Any] = []
+    _map(tree, leaves.append)
+    return (leaf for leaf in leaves if isinstance(leaf, torch.Tensor))

@@ -1,0 +1,89 @@
+"""The methods whose model is private. These values never import torch, so `--help` is quick."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from riskcert.errors import InputError, require_flag, require_number, require_optional_count
+from riskcert.theory.calibration import require_budget
+
+MEMORY_LIMIT = 512.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class DPSGD:
+    """Train with clipped, noisy gradients, and publish the model's error bounds with noise too.
+
+    Args:
+        epsilon: The whole run's privacy budget for each unit.
+        delta: The chance that epsilon does not hold. It must be at most 1 / units.
+        hold_out: The part of the units that is held out. By default 0.3, falling to 0.05 on large data. With
+            0, every unit trains, and a much looser bound follows from the privacy itself.
+        epochs: Expected passes over the training units. By default 40.
+        batch_size: The expected number of units in a step. By default, chosen from the model and the data's
+            size.
+        clip: The largest norm that a unit's gradient may have.
+        optimiser: The name of a torch optimiser. In Python, also a function from parameters to an optimiser.
+        learning_rate: For sgd and adam, by default chosen from the noise. Otherwise the optimiser's own.
+        momentum: Of sgd.
+        average: The last part of the steps whose weights are averaged. 0 keeps the last weights.
+        class_weights: A fixed weight for some labels, such as 3 for a rare outcome. The others have 1.
+        standardise: Centre and scale a table's numeric columns by noisy statistics, within the same budget.
+            By default, if there are enough units for that to pay.
+        memory_limit: About how many megabytes the gradients may take. A larger batch is split.
+        per_class: Also bound each class's error, with a fifth of the failure budget. It needs a hold-out.
+    """
+
+    epsilon: float
+    delta: float
+    hold_out: float | None = None
+    epochs: float | None = None
+    batch_size: int | None = None
+    clip: float = 0.5
+    optimiser: str | Callable[..., Any] = "sgd"
+    learning_rate: float | None = None
+    momentum: float = 0.9
+    average: float = 0.25
+    class_weights: Mapping[Any, float] | None = None
+    standardise: bool | None = None
+    memory_limit: float = MEMORY_LIMIT
+    per_class: bool = True
+
+    def __post_init__(self) -> None:
+        require_budget(self.epsilon, self.delta)
+        require_steps(self.epochs, self.batch_size, self.clip, self.memory_limit)
+        if self.hold_out is not None and require_number("hold_out", self.hold_out, 0, 1) == 1:
+            raise InputError("hold_out is 1, which leaves nothing to train on. Give a number below 1.")
+        if not (isinstance(self.optimiser, str) or callable(self.optimiser)):
+            raise InputError(
+                f"optimiser is a {type(self.optimiser).__name__}. Give a name such as 'adam', or a function "
+                "such as lambda parameters: torch.optim.Adam(parameters, 1e-3)."
+            )
+        if self.learning_rate is not None:
+            require_number("learning_rate", self.learning_rate, 0, 1e12, strict=True)
+        require_number("momentum", self.momentum, 0, 0.999)
+        if self.momentum != DPSGD.momentum and str(self.optimiser).lower() != "sgd":
+            raise InputError("momentum is a setting of the optimiser sgd. Choose that, or leave it out.")
+        require_number("average", self.average, 0, 1)
+        require_flag("standardise", self.standardise or False)
+        require_flag("per_class", self.per_class)
+        require_class_weights(self.class_weights)
+
+
+def require_clip(clip: float) -> float:
+    return require_number("clip", clip, 1e-12, 1e12)
+
+
+def require_steps(epochs: float | None, batch_size: int | None, clip: float, memory_limit: float) -> None:
+    if epochs is not None:
+        require_number("epochs", epochs, 0, 1e9, strict=True)
+    require_optional_count("batch_size", batch_size)
+    require_clip(clip)
+    require_number("memory_limit", memory_limit, 0, strict=True)
+
+
+def require_class_weights(weights: Mapping[Any, float] | None) -> None:
+    if not isinstance(weights, Mapping | None):
+        raise InputError(f"class_weights is {weights!r}. Give a weight for each label, as in {{'ill': 3}}.")
+    for label, weight in (weights or {}).items():
+        require_number(f"The weight of class {label!r}", weight, 1e-6, 1e6)

@@ -1,0 +1,164 @@
+"""The one adapter to dp-accounting. Every figure that leaves it is an upper limit on epsilon.
+
+The library trusts its arguments, has a fixed grid that can ask for all the memory, and under-reports by
+round-off at tiny deltas. This module validates, chooses and caps the grid, and picks the accountant.
+"""
+
+import logging
+import math
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from riskcert.errors import InputError, require_count, require_number
+
+Relation = Literal["zero-out", "replace-one"]
+
+LEAST_NOISE, MOST_NOISE = 1e-3, 1e9
+MOST_STEPS = 10**12
+
+_LEAST_DISTRIBUTION_DELTA = 1e-10
+_ROUND_OFF_PER_STEP = 1e-15
+_POINTS_PER_DEVIATION = 20
+_MOST_STEP_POINTS, _MOST_COMPOSED_POINTS = 300_000, 3_000_000
+# Below 1,001 points the library raises their number to the power of the steps, as an exact integer.
+_LEAST_STEP_POINTS = 1200
+_ORDERS = (
+    *(1 + k / 10 for k in range(1, 100)),
+    *range(11, 64),
+    *(round(64 * 2 ** (k / 4)) for k in range(33)),
+)
+
+
+class Steps(NamedTuple):
+    """Gaussian noise on a sum of sensitivity 1 over a Poisson sample, `steps` times."""
+
+    noise_multiplier: float
+    sample_rate: float
+    steps: int
+
+
+def gaussian_epsilon(parts: Sequence[Steps], delta: float, relation: Relation = "zero-out") -> float:
+    """The least epsilon that an accountant vouches for, when all the parts run on the same units.
+
+    >>> round(gaussian_epsilon([Steps(1.0, 0.01, 1000)], 1e-5), 2)
+    1.83
+    """
+    valid = _merged(parts)
+    delta = require_number("delta", delta, 0, 1)
+    if not valid or delta in (0, 1):
+        return math.inf if valid and delta == 0 else 0.0
+    # Sampling never hurts, so this holds for every part, and is exact if none samples.
+    found = [_unsampled_epsilon(valid, delta, relation)]
+    if any(part.sample_rate < 1 for part in valid):
+        distribution, is_fine = _loss_distribution(valid, relation)
+        usable = delta - _ROUND_OFF_PER_STEP * (100 + sum(part.steps for part in valid))
+        if distribution is not None and delta > _LEAST_DISTRIBUTION_DELTA and usable > 0:
+            found.append(float(distribution.get_epsilon_for_delta(usable)))
+        # Under replace-one, the Renyi accountant would silently answer for zero-out.
+        if relation == "zero-out" and not (is_fine and len(found) > 1 and usable > 0.99 * delta):
+            found.append(_renyi_epsilon(valid, delta))
+    least = min(epsilon for epsilon in found if epsilon >= 0)
+    # The library's root finders may stop on either side of the exact value.
+    return least * (1 + 1e-9) + 1e-11 if least else 0.0
+
+
+def _merged(parts: Sequence[Steps]) -> tuple[Steps, ...]:
+    """Valid parts as plain floats. Equal ones are joined, so a split run costs what a whole one does."""
+    steps: dict[tuple[float, float], int] = {}
+    for part in parts:
+        noise = require_number("noise_multiplier", part.noise_multiplier, LEAST_NOISE, math.inf)
+        key = min(noise, MOST_NOISE), require_number("sample_rate", part.sample_rate, 0, 1)
+        steps[key] = steps.get(key, 0) + require_count("steps", part.steps, least=0)
+    if sum(steps.values()) > MOST_STEPS:
+        raise InputError(f"There are {sum(steps.values()):,} steps. Give at most {MOST_STEPS:.0e}.")
+    return tuple(Steps(*key, count) for key, count in sorted(steps.items()) if count and key[1])
+
+
+def _unsampled_epsilon(parts: tuple[Steps, ...], delta: float, relation: Relation) -> float:
+    import dp_accounting  # slow to import
+
+    # Replacing a unit moves a clipped sum by up to 2 C; zeroing it, by C.
+    shift = (2 if relation == "replace-one" else 1) * math.sqrt(
+        sum(part.steps / part.noise_multiplier**2 for part in parts)
+    )
+    if shift > 1e3:  # the closed form would lose its digits; this tail bound is all but equal to it
+        return shift * shift / 2 + shift * math.sqrt(-2 * math.log(delta))
+    with np.errstate(all="ignore"):
+        return float(dp_accounting.get_epsilon_gaussian(1 / max(shift, 1e-8), delta))
+
+
+def _renyi_epsilon(parts: tuple[Steps, ...], delta: float) -> float:
+    import dp_accounting as dp
+
+    accountant = dp.rdp.RdpAccountant(list(_ORDERS))
+    # It logs each fractional order at which its series does not converge, and leaves that order out.
+    logging.getLogger("absl").addFilter(_is_news)
+    with np.errstate(all="ignore"):
+        for noise, rate, steps in parts:
+            accountant.compose(dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise)), steps)
+    # A divergence that rounds to zero or below would be read as perfect privacy.
+    curve = np.nan_to_num(accountant.rdp, nan=np.inf, posinf=np.inf).clip(min=0) * (1 + 1e-9)
+    curve += 1e-14 * sum(part.steps for part in parts)
+    return float(dp.rdp.compute_epsilon(_ORDERS, curve, delta)[0])
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return "_compute_log_a_frac" not in record.getMessage()
+
+
+@lru_cache(maxsize=2)
+def _loss_distribution(parts: tuple[Steps, ...], relation: Relation) -> tuple[Any, bool]:
+    """The composed distribution, or None if no grid is affordable, and whether its grid is a fine one."""
+    import dp_accounting as dp
+
+    # Unsampled steps are one Gaussian.
+    parts = tuple(Steps(z / math.sqrt(n), 1.0, 1) if q == 1 else Steps(z, q, n) for z, q, n in parts)
+    spans, deviations = np.array([_extent(part, relation) for part in parts]).T
+    steps = np.array([part.steps for part in parts], dtype=np.float64)
+    variances = steps * deviations**2
+    # The library cuts the composed tails by Chernoff bounds, at orders that follow one step's span.
+    width = np.sum(np.minimum(steps * spans, variances / spans + 70 * spans + 20 * np.sqrt(variances)))
+    wanted = min(math.sqrt(variances.sum() / steps.sum()) / _POINTS_PER_DEVIATION, spans.max() / 20_000)
+    wanted = min(wanted, spans[steps.argmax()] / _LEAST_STEP_POINTS)
+    affordable = max(spans.max() / _MOST_STEP_POINTS, width / _MOST_COMPOSED_POINTS, 1e-10)
+    grid = float(max(wanted, affordable))
+    if grid > 1 or (steps[spans / grid < _LEAST_STEP_POINTS - 1] > 10**5).any():
+        return None, False
+    relations = dp.NeighboringRelation
+    neighbours = relations.REPLACE_ONE if relation == "replace-one" else relations.ADD_OR_REMOVE_ONE
+
+    def distribution(part: Steps) -> Any:
+        one = dp.pld.privacy_loss_distribution.from_gaussian_mechanism(
+            part.noise_multiplier,
+            value_discretization_interval=grid,
+            sampling_prob=part.sample_rate,
+            neighboring_relation=neighbours,
+        )
+        return one if part.steps == 1 else one.self_compose(part.steps)
+
+    try:
+        with np.errstate(all="ignore"):
+            return reduce(lambda a, b: a.compose(b), map(distribution, parts)), affordable <= 4 * wanted
+    except (ValueError, OverflowError):  # its own checks fail on round-off, far from any useful setting
+        return None, False
+
+
+def _extent(part: Steps, relation: Relation) -> tuple[float, float]:
+    """The span of one step's privacy loss over ten deviations of noise, and about its root mean square."""
+    noise, rate, _ = part
+    draws = np.linspace(-10, 10, 401)
+
+    def remove(at: Any) -> Any:
+        exponent = at / noise - 0.5 / noise**2
+        return exponent if rate == 1 else np.logaddexp(math.log1p(-rate), math.log(rate) + exponent)
+
+    def loss(at: Any) -> Any:
+        return remove(at) - (remove(-at) if relation == "replace-one" else 0)
+
+    absent, present = loss(draws), loss(draws + 1 / noise)
+    density = np.exp(-(draws**2) / 2)
+    square = ((1 - rate) * absent**2 + rate * present**2) @ density / density.sum()
+    return max(float(present.max() - absent.min()), 1e-300), max(math.sqrt(square), 1e-150)

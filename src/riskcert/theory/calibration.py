@@ -1,0 +1,70 @@
+"""From a privacy budget to the noise that meets it."""
+
+import math
+from collections.abc import Callable
+
+from riskcert.errors import InputError, require_number, require_probability
+from riskcert.theory.accounting import LEAST_NOISE, MOST_NOISE
+from riskcert.theory.guarantee import GaussianSteps, Guarantee
+
+
+def require_budget(epsilon: float, delta: float) -> None:
+    require_number("epsilon", epsilon, 1e-6, 1e6)
+    require_probability("delta", delta)
+
+
+def require_small_delta(delta: float, units: int) -> None:
+    if delta > 1 / units:
+        raise InputError(
+            f"delta is {delta:g}, above one in {units:,} units, which would allow publishing somebody's "
+            f"whole record. Use {10.0 ** -math.ceil(math.log10(units) + 1):g} or less."
+        )
+
+
+def sampling_schedule(units: int, batch_size: float, epochs: float) -> tuple[float, int]:
+    """The sample rate and the number of steps."""
+    rate = min(batch_size / units, 1.0)
+    return rate, max(1, math.ceil(epochs / rate - 1e-9))
+
+
+def calibrated_steps(
+    epsilon: float, delta: float, sample_rate: float, steps: int, beside: Guarantee | None = None
+) -> GaussianSteps:
+    """The steps with the least noise that keeps them, together with what runs `beside`, within the budget.
+
+    >>> round(calibrated_steps(3, 1e-5, 0.2, 200).noise_multiplier, 1)
+    4.1
+    """
+    require_budget(epsilon, delta)
+    others = beside or Guarantee(relation="zero-out", unit="row", mechanisms=())
+
+    def steps_at(noise: float) -> GaussianSteps:
+        return GaussianSteps(noise_multiplier=noise, steps=steps, sample_rate=sample_rate)
+
+    def epsilon_at(noise: float) -> float:
+        return (others + others.model_copy(update={"mechanisms": (steps_at(noise),)})).epsilon(delta)
+
+    return steps_at(least_noise(epsilon_at, epsilon))
+
+
+def least_noise(epsilon_at: Callable[[float], float], epsilon: float) -> float:
+    """A noise multiplier within a thousandth of the least at which `epsilon_at` gives at most `epsilon`."""
+    # The slack lets another machine, or a later accountant, confirm the stated epsilon.
+    target = epsilon * (1 - 2e-4)
+    low, high, noise = None, None, 2.0
+    while low is None or high is None or high[0] > low[0] * 1.001:
+        spent = epsilon_at(noise)
+        point = noise, math.log(min(max(spent / target, 1e-9), 1e9))
+        low, high = (low, point) if spent <= target else (point, high)
+        if high is not None and (high[0] <= LEAST_NOISE or high[1] > -1e-3):
+            break
+        if noise >= MOST_NOISE and high is None:
+            raise InputError(f"No amount of noise reaches an epsilon of {epsilon:g}. Raise epsilon or delta.")
+        if low is None or high is None:
+            # Epsilon falls at least as fast as 1 / noise, so this brackets the answer in a step or two.
+            noise *= math.exp(min(max(point[1], -1), 3) - (0.01 if low is None else -0.01))
+        else:
+            part = min(max((low[1] + 3e-4) / (low[1] - high[1]), 0.02), 0.98)
+            noise = low[0] * (high[0] / low[0]) ** part
+        noise = min(max(noise, LEAST_NOISE), MOST_NOISE)
+    return high[0]

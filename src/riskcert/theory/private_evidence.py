@@ -1,0 +1,56 @@
+"""Evidence that may be published: a privacy budget, the mechanisms that spent it, and noisy counts."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from riskcert.theory.guarantee import Guarantee
+from riskcert.theory.record import Count, Record
+
+
+class PrivacyEvidence(Record):
+    """The budget, which the claims repeat once the accountant confirms that the whole run keeps to it."""
+
+    epsilon: float = Field(gt=0)
+    delta: float = Field(ge=0, lt=1)
+    training: Guarantee = Field(description="All that ran on the training units to make the model.")
+
+
+class NoisyCount(Record):
+    """Mistakes on one random row of each unit, plus two-sided geometric noise."""
+
+    epsilon: float = Field(gt=0)
+    mistakes: int
+
+
+class NoisyClassCounts(Record):
+    """The same for each class's mistakes and successes. A unit is in one count, so all cost one epsilon."""
+
+    epsilon: float = Field(gt=0)
+    mistakes: tuple[int, ...]
+    successes: tuple[int, ...]
+
+
+class PrivateHoldOutEvidence(Record):
+    """A network trained on `training_units` units, with noisy counts from all the others."""
+
+    kind: Literal["private-hold-out"] = "private-hold-out"
+    randomised: ClassVar[bool] = False
+    name: str
+    training_units: Count
+    overall: NoisyCount
+    by_class: NoisyClassCounts | None
+
+
+class GeneralisationEvidence(Record):
+    """A noisy count on the training units, and a point of the replace-one curve fixed before it."""
+
+    kind: Literal["generalisation"] = "generalisation"
+    randomised: ClassVar[bool] = False
+    name: str
+    replace_one_epsilon: float = Field(ge=0)
+    replace_one_delta: float = Field(ge=0, lt=1)
+    overall: NoisyCount
+
+
+ReleasedEvidence = PrivateHoldOutEvidence | GeneralisationEvidence

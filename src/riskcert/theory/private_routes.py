@@ -1,0 +1,99 @@
+"""From a private route's noisy counts to its bounds, and to what the whole run has spent."""
+
+from fractions import Fraction
+
+from riskcert.errors import InputError
+from riskcert.theory.budget import FailureBudget
+from riskcert.theory.evidence import DataFacts
+from riskcert.theory.generalisation import privacy_bound
+from riskcert.theory.guarantee import GaussianSteps, Guarantee, PureMechanism
+from riskcert.theory.private_evidence import (
+    GeneralisationEvidence,
+    NoisyClassCounts,
+    PrivateHoldOutEvidence,
+    ReleasedEvidence,
+)
+from riskcert.theory.releases import noise_margin, noisy_class_bound, noisy_count_bound
+from riskcert.theory.rounding import float_above, float_below
+from riskcert.theory.route_claims import ClassClaim, RouteClaim
+from riskcert.theory.shares import Statement
+
+
+def released_units(route: ReleasedEvidence, data: DataFacts) -> int:
+    return data.units - (route.training_units if isinstance(route, PrivateHoldOutEvidence) else 0)
+
+
+def claim_released(
+    route: ReleasedEvidence, data: DataFacts, budget: FailureBudget, training: Guarantee
+) -> RouteClaim:
+    units = released_units(route, data)
+    if units < 1 or route.name != route.kind or data.set_aside:
+        raise InputError(f"The evidence of route {route.name!r} does not fit its name, or the data's size.")
+    failure = Statement.overall(budget, route.name).failure
+    classes: tuple[ClassClaim, ...] = ()
+    if isinstance(route, GeneralisationEvidence):
+        bound = _generalisation_bound(route, units, budget, training)
+    else:
+        bound = noisy_count_bound(route.overall.mistakes, units, route.overall.epsilon, failure)
+        if route.by_class is not None:
+            each = Statement.of_one_class(budget, route.name, len(data.classes))
+            classes = _class_claims(route.by_class, data.classes, each.failure)
+    return RouteClaim(
+        name=route.name,
+        predictor="one-network",
+        error_bound=bound,
+        measured_error=min(max(route.overall.mistakes / units, 0.0), 1.0),
+        units=units,
+        classes=classes,
+    )
+
+
+def spending(route: ReleasedEvidence, training: Guarantee) -> tuple[Guarantee, ...]:
+    """What each disjoint group of units was exposed to. The run's epsilon is the largest of theirs."""
+    releases = (route.overall, getattr(route, "by_class", None))
+    pure = tuple(PureMechanism(epsilon=release.epsilon) for release in releases if release is not None)
+    released = Guarantee(relation="zero-out", unit=training.unit, mechanisms=pure)
+    together = training + released  # which also refuses another relation
+    return (together,) if isinstance(route, GeneralisationEvidence) else (training, released)
+
+
+def replace_one_epsilon(training: Guarantee, delta: float) -> float:
+    """Only a clipped sum's guarantee can be read under the other relation."""
+    if not training.mechanisms or not all(isinstance(m, GaussianSteps) for m in training.mechanisms):
+        raise InputError("A bound with no hold-out needs a model that was trained by Gaussian steps alone.")
+    return training.model_copy(update={"relation": "replace-one"}).epsilon(delta)
+
+
+def _generalisation_bound(
+    route: GeneralisationEvidence, units: int, budget: FailureBudget, training: Guarantee
+) -> float:
+    epsilon, delta = route.replace_one_epsilon, route.replace_one_delta
+    if replace_one_epsilon(training, delta) > epsilon:
+        raise InputError("The training does not have the replace-one guarantee that its bound rests on.")
+    mistakes = route.overall.mistakes + noise_margin(
+        route.overall.epsilon, budget.share(f"{route.name}/noise")
+    )
+    error = float_above(Fraction(min(max(mistakes, 0), units), units))
+    shares = budget.share(f"{route.name}/delta"), budget.share(f"{route.name}/error")
+    return privacy_bound(error, units, epsilon, delta, *shares)
+
+
+def _class_claims(
+    counts: NoisyClassCounts, labels: tuple[str, ...], failure: float
+) -> tuple[ClassClaim, ...]:
+    if not len(labels) == len(counts.mistakes) == len(counts.successes):
+        raise InputError("The noisy counts do not cover every class.")
+    # Each of the two counts' noise takes an eighth of a class's share.
+    shares = float_below(Fraction(failure) / 8), float_below(Fraction(failure) * 3 / 4)
+    claims = []
+    for label, mistakes, successes in zip(labels, counts.mistakes, counts.successes, strict=True):
+        units = max(mistakes, 0) + max(successes, 0)
+        claims.append(
+            ClassClaim(
+                label=label,
+                error_bound=noisy_class_bound(mistakes, successes, counts.epsilon, *shares).bound,
+                measured_error=max(mistakes, 0) / units if units else None,
+                units=units,
+            )
+        )
+    return tuple(claims)

@@ -1,0 +1,65 @@
+"""From a route's outcome to the files of a run."""
+
+import safetensors.numpy
+
+from riskcert.data.schema import Schema, TableInputs
+from riskcert.data.units import Indices, Units
+from riskcert.engine.inspection import probe_scores
+from riskcert.methods.measuring import majority_baseline
+from riskcert.methods.route import Outcome
+from riskcert.theory.certificate import issue
+from riskcert.theory.evidence import DataFacts, Evidence
+from riskcert.workflows import run_files
+from riskcert.workflows.networks import stored_weights
+
+
+def public_facts(schema: Schema, units: int, set_aside: int = 0) -> DataFacts:
+    """All that a private run may say about its data."""
+    is_table = isinstance(schema.inputs, TableInputs)
+    return DataFacts(
+        units=units,
+        rows=None,
+        unit=schema.unit,
+        target=schema.target,
+        columns=tuple(column.name for column in getattr(schema.inputs, "columns", ())) if is_table else None,
+        classes=tuple(map(str, schema.classes)),
+        classes_declared=schema.classes_declared,
+        set_aside=set_aside,
+        majority_class=None,
+        majority_errors=None,
+        fingerprint=None,
+    )
+
+
+def with_exact_facts(facts: DataFacts, units: Units, fingerprint: str) -> DataFacts:
+    majority, baseline = majority_baseline(units)
+    exact = {"majority_class": facts.classes[majority], "majority_errors": baseline}
+    return facts.model_copy(update=exact | {"rows": len(units.labels), "fingerprint": fingerprint})
+
+
+def pack(evidence: Evidence, best: Outcome, schema: Schema, rank: Indices) -> run_files.RunFiles:
+    classifier = best.classifier
+    standardisation = classifier.network.standardisation
+    model = run_files.ModelFile.model_validate(
+        {
+            "format_version": 1,
+            "data_schema": schema,
+            "features": evidence.model.features,
+            "preset": evidence.model.name if evidence.model.preset else None,
+            "trained": tuple(classifier.network.trained),
+            "randomised": classifier.randomised,
+            "members": None if classifier.members is None else len(classifier.members),
+            "temperature": best.temperature,
+        }
+        | ({} if standardisation is None else standardisation._asdict())
+    )
+    workings = best.workings | {"probe_scores": probe_scores(classifier).numpy()}
+    if evidence.privacy is None:
+        workings["unit_rank"] = rank
+    contents = {
+        run_files.MODEL: run_files.as_json(model),
+        run_files.WEIGHTS: safetensors.numpy.save(stored_weights(classifier)),
+        run_files.WORKINGS: safetensors.numpy.save(workings),
+    }
+    certificate = issue(evidence, run_files.hashes_of(contents))
+    return run_files.RunFiles.parse(contents | {run_files.CERTIFICATE: run_files.as_json(certificate)})

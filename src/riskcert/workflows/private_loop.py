@@ -1,0 +1,161 @@
+"""DP-SGD for people with their own training loop."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from riskcert.data.dataset import units_from_ids
+from riskcert.data.files import PathLike
+from riskcert.data.units import Units
+from riskcert.engine.clipping import Clipper
+from riskcert.engine.examples import Examples
+from riskcert.engine.network import Tensors
+from riskcert.engine.objective import Loss
+from riskcert.errors import InputError, require_count, require_number
+from riskcert.methods.private_settings import MEMORY_LIMIT, require_clip, require_steps
+from riskcert.methods.private_steps import PrivateSteps
+from riskcert.theory.calibration import (
+    calibrated_steps,
+    require_budget,
+    require_small_delta,
+    sampling_schedule,
+)
+from riskcert.theory.guarantee import Guarantee
+from riskcert.workflows.checkpoints import CheckpointFile, open_checkpoint
+from riskcert.workflows.predictor import seeded_stream
+
+
+def clipped_gradient_sum(model: nn.Module, loss_fn: Loss, inputs: Any, targets: Any, clip: float) -> Tensors:
+    """Sum the rows' gradients, each scaled to a norm of at most `clip`. No noise is added.
+
+    A gradient that is not finite counts as zero. The model, and its `.grad`s, are left as they are.
+
+    Args:
+        model: Any module, in the mode that it is in.
+        loss_fn: `loss_fn(outputs, targets)` gives one loss for each row.
+        inputs: A tensor with the rows on its first axis, or a dict or tuple of such tensors.
+        targets: The same, or None.
+
+    Returns:
+        A tensor for each parameter that requires a gradient, by name, in float32 or wider.
+
+    >>> model, x = nn.Linear(2, 1, bias=False), np.array([[3, 4]], np.float32)
+    >>> clipped_gradient_sum(model, lambda outputs, _: outputs[:, 0], x, None, clip=1.0)
+    {'weight': tensor([[0.6000, 0.8000]])}
+    """
+    clip, examples = require_clip(clip), Examples.of(inputs, targets)
+    clipper = Clipper(model, loss_fn, examples, np.arange(len(examples) + 1), memory_limit=MEMORY_LIMIT)
+    return clipper.sum(np.arange(len(examples)), clip)
+
+
+class PrivateLoop:
+    """Samples, clips, noises and accounts. Each turn leaves a gradient in the model's `.grad`s.
+
+        for step in PrivateLoop(model, loss_fn, x, y, epsilon=2, delta=1e-6, epochs=5, batch_size=256):
+            optimiser.step()
+
+    It ends at the budget, and a second `for` goes on from where the first stopped. Whatever is computed from
+    those gradients alone is private; a loss or an accuracy measured on the data is not.
+
+    Args:
+        model: Any module, in the mode that it is in. Only its `.grad`s are changed.
+        loss_fn: `loss_fn(outputs, targets)` gives one loss for each row.
+        inputs: All the rows: a tensor with the rows on its first axis, or a dict or tuple of such tensors.
+        targets: The same, or None.
+        epsilon: The budget for each unit, over all the steps.
+        epochs: Expected passes over the units.
+        batch_size: The expected number of units in a step.
+        clip: The largest norm that a unit's gradient may have.
+        units: An id for each row. Rows with one id belong to one person, who is then the unit.
+        checkpoint: A file that counts each step before it is taken. A loop on the same file takes only the
+            steps that are left. It holds no weights: save those, and the optimiser, as you always do.
+        memory_limit: About how many megabytes the gradients may take. A larger batch is split.
+        seed: Makes the noise repeatable, for tests. A seeded loop has no guarantee.
+    """
+
+    # So that setting `loop.clip`, say, is an error and not a change that silently does nothing.
+    __slots__ = ("_checkpoint", "_delta", "_identity", "_seeded", "_steps", "_unit")
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss_fn: Loss,
+        inputs: Any,
+        targets: Any,
+        *,
+        epsilon: float,
+        delta: float,
+        epochs: float,
+        batch_size: int,
+        clip: float = 1.0,
+        units: Any = None,
+        checkpoint: PathLike | None = None,
+        memory_limit: float = MEMORY_LIMIT,
+        seed: int | None = None,
+    ) -> None:
+        require_budget(epsilon, delta)
+        require_steps(
+            require_number("epochs", epochs), require_count("batch_size", batch_size), clip, memory_limit
+        )
+        examples = Examples.of(inputs, targets)
+        if not len(examples):
+            raise InputError("The inputs have no rows. Give all the rows to train on.")
+        rows = np.arange(len(examples))
+        arranged = Units.arrange(rows, rows, rows if units is None else units_from_ids(units, len(rows)))
+        require_small_delta(delta, len(arranged))
+        if units is not None:
+            examples = examples.reordered(arranged.labels)
+        clipper = Clipper(model, loss_fn, examples, arranged.starts, memory_limit=memory_limit)
+        mechanism = calibrated_steps(epsilon, delta, *sampling_schedule(len(arranged), batch_size, epochs))
+        self._steps = PrivateSteps(clipper, clip, mechanism, seeded_stream(seed))
+        self._delta, self._seeded, self._unit = delta, seed is not None, "row" if units is None else "unit id"
+        self._checkpoint = checkpoint
+        self._identity = {
+            "budget": [float(epsilon), float(delta)],
+            "units and steps": [len(arranged), mechanism.sample_rate, mechanism.steps],
+            "seeding": self._seeded,
+        }
+        self._charge(0)
+
+    def __iter__(self) -> Iterator[int]:
+        """Yields the number of each step, from 1."""
+        while self._charge(1):
+            self._steps.take()
+            yield self.steps_taken
+
+    def __len__(self) -> int:
+        """The steps that the budget covers."""
+        return self._steps.mechanism.steps
+
+    @property
+    def steps_taken(self) -> int:
+        return self._steps.charged
+
+    @property
+    def noise_multiplier(self) -> float:
+        return self._steps.mechanism.noise_multiplier
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        """The mechanisms that have run so far, or None if the loop is seeded."""
+        taken = self._steps.mechanism.model_copy(update={"steps": self.steps_taken})
+        so_far = Guarantee(relation="zero-out", unit=self._unit, mechanisms=(taken,) if taken.steps else ())
+        return None if self._seeded else so_far
+
+    @property
+    def epsilon(self) -> float | None:
+        """What has been spent so far, at the given delta, or None if the loop is seeded."""
+        return None if (guarantee := self.guarantee) is None else guarantee.epsilon(self._delta)
+
+    def _charge(self, steps: int) -> bool:
+        """Whether the budget has room. The file is read each time, so two loops on it share one budget."""
+        with open_checkpoint(self._checkpoint) as checkpoint:
+            if isinstance(checkpoint, CheckpointFile):
+                checkpoint.require_same_run(self._identity)
+            self._steps.charged = max(self.steps_taken, checkpoint.values.get("steps", 0))
+            has_room = self.steps_taken + steps <= len(self)
+            if has_room:
+                checkpoint.save({"steps": self.steps_taken + steps})
+        return has_room

@@ -1,0 +1,84 @@
+import itertools
+
+import pytest
+import torch
+from torch import nn
+
+import riskcert as rc
+
+
+def squared_error(outputs, targets):
+    return (outputs[:, 0] - targets) ** 2
+
+
+def loop_of(model, rows=1000, **options):
+    x = torch.randn(rows, 3, generator=torch.Generator().manual_seed(0))
+    settings = {"epsilon": 2, "delta": 1e-5, "epochs": 1, "batch_size": 100} | options
+    return rc.PrivateLoop(model, squared_error, x, x @ torch.tensor([1.0, -2.0, 0.5]), **settings)
+
+
+def test_regression_learns_and_stops_at_the_budget():
+    model = nn.Linear(3, 1)
+    loop, optimiser = loop_of(model, epochs=10, seed=0), torch.optim.SGD(model.parameters(), 0.2)
+    for _ in loop:
+        optimiser.step()
+    assert (model.weight - torch.tensor([1.0, -2.0, 0.5])).norm() < 0.2
+    assert (loop.steps_taken, len(loop), list(loop)) == (100, 100, [])
+    assert loop.epsilon is loop.guarantee is None
+
+
+def test_five_steps_and_five_more_cost_what_ten_do(tmp_path):
+    model, gradients = nn.Linear(3, 1), set()
+    first = loop_of(model, checkpoint=tmp_path / "steps")
+    assert first.epsilon == 0
+    gradients.update(model.bias.grad.item() for _ in itertools.islice(first, 5))
+    second = loop_of(model, checkpoint=tmp_path / "steps")
+    assert 0 < second.epsilon == first.epsilon < 1.9
+    gradients.update(model.bias.grad.item() for _ in second)
+    assert (len(gradients), list(first)) == (10, [])
+    whole = loop_of(model)
+    assert list(whole) == list(range(1, 11))
+    assert 1.99 < second.epsilon == whole.epsilon <= 2
+    with pytest.raises(rc.InputError, match="budget"):
+        loop_of(model, checkpoint=tmp_path / "steps", epsilon=5)
+
+
+def test_a_layer_that_is_unfrozen_in_mid_run_is_clipped_with_the_rest():
+    model = nn.Sequential(nn.Linear(3, 50).requires_grad_(False), nn.Linear(50, 1))
+    norms = []
+    for step in loop_of(model, rows=1, epochs=3, epsilon=1e5, clip=0.1, seed=0):
+        assert (model[0].weight.grad is None) == (step != 2)
+        norms.append(torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).norm())
+        model[0].requires_grad_(step == 1)
+    assert all(0.098 < norm < 0.102 for norm in norms)
+
+
+def test_the_clip_and_the_noise_cannot_be_changed_in_mid_run():
+    loop = loop_of(nn.Linear(3, 1))
+    for name in ("clip", "noise_multiplier", "steps_taken"):
+        with pytest.raises(AttributeError):
+            setattr(loop, name, 0)
+
+
+def test_a_person_with_many_rows_is_clipped_once():
+    model, people = nn.Linear(1, 1, bias=False), ["a", "b", "A", "a ", "a"]
+    x = torch.tensor([[9.0], [0.0], [9.0], [9.0], [9.0]])
+    settings = {"epsilon": 1e5, "delta": 0.1, "epochs": 1, "batch_size": 2, "seed": 0}
+    assert list(rc.PrivateLoop(model, lambda outputs, _: outputs, x, None, units=people, **settings)) == [1]
+    assert model.weight.grad.item() == pytest.approx(0.5, abs=0.01)
+
+
+def test_batch_norm_put_in_training_mode_later_is_refused():
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1)).eval()
+    loop = loop_of(model)
+    model.train()
+    with pytest.raises(rc.InputError, match="batch statistics"):
+        list(loop)
+
+
+@pytest.mark.parametrize(
+    "options", [{"delta": 0.01}, {"clip": 0}, {"epsilon": float("nan")}, {"epochs": None}]
+)
+def test_bad_settings_are_refused(options):
+    with pytest.raises(rc.InputError, match=next(iter(options))):
+        loop_of(nn.Linear(3, 1), **options)
