@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--tokens", type=int, default=16, help="longer notes are cut short")
     options = parser.parse_args()
-    notes = pl.read_csv(options.notes) if options.notes else made_up_notes(1500)
+    notes = pl.read_csv(options.notes) if options.notes else made_up_notes(1000)
 
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     # Eager attention has no branch on values, so a batch's gradients are computed together, and far sooner.
@@ -56,8 +56,8 @@ def main() -> None:
         torch.tensor(notes["urgent"].to_list()),
         epsilon=3,
         delta=1e-6,
-        epochs=3,
-        batch_size=128,
+        epochs=2,
+        batch_size=100,
         clip=0.1,
     )
     optimiser = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], lr=1e-2)

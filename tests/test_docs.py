@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from examples import write_patients
 
 import riskcert as rc
+from examples import write_patients
 from riskcert.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -22,24 +22,25 @@ def blocks(page, language):
 @pytest.fixture(autouse=True)
 def _in_a_folder_with_patients(tmp_path, monkeypatch):
     monkeypatch.chdir(write_patients(tmp_path / "patients.csv").parent)
+    Path("study.toml").write_text(*blocks("docs/data.md", "toml"))
 
 
 @pytest.mark.filterwarnings("ignore::riskcert.DataWarning", "ignore::riskcert.MixingWarning")
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/gibbs.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/gibbs.md", "docs/privacy.md"])
 def test_python_examples(page):
     names = {}
     exec("\n".join(blocks(page, "python")), names)
     assert 0 < names["result"].certificate.error_bound < 0.5
 
 
-def test_the_readmes_commands():
-    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
+@pytest.mark.parametrize("page", ["README.md", "docs/privacy.md"])
+def test_commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     statuses = [main(shlex.split(line)[1:]) for line in lines if line.startswith("riskcert")]
-    assert statuses == [0, 0, 0]
+    assert set(statuses) == {0}
 
 
 def test_the_schema_example():
-    Path("study.toml").write_text(*blocks("docs/data.md", "toml"))
     result = rc.fit(rc.read("patients.csv", schema="study.toml"), rc.PACBayes(prior="data-free", steps=50))
     assert (result.schema.classes, result.certificate.units) == (("well", "ill"), 400)
 

@@ -124,7 +124,9 @@ def _train(recipe: Recipe, network: Network, units: Units, task: Task) -> Networ
         descent.restore(checkpoint.values["descent"], checkpoint.tensors)
     charged = checkpoint.values.get("steps", 0)
     clipper = _clipper(recipe, network, module, units)
-    steps = PrivateSteps(clipper, settings.clip, mechanism, task.stream.child("steps"), charged)
+    steps = PrivateSteps(
+        clipper, private_effort.clip_for(settings, network), mechanism, task.stream.child("steps"), charged
+    )
 
     def save(charged: int) -> None:
         if checkpoint.is_kept:

@@ -13,14 +13,18 @@ from riskcert.theory.calibration import sampling_schedule
 from riskcert.theory.guarantee import GaussianSteps
 
 # How far the steps' randomness alone may move a weight, in natural scales.
-_LINEAR_DRIFT, _DRIFT = 4, 2.6
+_LINEAR_DRIFT, _DRIFT = 4, 2.8
 _LARGEST_DRIFT = 0.8
 
 
 def schedule(settings: DPSGD, network: Network, units: int) -> tuple[float, int]:
     """The sample rate and the number of steps."""
-    batch_size = settings.batch_size or math.ceil(units / (10 if dense_layers(network) else 40))
+    batch_size = settings.batch_size or math.ceil(units / (10 if dense_layers(network) else 20))
     return sampling_schedule(units, batch_size, settings.epochs or 40)
+
+
+def clip_for(settings: DPSGD, network: Network) -> float:
+    return settings.clip or (0.5 if is_linear(network) else 0.1)
 
 
 def optimiser_for(settings: DPSGD, network: Network, mechanism: GaussianSteps, units: int) -> MakeOptimiser:
@@ -33,7 +37,9 @@ def optimiser_for(settings: DPSGD, network: Network, mechanism: GaussianSteps, u
         batch = mechanism.sample_rate * units
         # Where there is little noise, the sample's own randomness and the gradient itself limit the step.
         variance = (mechanism.noise_multiplier / batch) ** 2 + (1 / batch + 1e-3) / network.size
-        rate = rate or per_step * (1 - settings.momentum) / (settings.clip * math.sqrt(variance))
+        rate = rate or per_step * (1 - settings.momentum) / (
+            clip_for(settings, network) * math.sqrt(variance)
+        )
         return with_rate(kind, rate, momentum=settings.momentum)
     # Adam divides each step by its size, which is the noise's.
     return with_rate(kind, rate or (per_step if kind in (torch.optim.Adam, torch.optim.AdamW) else None))

@@ -22,7 +22,8 @@ class DPSGD:
         epochs: Expected passes over the training units. By default 40.
         batch_size: The expected number of units in a step. By default, chosen from the model and the data's
             size.
-        clip: The largest norm that a unit's gradient may have.
+        clip: The largest norm that a unit's gradient may have. By default 0.5 for a linear model, and
+            otherwise 0.1.
         optimiser: The name of a torch optimiser. In Python, also a function from parameters to an optimiser.
         learning_rate: For sgd and adam, by default chosen from the noise. Otherwise the optimiser's own.
         momentum: Of sgd.
@@ -39,7 +40,7 @@ class DPSGD:
     hold_out: float | None = None
     epochs: float | None = None
     batch_size: int | None = None
-    clip: float = 0.5
+    clip: float | None = None
     optimiser: str | Callable[..., Any] = "sgd"
     learning_rate: float | None = None
     momentum: float = 0.9
@@ -51,7 +52,7 @@ class DPSGD:
 
     def __post_init__(self) -> None:
         require_budget(self.epsilon, self.delta)
-        require_steps(self.epochs, self.batch_size, self.clip, self.memory_limit)
+        require_steps(self.epochs, self.batch_size, 1 if self.clip is None else self.clip, self.memory_limit)
         if self.hold_out is not None and require_number("hold_out", self.hold_out, 0, 1) == 1:
             raise InputError("hold_out is 1, which leaves nothing to train on. Give a number below 1.")
         if not (isinstance(self.optimiser, str) or callable(self.optimiser)):
