@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 import pytest
+from examples import write_patients
 
 import riskcert as rc
-from examples import write_patients
 from riskcert.cli import main
 
 ROOT = Path(__file__).parents[1]

@@ -94,6 +94,22 @@ def test_gibbs_posteriors_and_priors(riskcert, run, flags, status):
     assert riskcert("predict new patients.csv")[1].count("\n") == 401
 
 
+def test_a_private_fit_checks_and_predicts(riskcert, run, study):
+    flags = f"--schema {study} --epsilon 3 --delta 1e-4 --epochs 5 --json"
+    claims = json.loads(riskcert(f"fit dp-sgd patients.csv {flags} --out new")[1])
+    assert (claims["epsilon"], claims["delta"], claims["units"]) == (3, 1e-4, 120)
+    assert riskcert("check new --data patients.csv")[0] == 0
+    assert riskcert(f"fit dp-sgd patients.csv {flags} --class-weights ill=1000 --out weighted")[0] == 0
+    assert riskcert("predict weighted patients.csv")[1].count("\nill,") > 300
+
+
+def test_plan_dp_sgd_works_in_both_directions(riskcert):
+    sizes = "--units 50000 --batch-size 500 --epochs 20 --delta 1e-5 --json"
+    noise = json.loads(riskcert(f"plan dp-sgd --epsilon 2 {sizes}")[1])["noise_multiplier"]
+    line = f"plan dp-sgd --noise-multiplier {noise} --sample-rate 0.01 --steps 2000 --delta 1e-5 --json"
+    assert 1.99 < json.loads(riskcert(line)[1])["epsilon"] <= 2
+
+
 def test_a_failed_check_exits_1_and_repeats_no_claim(riskcert, run):
     edit_certificate(run, forgive_one_mistake, rederive=True)
     assert riskcert("check run")[0] == 0
@@ -128,6 +144,10 @@ def test_a_failed_check_exits_1_and_repeats_no_claim(riskcert, run):
         ("fit pac-bayes patients.csv --target outcome --out run", "--force"),
         ("fit pac-bayes patients.csv --target outcome", "--out"),
         ("fit pac-bayes run --out new", "IDX"),
+        ("fit dp-sgd patients.csv --target outcome --epsilon 1 --delta 1e-5 --out new", "--schema FILE"),
+        ("fit dp-sgd patients.csv --epsilon 1 --delta 1e-5 --class-weights ill --out new", "LABEL=WEIGHT"),
+        ("plan dp-sgd --epsilon 1 --delta 0.01 --units 500 --batch-size 50 --epochs 1", "one in 500"),
+        ("plan dp-sgd --delta 1e-5 --sample-rate 0.1 --steps 10", "--epsilon or --noise-multiplier"),
         ("fit forest patients.csv --out new", "forest"),
         ("predict run one.csv --out new", "no column 'age'"),
         ("predict run patients.csv --out one.csv", "--force"),
@@ -145,10 +165,17 @@ def test_bad_input_gets_one_message_exit_2_and_no_output(riskcert, run, tmp_path
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
-@pytest.mark.parametrize("line", ["check run", "--help", "fit pac-bayes --help"])
-def test_check_and_help_never_load_torch(run, line):
-    code = "import sys; sys.modules['torch'] = None; from riskcert.cli import main; "
-    code += f"sys.exit(main({line.split()}))"
+@pytest.mark.parametrize(
+    "line",
+    [
+        "check run",
+        "--help",
+        "fit pac-bayes --help",
+        "plan dp-sgd --noise-multiplier 1 --sample-rate 0.1 --steps 10 --delta 1e-5",
+    ],
+)
+def test_check_plan_and_help_never_load_torch(run, line):
+    code = f"import sys, riskcert.cli as cli; sys.exit(cli.main({line.split()}) or 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=run.parent, capture_output=True).returncode == 0
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from examples import bars, edit_certificate, noisy_halfspace, saved_route, write_patients
 from modules import stack
 from torch import nn
 
 import riskcert as rc
-from examples import bars, edit_certificate, noisy_halfspace, saved_route, write_patients
 from riskcert.cli import main
 from riskcert.data.units import Units
 from riskcert.engine.clipping import Clipper

@@ -198,7 +198,7 @@ def test_no_two_uses_of_randomness_share_a_stream(patients, monkeypatch):
     certificate = rc.fit(rc.read(patients, target="outcome"), method, seed=5).certificate
     probe_key = Stream.from_seed(0).key
     assert len({*keys} - {probe_key}) == len([key for key in keys if key != probe_key])
-    assert sorted(uses.values()) == [3, 7]
+    assert sorted(uses.values()) == [1] * 7 + [3]  # each noisy step, and the draws
     assert certificate.evidence.routes[0].origin.guarantee.mechanisms[0].steps == 7
 
 

@@ -85,7 +85,7 @@ def test_a_private_prior_beats_a_data_free_one_when_there_is_much_to_learn():
     ],
 )
 def test_auto_picks_routes_by_size_and_gives_each_an_equal_part(units, weights, randomised, routes):
-    planned = plan(rc.PACBayes(randomised=randomised), 0.95, units, SimpleNamespace(size=weights))
+    planned = plan(rc.PACBayes(randomised=randomised), 0.95, None, units, SimpleNamespace(size=weights))
     assert list(planned.routes) == routes
     for route in routes:
         spent = sum(share.failure for share in planned.budget.shares if share.name.startswith(f"{route}/"))

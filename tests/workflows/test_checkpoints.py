@@ -4,9 +4,9 @@ import stat
 import numpy as np
 import pytest
 import torch
+from examples import noisy_halfspace
 
 import riskcert as rc
-from examples import noisy_halfspace
 from riskcert.cli import main
 from riskcert.methods import private_steps
 from riskcert.workflows.checkpoints import open_checkpoint

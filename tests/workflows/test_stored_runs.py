@@ -1,17 +1,19 @@
 """Runs that released versions wrote must keep opening. Add folders to tests/runs; never change one."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 import riskcert as rc
 
-RUNS = sorted(path.parent for path in (Path(__file__).parents[1] / "runs").glob("*/*/certificate.json"))
+STORED = Path(__file__).parents[1] / "runs"
+RUNS = sorted(path.parent for path in STORED.glob("*/*/certificate.json"))
 
 
 def test_every_kind_of_route_has_a_stored_run():
     kinds = {route.kind for run in RUNS for route in rc.check(run).certificate.evidence.routes}
-    assert kinds == {"hold-out", "pac-bayes", "annealed", "sgld"}
+    assert kinds == {"hold-out", "pac-bayes", "annealed", "sgld", "private-hold-out", "generalisation"}
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
@@ -20,3 +22,12 @@ def test_a_stored_run_checks_and_predicts_as_it_did(run):
     assert rc.check(run, data).problems == ()
     result = rc.load(run)
     assert set(result.predict(data, seed=0).tolist()) == set(result.schema.classes)
+
+
+def test_a_stored_checkpoint_resumes_with_the_steps_that_are_left(study, tmp_path):
+    checkpoint = shutil.copy(STORED / "format-1/stopped.checkpoint", tmp_path)
+    data = rc.read(STORED / "format-1/patients.csv", schema=study)
+    result = rc.fit(data, rc.DPSGD(epsilon=8, delta=1e-4, epochs=5), checkpoint=checkpoint)
+    assert result.certificate.epsilon == 8
+    with pytest.raises(rc.InputError, match="differs in its settings"):
+        rc.fit(data, rc.DPSGD(epsilon=9, delta=1e-4, epochs=5), checkpoint=checkpoint)

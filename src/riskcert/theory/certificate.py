@@ -90,7 +90,9 @@ def unsupported_claims(certificate: Certificate) -> list[str]:
         claims = claims_of(certificate.evidence)
     except (ValueError, OverflowError) as error:
         return [f"The evidence supports no claim. {error}"]
-    problems = list(_differences("claims", certificate.claims.model_dump(), claims.model_dump()))
+    # A claim that was added after the run was written is not one that it makes.
+    stated = certificate.claims.model_dump(exclude_unset=True)
+    problems = list(_differences("claims", stated, claims.model_dump()))
     if certificate.assumptions != assumptions_of(certificate.evidence):
         problems.append("The assumptions are not the ones that the evidence needs.")
     return problems
@@ -98,7 +100,7 @@ def unsupported_claims(certificate: Certificate) -> list[str]:
 
 def _differences(path: str, stated: object, derived: object) -> Iterator[str]:
     if isinstance(stated, dict) and isinstance(derived, dict):
-        for key in derived:
+        for key in stated:
             yield from _differences(f"{path}.{key}", stated[key], derived[key])
     elif isinstance(stated, tuple) and isinstance(derived, tuple):
         if len(stated) != len(derived):

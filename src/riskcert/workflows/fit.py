@@ -122,8 +122,9 @@ def _identity(job: _Job) -> dict[str, Any]:
 def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
     data, model, is_private = job.data, job.model, isinstance(job.method, DPSGD)
     # A resumed run needs its split again. Its noise is new, since no other key is kept.
-    split_key = checkpoint.values.setdefault("split", stream.child("split").key.hex())
-    rank = Stream(bytes.fromhex(split_key)).permutation(data.units)
+    kept = checkpoint.values.get("split")
+    split = stream.child("split") if kept is None else Stream(bytes.fromhex(kept))
+    checkpoint.values["split"], rank = split.key.hex(), split.permutation(data.units)
     set_aside = units_for_preprocessing(job.method, data.units) if data.schema.needs_learning else 0
     schema = learn_schema(data, rank, set_aside)
     features = choose_features(job.features, _input_shape(schema), suits_model=model in ("linear", "mlp"))
