@@ -327,3 +327,45 @@ def test_random_architectures(image_layers, row_layers, sizes, outlier):
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(24, 3)).double()
     x, y = rows_of([2, 5, 6], sum(sizes), outlier)
     assert_sound(model, x.double(), y, sizes=sizes, atol=1e-5)
+
+
+@pytest.mark.parametrize("update", [max, lambda kept, new: 0.9999 * kept + 0.0001 * new])
+def test_a_loss_with_state_in_a_closure_is_refused(update):
+    size = [1.0]
+
+    def loss(outputs, labels):
+        losses = outputs.square().sum(1)
+        size[0] = update(size[0], losses.max().item())
+        return losses / size[0]
+
+    with pytest.raises(rc.InputError, match="Keep no state"):
+        rc.clipped_gradient_sum(nn.Linear(4, 3), loss, *rows_of((4,)), CLIP)
+
+
+def test_a_loss_that_vmap_cannot_run_equals_the_loop():
+    def loss(outputs, labels):
+        return cross_entropy(outputs, labels) * torch.tensor(np.array([1, 2, 3])[labels.numpy()])
+
+    model, (x, y) = nn.Linear(4, 3), rows_of((4,))
+    found = flat(rc.clipped_gradient_sum(model, loss, x, y, CLIP))
+    torch.testing.assert_close(found, loop(model, loss, x, y, range(10)), atol=1e-4, rtol=0)
+
+
+def test_what_a_copy_of_the_module_would_miss_is_refused():
+    (x, y), hooked, plain = rows_of((4,)), nn.Linear(4, 3), nn.Linear(4, 3)
+    hooked.weight.register_hook(torch.zeros_like)
+    plain.extra = torch.zeros(1)
+    for model, loss, labels, message in [
+        (torch.compile(nn.Linear(4, 3), backend="eager"), cross_entropy, y, "uncompiled"),
+        (hooked, cross_entropy, y, "gradient hook"),
+        (plain, lambda o, t: cross_entropy(o, t) + plain.extra, y, "reads the model"),
+        (plain, lambda o, t: cross_entropy(o, t - 1) + plain.weight.sum(), y + 1, "reads the model"),
+        (nn.Linear(5, 3), cross_entropy, y, "fails on this data"),
+    ]:
+        with pytest.raises(rc.InputError, match=message):
+            rc.clipped_gradient_sum(model, loss, x, labels, CLIP)
+
+
+def test_positions_that_could_be_row_ids_are_refused():
+    with pytest.raises(rc.InputError, match=r"shape \(1, 6\) for positions"):
+        Examples.of({"tokens": torch.ones(6, 6), "positions": torch.arange(6)}, torch.ones(6))

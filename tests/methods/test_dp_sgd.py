@@ -260,3 +260,18 @@ def test_the_private_data_is_no_test_data(halfspace):
 def test_no_setting_takes_nonsense(name, value):
     with pytest.raises(rc.InputError, match=name):
         quick(**{name: value})
+
+
+@pytest.mark.parametrize("rows", [slice(None, None, -1), slice(100)])
+def test_private_rows_are_no_test_data_in_any_order(halfspace, rows):
+    with pytest.raises(rc.InputError, match="test data is the private data"):
+        rc.fit(
+            halfspace, quick(), test=rc.Dataset.from_arrays(halfspace.inputs[rows], halfspace.labels[rows])
+        )
+
+
+def test_a_report_with_another_epsilon_fails_the_check(halfspace, tmp_path):
+    rc.fit(halfspace, quick()).save(tmp_path / "run")
+    page = tmp_path / "run/report.html"
+    page.write_text(page.read_text().replace("epsilon 2 ", "epsilon 0.1 "))
+    assert "epsilon 2" in rc.check(tmp_path / "run").problems[0]

@@ -123,3 +123,13 @@ def test_a_checkpoint_may_not_be_in_the_run_folder(tmp_path, capsys):
     )
     assert main(command.split()) == 2
     assert "secret" in capsys.readouterr().err
+
+
+def test_kept_counts_never_certify_another_function(halfspace, tmp_path):
+    def fit(activation):
+        model = torch.nn.Sequential(torch.nn.Linear(5, 8), activation, torch.nn.Linear(8, 2))
+        return rc.fit(halfspace, METHOD, model=model, checkpoint=tmp_path / "checkpoint").certificate
+
+    assert fit(torch.nn.Tanh()) == fit(torch.nn.Tanh())
+    with pytest.raises(rc.InputError, match="predicts otherwise"):
+        fit(torch.nn.Sigmoid())

@@ -1,6 +1,10 @@
 """What a private run needs of its data: that all which it publishes about the data's form is public."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
+
+from numpy.typing import NDArray
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.doubts import is_plain_id
@@ -35,3 +39,13 @@ def public_doubts(data: Dataset) -> Iterator[str]:
 
 def is_person_id(name: str) -> bool:
     return is_plain_id(name) and not name.casefold().startswith(("unnamed", "index", "row"))
+
+
+def require_other_rows(test: NDArray[Any], private: NDArray[Any]) -> None:
+    """A guard against a slip. Where few rows are distinct, a public one equals a private one by chance."""
+    tested, own = (Counter(hash(row.tobytes()) for row in rows) for rows in (test, private))
+    if tested == own or (tested <= own and len(own) > 0.9 * len(private)):
+        raise InputError(
+            "The test data is the private data, or a part of it, and its exact error would be published. "
+            "Leave it out."
+        )

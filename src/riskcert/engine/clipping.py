@@ -8,12 +8,17 @@ import torch
 from torch import nn
 
 from riskcert.data.units import Indices
+from riskcert.engine.classifier import failures_explained
 from riskcert.engine.examples import Examples
-from riskcert.engine.isolation import map_alone
+from riskcert.engine.isolation import vectorised
 from riskcert.engine.network import Tensors
 from riskcert.engine.objective import ClassLoss, Loss, Objective, row_losses
 from riskcert.engine.one_pass import lists_gradients, one_pass_gradients, plain_layers
-from riskcert.engine.private_inspection import inspect_objective, require_no_batch_state
+from riskcert.engine.private_inspection import (
+    inspect_objective,
+    require_no_batch_state,
+    require_no_gradient_hooks,
+)
 from riskcert.engine.unit_gradients import IsolatedGradients, UnitGradients
 from riskcert.errors import InputError
 
@@ -24,6 +29,10 @@ _LARGEST_NORM = 1e18
 _ONE_PASS_BYTES = 96 * 2**20
 
 _Gradients = Callable[[Sequence[torch.Tensor]], dict[str, UnitGradients]]
+
+
+class _NeedsLoopError(Exception):
+    """vmap cannot run the user's loss."""
 
 
 class Clipper:
@@ -49,7 +58,7 @@ class Clipper:
         self._starts, self._sizes = starts, np.diff(starts)
         self._shrink = None if shrink is None else shrink.double().clamp(0, 1)
         self._most_bytes = memory_limit * 2**20
-        self._row_bytes = inspect_objective(self._objective, examples)
+        self._probe, self._row_bytes = inspect_objective(self._objective, examples)
         self._loops = False
 
     def sum(self, units: Indices, clip: float) -> Tensors:
@@ -60,12 +69,18 @@ class Clipper:
             name: torch.zeros_like(p, dtype=torch.promote_types(p.dtype, torch.float32))
             for name, p in trained.items()
         }
+        require_no_gradient_hooks(trained)
         if (layers := self._plain_layers()) is not None:
-            self._add(total, self._one_pass(layers, trained), units, clip, layers)
+            try:
+                self._add(total, self._one_pass(layers, trained), units, clip, layers)
+            except _NeedsLoopError:
+                self._loops = True
+                return self.sum(units, clip)
             return total
         require_no_batch_state(self._objective)
-        isolated = IsolatedGradients(self._objective, loops=self._loops)
-        self._add(total, isolated, units, clip, None)
+        isolated = IsolatedGradients(self._objective, self._probe, loops=self._loops)
+        with failures_explained():
+            self._add(total, isolated, units, clip, None)
         isolated.require_unchanged()
         self._loops = isolated.loops
         return total
@@ -106,7 +121,7 @@ class Clipper:
         has_state = (
             isinstance(self._loss, nn.Module) and type(self._loss).__module__ != "torch.nn.modules.loss"
         )
-        if has_state or not self._examples.has_one_input:
+        if has_state or self._loops or not self._examples.has_one_input:
             return None
         return plain_layers(self.model, self._examples.tensors[0].ndim)
 
@@ -131,5 +146,7 @@ class Clipper:
             return {"slopes": torch.func.grad(loss)(own, self._examples.assemble([own, *others])[1])}
 
         with torch.no_grad():
-            found = map_alone(slopes, nn.Identity(), outputs.unflatten(0, (units, rows)), *tensors[1:])
+            found = vectorised(slopes, nn.Identity(), outputs.unflatten(0, (units, rows)), *tensors[1:])
+        if found is None:
+            raise _NeedsLoopError
         return found["slopes"].flatten(0, 1)

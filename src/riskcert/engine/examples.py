@@ -33,6 +33,7 @@ class Examples:
         # Only position ids may lack the row axis, and they hold no data.
         rows = next((len(t) for t in _tensors(pair[::-1]) if t.ndim and not _counts_up(t)), None)
         rows = sizes[-1] if rows is None else rows
+        _require_plain_positions(list(_tensors(pair[0])), rows)
         tensors: list[torch.Tensor] = []
 
         def place(leaf: Any) -> Any:
@@ -111,6 +112,15 @@ def _counts_up(tensor: torch.Tensor) -> bool:
     if tensor.is_floating_point() or tensor.ndim == 0 or tensor.shape[-1] != tensor.numel():
         return False
     return tensor.numel() > 0 and torch.equal(tensor.flatten().cpu().long(), torch.arange(tensor.numel()))
+
+
+def _require_plain_positions(inputs: Sequence[torch.Tensor], rows: int) -> None:
+    counts = any(tensor.shape == (rows,) and _counts_up(tensor) for tensor in inputs)
+    if counts and rows > 1 and any(rows in tensor.shape[1:] for tensor in inputs):
+        raise InputError(
+            f"An input counts from 0 to {rows - 1}, and could be shared positions or one id for each row. "
+            f"Give it shape (1, {rows}) for positions, or ({rows}, 1) for ids."
+        )
 
 
 def _as_leaf(value: Any) -> Any:

@@ -61,11 +61,13 @@ def require_runnable(module: nn.Module) -> None:
         if tensor.is_complex():
             raise InputError(f"The module's {name!r} is {tensor.dtype}. Use two real tensors in its place.")
         # A buffer may hold infinities, as an attention mask does.
-        if tensor.isnan().any() or (isinstance(tensor, nn.Parameter) and tensor.isinf().any()):
+        if tensor.to_dense().isnan().any() or (isinstance(tensor, nn.Parameter) and tensor.isinf().any()):
             raise InputError(f"The module's weights {name!r} hold NaN or an infinity. Initialise them again.")
     if not any(weights.requires_grad for weights in module.parameters()):
         raise InputError("The module has no weights to train. Leave requires_grad on for at least one.")
     for name, layer in module.named_modules():
+        if hasattr(layer, "_orig_mod") or layer._compiled_call_impl is not None:
+            raise InputError("The module is compiled, so a copy would run the original. Pass it uncompiled.")
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None:
             raise rewrites_itself(f"{name}.weight")
 
@@ -116,14 +118,15 @@ def _require_one_function_of_a_row(network: Network) -> None:
 def refusing_tensors_of(original: nn.Module) -> Iterator[None]:
     """While a copy runs: a closure can reach past it to the user's own layers."""
     outside = {id(tensor) for _, tensor in named_tensors(original)}
+    outside |= {id(v) for layer in original.modules() for v in vars(layer).values() if torch.is_tensor(v)}
 
     class Watch(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if any(id(argument) in outside for argument in (*args, *(kwargs or {}).values())):
                 raise InputError(
                     "A copy of the module still uses the original's weights, as a lambda that mentions "
-                    "self does, or a loss with a penalty on them. Make that lambda a method, and leave "
-                    "penalties to the optimiser's weight_decay."
+                    "self does, or a loss that reads the model. Make that lambda a method, return further "
+                    "loss terms from forward, and leave penalties to the optimiser's weight_decay."
                 )
             return func(*args, **(kwargs or {}))
 

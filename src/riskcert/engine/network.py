@@ -118,7 +118,7 @@ def named_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 def require_same_state(before: nn.Module, after: nn.Module, prefix: str = "") -> None:
     earlier = dict(named_tensors(before))
     for name, tensor in named_tensors(after):
-        if name not in earlier or not torch.equal(tensor, earlier[name]):
+        if name not in earlier or not torch.equal(tensor.to_dense(), earlier[name].to_dense()):
             raise rewrites_itself(name.removeprefix(prefix))
 
 

@@ -56,3 +56,10 @@ def row_losses(loss: Loss, outputs: Any, targets: Any, rows: int) -> torch.Tenso
             "over any other axes."
         )
     return losses.reshape(rows)
+
+
+def keeps_state() -> InputError:
+    return InputError(
+        "The model or its loss gives another result each time that it sees the same rows, so one unit "
+        "could affect the next. Keep no state between calls, and take randomness from torch."
+    )

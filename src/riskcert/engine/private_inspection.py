@@ -1,18 +1,20 @@
-"""Checking a model and its loss before private training, on made-up rows, and saying how to fix them.
+"""Checking a model and its loss before private training, on made-up rows if they take those.
 
 Isolation, not these probes, keeps a unit within the clip. They catch what isolation would silently change.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
+from riskcert.engine.classifier import failures_explained
 from riskcert.engine.examples import Examples
 from riskcert.engine.inspection import PROBE_ROWS, refusing_tensors_of, require_runnable
 from riskcert.engine.network import named_tensors, require_same_state
-from riskcert.engine.objective import Objective
+from riskcert.engine.objective import Objective, keeps_state
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 
@@ -35,6 +37,15 @@ def require_no_batch_state(module: nn.Module) -> None:
             )
 
 
+def require_no_gradient_hooks(trained: Mapping[str, torch.Tensor]) -> None:
+    for name, weights in trained.items():
+        if weights._backward_hooks:
+            raise InputError(
+                f"The weights {name!r} have a gradient hook, which each unit's gradient would bypass. Remove "
+                "it, and change the noisy .grad before the optimiser's step."
+            )
+
+
 def train_without_batch_state(module: nn.Module) -> nn.Module:
     """Training mode, for dropout, except that running statistics stay as they were given."""
     for layer in module.train().modules():
@@ -43,30 +54,43 @@ def train_without_batch_state(module: nn.Module) -> nn.Module:
     return module
 
 
-def inspect_objective(objective: Objective, examples: Examples) -> int:
-    """Refuse what cannot be trained privately, and return about the bytes that one row's activations take."""
+class Probe(NamedTuple):
+    """Rows that the objective runs on, and about the bytes that one row's activations take."""
+
+    tensors: Sequence[torch.Tensor]
+    row_bytes: int
+
+
+def inspect_objective(objective: Objective, examples: Examples) -> Probe:
+    """Refuse what cannot be trained privately."""
     require_runnable(objective.model)
     require_no_batch_state(objective)
+    try:
+        return _inspect_on(objective, examples.made_up(PROBE_ROWS))
+    except InputError:
+        raise
+    except Exception:  # it need not accept made-up rows, such as a label of 0
+        if not len(examples):
+            return Probe((), 1)
+    with failures_explained():
+        return _inspect_on(objective, examples)
+
+
+def _inspect_on(objective: Objective, examples: Examples) -> Probe:
     device = next(objective.model.parameters()).device
-    tensors = examples.made_up(PROBE_ROWS).take(torch.arange(PROBE_ROWS), device)
-    row_bytes = sum(tensor.nbytes for tensor in tensors) // PROBE_ROWS + 1
+    tensors = examples.take(torch.arange(PROBE_ROWS) % len(examples), device)
+    try:
+        trial = copy.deepcopy(objective)
+    except Exception as error:
+        raise InputError(
+            f"The module cannot be copied ({error}). Keep no results of earlier calls in its attributes."
+        ) from error
     with Stream.from_seed(0).seeding_torch():
-        try:
-            trial = copy.deepcopy(objective)
-        except Exception as error:
-            raise InputError(
-                f"The module cannot be copied ({error}). Keep no results of earlier calls in its attributes."
-            ) from error
-        try:
-            with refusing_tensors_of(objective.model):
-                saved = _saved_bytes(trial, tensors)
-        except InputError:
-            raise
-        except Exception:  # it need not accept made-up rows, and a true fault will recur on the data
-            return 1000 * row_bytes
+        with refusing_tensors_of(objective.model):
+            saved = _saved_bytes(trial, tensors)
         require_same_state(objective, trial, prefix="model.")
         _require_rows_alone(trial, tensors)
-    return row_bytes + saved // PROBE_ROWS
+    return Probe(tensors, (sum(tensor.nbytes for tensor in tensors) + saved) // PROBE_ROWS + 1)
 
 
 def _saved_bytes(objective: Objective, tensors: Sequence[torch.Tensor]) -> int:
@@ -79,7 +103,8 @@ def _saved_bytes(objective: Objective, tensors: Sequence[torch.Tensor]) -> int:
 
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved):
         objective(tensors)
-    weights = {tensor.untyped_storage().data_ptr() for _, tensor in named_tensors(objective)}
+    dense = (tensor for _, tensor in named_tensors(objective) if tensor.layout == torch.strided)
+    weights = {tensor.untyped_storage().data_ptr() for tensor in dense}
     return sum(size for place, size in sizes.items() if place not in weights)
 
 
@@ -91,10 +116,7 @@ def _require_rows_alone(objective: Objective, tensors: Sequence[torch.Tensor]) -
 
     whole = losses(tensors, 0)
     if not _agree(whole, losses(tensors, 0), objective):
-        raise InputError(
-            "The model or its loss gives another result each time that it sees the same rows, so one unit "
-            "could affect the next. Keep no state between calls, and take randomness from torch."
-        )
+        raise keeps_state()
     if not _agree(whole, losses(tensors, 1), objective):
         objective.eval()  # no dropout
         whole = losses(tensors, 0)

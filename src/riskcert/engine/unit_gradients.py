@@ -9,7 +9,8 @@ from torch import nn
 
 from riskcert.engine.isolation import amnesic, vectorised
 from riskcert.engine.network import Tensors, require_same_state
-from riskcert.engine.objective import Objective
+from riskcert.engine.objective import Objective, keeps_state
+from riskcert.engine.randomness import Stream
 
 
 class UnitGradients(Protocol):
@@ -55,7 +56,8 @@ def usable(rows: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
 class IsolatedGradients:
     """Works on a copy, so that the data leaves no trace in the caller's module."""
 
-    def __init__(self, objective: Objective, *, loops: bool) -> None:
+    def __init__(self, objective: Objective, probe: Sequence[torch.Tensor], *, loops: bool) -> None:
+        self._probe = probe
         self._original, self._objective = objective, copy.deepcopy(objective)
         self._trained = {n: p for n, p in self._objective.model.named_parameters() if p.requires_grad}
         self.loops = loops
@@ -68,7 +70,9 @@ class IsolatedGradients:
                 stacked = vectorised(self._gradient, self._objective, tensors, randomness="different")
         if stacked is None:
             self.loops = True
+            before = self._probe_gradient()
             each = [self._plain_gradient([t[unit] for t in tensors]) for unit in range(len(tensors[0]))]
+            _require_same_gradient(before, self._probe_gradient())
             stacked = {name: torch.stack([one.pop(name) for one in each]) for name in self._trained}
         return {name: Listed(gradients) for name, gradients in stacked.items()}
 
@@ -84,6 +88,14 @@ class IsolatedGradients:
         gradient: Tensors = torch.func.grad(loss)({n: p.detach() for n, p in self._trained.items()})
         return gradient
 
+    def _probe_gradient(self) -> torch.Tensor:
+        """A loop copies the module for each unit, but not a closure or a global.
+
+        This shows state in those.
+        """
+        with Stream.from_seed(0).seeding_torch():
+            return torch.cat([part.flatten() for part in self._plain_gradient(self._probe).values()]).double()
+
     def _plain_gradient(self, tensors: Sequence[torch.Tensor]) -> Tensors:
         with torch.enable_grad():
             loss = amnesic(self._objective)(tensors).mean()
@@ -91,3 +103,9 @@ class IsolatedGradients:
             return {name: torch.zeros_like(p) for name, p in self._trained.items()}
         found = torch.autograd.grad(loss, list(self._trained.values()), materialize_grads=True)
         return {name: gradient.to_dense() for name, gradient in zip(self._trained, found, strict=True)}
+
+
+def _require_same_gradient(before: torch.Tensor, after: torch.Tensor) -> None:
+    reach = float(before.nan_to_num(0, 0, 0).abs().max())
+    if not torch.allclose(before, after, rtol=0, atol=1e-5 * reach, equal_nan=True):
+        raise keeps_state()

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from riskcert.data.dataset import class_weights_of
 from riskcert.data.encoding import numeric_places
 from riskcert.data.schema import Schema
-from riskcert.data.units import Units
+from riskcert.data.units import Units, fingerprint
 from riskcert.engine.classifier import Classifier
 from riskcert.engine.clipping import Clipper
 from riskcert.engine.descent import diverged
@@ -84,13 +84,7 @@ def run_dp_sgd(recipe: Recipe, task: Task) -> Outcome:
     if not network.start.isfinite().all():
         raise diverged(" Or lower learning_rate.")
     classifier = Classifier(network, network.start)
-    # Counted once: fresh noise on the same count would be a second release.
-    if "release" not in task.checkpoint.values:
-        evidence = _release(recipe, classifier, held_out if len(held_out) else training, task)
-        task.checkpoint.save({"release": evidence.model_dump()})
-    released: ReleasedEvidence = TypeAdapter(ReleasedEvidence).validate_python(
-        task.checkpoint.values["release"]
-    )
+    released = _release_once(recipe, classifier, held_out if len(held_out) else training, task)
     privacy = PrivacyEvidence(
         epsilon=recipe.settings.epsilon, delta=recipe.settings.delta, training=guarantee
     )
@@ -160,6 +154,23 @@ def _clipper(recipe: Recipe, network: Network, module: torch.nn.Module, units: U
         shrink=torch.tensor(shrink),
         memory_limit=recipe.settings.memory_limit,
     )
+
+
+def _release_once(recipe: Recipe, classifier: Classifier, units: Units, task: Task) -> ReleasedEvidence:
+    """Fresh noise on the same count would be a second release. A kept one is only for the same predictor."""
+    checkpoint = task.checkpoint
+    predicted = fingerprint(classifier.scores(units.inputs).argmax(1).numpy()) if checkpoint.is_kept else None
+    if "release" not in checkpoint.values:
+        evidence = _release(recipe, classifier, units, task)
+        checkpoint.save({"release": evidence.model_dump(), "predictions": predicted})
+    if checkpoint.values["predictions"] != predicted:
+        raise InputError(
+            "With the checkpoint's weights, this model predicts otherwise than the one that was certified. "
+            "Use that model's code, or name another checkpoint. A new run on the same people spends a new "
+            "budget."
+        )
+    released: ReleasedEvidence = TypeAdapter(ReleasedEvidence).validate_python(checkpoint.values["release"])
+    return released
 
 
 def _release(recipe: Recipe, classifier: Classifier, units: Units, task: Task) -> ReleasedEvidence:

@@ -5,6 +5,7 @@ from decimal import ROUND_CEILING, Context, Decimal
 from riskcert.theory.certificate import Certificate, saved_evidence
 from riskcert.theory.evidence import AnnealedEvidence, LangevinEvidence
 from riskcert.theory.guarantee import GaussianSteps
+from riskcert.theory.private_evidence import PrivacyEvidence
 
 ROUTE_TITLES = {
     "data-free": "PAC-Bayes, data-free prior",
@@ -54,29 +55,33 @@ def headline(certificate: Certificate) -> str:
     )
 
 
+def budget(privacy: PrivacyEvidence) -> str:
+    return f"epsilon {epsilon_text(privacy.epsilon)} and delta {privacy.delta!r}"
+
+
 def privacy(certificate: Certificate) -> str:
     claims, evidence = certificate.claims, certificate.evidence
     if evidence.privacy is None:
         return "The model is not private: its weights and this run can reveal facts about the training data."
-    budget = f"epsilon {epsilon_text(evidence.privacy.epsilon)} and delta {evidence.privacy.delta!r}"
+    spent = budget(evidence.privacy)
     if claims.epsilon is None:
         return (
             "This run claims no privacy: it was seeded, and whoever knows the seed can take the noise away. "
-            f"With no seed it would have {budget}."
+            f"With no seed it would have {spent}."
         )
     unit = "row" if evidence.data.unit is None else f"unit (all the rows with one {evidence.data.unit!r})"
-    return f"The model and this run's files are differentially private for each {unit}, with {budget}."
+    return f"The model and this run's files are differentially private for each {unit}, with {spent}."
 
 
 def training_notes(certificate: Certificate) -> list[str]:
     """The mechanisms behind a private model."""
-    if (budget := certificate.evidence.privacy) is None:
+    if (private := certificate.evidence.privacy) is None:
         return []
     return [
-        f"{'Training' if m is budget.training.mechanisms[-1] else 'Standardising the numeric columns'} took "
+        f"{'Training' if m is private.training.mechanisms[-1] else 'Standardising the numeric columns'} took "
         f"{m.steps:,} noisy steps, at a sample rate of {m.sample_rate:.3g} and a noise multiplier of "
         f"{m.noise_multiplier:.4g}."
-        for m in budget.training.mechanisms
+        for m in private.training.mechanisms
         if isinstance(m, GaussianSteps)
     ]
 

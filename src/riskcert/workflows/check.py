@@ -80,6 +80,7 @@ def _report_problems(path: Path, certificate: Certificate) -> Iterator[str]:
     figures = (
         f"{wording.confidence_percent(certificate.confidence)} confidence",
         f"at most {wording.bound_percent(certificate.error_bound)}",
+        *([] if certificate.evidence.privacy is None else [wording.budget(certificate.evidence.privacy)]),
     )
     for figure in figures:
         if path.is_file() and figure.encode() not in read_bytes(path):

@@ -14,7 +14,7 @@ from riskcert.data.doubts import mismatches, training_doubts
 from riskcert.data.encoding import encoded_shape
 from riskcert.data.files import PathLike
 from riskcert.data.learning import learn_schema
-from riskcert.data.publicity import public_doubts, require_public_schema
+from riskcert.data.publicity import public_doubts, require_other_rows, require_public_schema
 from riskcert.data.schema import Schema
 from riskcert.data.screening import screen
 from riskcert.data.sources import read_like
@@ -134,7 +134,7 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
     encoded = EncodedData.of(data, schema)
     fingerprint = encoded.fingerprint()
     test = data.default_test if job.test is None else read_like(job.test, schema, need_units=False)
-    test_units = _test_units(test, schema, features, fingerprint if is_private else None)
+    test_units = _test_units(test, schema, features, encoded if is_private else None)
     units = encoded.units(features, rank)
     del encoded
     facts = public_facts(schema, data.units, set_aside)
@@ -202,15 +202,15 @@ def _input_shape(schema: Schema) -> tuple[int, ...]:
     return shape
 
 
-def _test_units(test: Dataset | None, schema: Schema, features: str, private: str | None) -> Units | None:
-    """`private` is the training data's fingerprint, if that may not be measured exactly."""
+def _test_units(
+    test: Dataset | None, schema: Schema, features: str, private: EncodedData | None
+) -> Units | None:
+    """`private` is the training data, if that may not be measured exactly."""
     if test is None:
         return None
     encoded = EncodedData.of(test, schema)
-    if encoded.fingerprint() == private:
-        raise InputError(
-            "The test data is the private data, and its exact error would be published. Leave it out."
-        )
+    if private is not None:
+        require_other_rows(encoded.inputs, private.inputs)
     warn_of(mismatches(test.inputs, schema))
     return encoded.units(features)
 
