@@ -19,7 +19,10 @@ def screened(y=ROWS % 2, unit=None, **columns):
         ({"who": ROWS % 5, "unit": "who"}, "too few units: 5"),
         ({"dose": [*ROWS[1:], "<5"]}, "row 100: column 'dose' holds '<5'"),
         ({"dose": np.where(ROWS < 30, "<0.5", ROWS / 7)}, "holds '<0.5'"),
-        ({"dose": [f"{row},5" for row in ROWS]}, "decimal point"),
+        ({"dose": [f"{row + 1},500" for row in ROWS]}, "--decimal point or --decimal comma"),
+        ({"dose": [f"{row}%" for row in ROWS]}, "with no unit"),
+        ({"seen": [f"{row % 12 + 1}/3/2024" for row in ROWS]}, "--dates day-first"),
+        ({"seen": [f"{row % 28 + 1}/3/24" for row in ROWS]}, "years of four digits"),
     ],
 )
 def test_data_that_cannot_be_certified_is_refused(columns, message):

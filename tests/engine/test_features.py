@@ -31,8 +31,8 @@ def test_a_blank_image_has_zero_features():
 
 
 def test_auto_uses_gradients_for_images_only():
-    assert choose_features("auto", (1, 28, 28), suits_model=True) == "hog"
-    assert choose_features("auto", (1, 28, 28), suits_model=False) == "none"
-    assert choose_features("auto", (784,), suits_model=True) == "none"
+    assert choose_features("auto", (1, 28, 28), suits_model=True).name == "hog"
+    assert choose_features("auto", (1, 28, 28), suits_model=False).name == "none"
+    assert choose_features("auto", (784,), suits_model=True).name == "none"
     with pytest.raises(InputError, match="need images"):
         choose_features("hog", (784,), suits_model=True)

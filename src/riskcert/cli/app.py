@@ -1,5 +1,6 @@
 """The verbs, and how they end: 0 is fine, 1 a failed check, 2 bad input."""
 
+import io
 import os
 import sys
 import warnings
@@ -8,7 +9,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from riskcert.cli import fitting, planning, sweeping, using
+from riskcert.cli import checking, drafting, fitting, planning, predicting, sweeping
 from riskcert.errors import DataWarning, InputError
 
 
@@ -26,13 +27,24 @@ def build_app() -> App:
     fit.command(fitting.dp_sgd)
     plan = App(name="plan", help="Work out noise, epsilon or bounds from sizes alone. It reads no data.")
     plan.command(planning.dp_sgd)
-    for command in (fitting.demo, plan, fit, using.predict, using.check, sweeping.sweep):
+    for command in (
+        fitting.demo,
+        drafting.schema,
+        plan,
+        fit,
+        predicting.predict,
+        checking.check,
+        sweeping.sweep,
+    ):
         app.command(command)
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a label must not fail to print in a narrow locale
+            stream.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", DataWarning)

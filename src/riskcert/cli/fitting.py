@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from riskcert.cli.output import ClassWeights, Force, Json, print_json
+from riskcert.cli.output import ClassWeights, Force, Json, LayoutFlags, TableLayout, print_json
 from riskcert.data.dataset import Dataset
 from riskcert.data.demo import demo_data
 from riskcert.data.sources import read
@@ -30,12 +30,16 @@ class FitOptions:
         out: The folder to write.
         target: The column to predict.
         schema: A TOML file that declares the columns. Without one, some units are set aside to learn them.
-        unit: The column that says whose row each is, where one person has several.
+        unit: The column that says whose row each is, where one person has several. For image folders,
+            `folder` or `file`.
         ignore: A column that is not an input. Repeat the option for several.
-        test: Labelled data to report an error on. By default, an IDX folder's t10k files.
+        images: The column that holds each row's image file.
+        test: Labelled data to report an error on. By default, the test part of a folder that has one.
         model: The network.
-        features: `hog` or `scattering`, for fixed image features. `auto` takes hog for images, except with
-            the cnn.
+        features: `hog` or `scattering`, for fixed image features, or a pretrained backbone's hub name or
+            folder. `auto` takes hog for images, except with the cnn.
+        image_size: The side, in pixels, of what the model or the backbone gets. By default a backbone's own,
+            or the image files' commonest size up to 64.
         confidence: The probability with which all the certificate's bounds hold together.
         seed: Makes the run repeatable. A seeded run claims no privacy, and keeping the best of several seeds
             voids the certificate.
@@ -47,9 +51,12 @@ class FitOptions:
     schema: Path | None = None
     unit: str | None = None
     ignore: list[str] | None = None
+    images: str | None = None
+    layout: LayoutFlags = TableLayout()
     test: Path | None = None
     model: Literal["linear", "mlp", "cnn"] = "linear"
     features: str = "auto"
+    image_size: int | None = None
     confidence: float = 0.95
     seed: int | None = None
     device: str = "cpu"
@@ -100,7 +107,7 @@ def pac_bayes(
     """Certify with a PAC-Bayes bound, which can put every unit behind both training and the bound.
 
     Args:
-        data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
+        data: A table, a folder of images, an .npz file, or IDX or CIFAR files.
     """
     _fit(data, _with_prior(method, gibbs_prior), options)
 
@@ -116,7 +123,7 @@ def gibbs(
     """Sample a Gibbs posterior, by annealing or by SGLD. Any use of SGLD makes the claim conditional.
 
     Args:
-        data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
+        data: A table, a folder of images, an .npz file, or IDX or CIFAR files.
     """
     _fit(data, _with_prior(method, gibbs_prior), options)
 
@@ -131,7 +138,7 @@ def hold_out(
     """Train on some units, and certify by the mistakes on the others.
 
     Args:
-        data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
+        data: A table, a folder of images, an .npz file, or IDX or CIFAR files.
     """
     _fit(data, method, options)
 
@@ -147,7 +154,7 @@ def dp_sgd(
     """Train a private model, and write a run folder that can be published whole.
 
     Args:
-        data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
+        data: A table, a folder of images, an .npz file, or IDX or CIFAR files.
         checkpoint: A file that records progress and the privacy spent. The same command resumes from it. It
             is for the data's owner, and must not be published.
     """
@@ -175,7 +182,13 @@ def demo(*, out: Path | None = None, seed: int = 0, force: Force = False, json: 
 
 def read_data(path: Path, options: FitOptions) -> Dataset:
     return read(
-        path, target=options.target, schema=options.schema, unit=options.unit, ignore=options.ignore or ()
+        path,
+        target=options.target,
+        schema=options.schema,
+        unit=options.unit,
+        ignore=options.ignore or (),
+        images=options.images,
+        **options.layout.options(),
     )
 
 
@@ -198,6 +211,7 @@ def _fit(path: Path, method: Method, options: FitOptions, checkpoint: Path | Non
         method,
         model=options.model,
         features=options.features,
+        image_size=options.image_size,
         confidence=options.confidence,
         test=options.test,
         seed=options.seed,

@@ -2,14 +2,28 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import Parameter, Token
 
+from riskcert.data.layout import Layout, LayoutOptions
 from riskcert.errors import InputError
 
 Json = Annotated[bool, Parameter(help="Print one JSON object in place of text.", show_default=False)]
 Force = Annotated[bool, Parameter(help="Replace what --out names, if it exists.", show_default=False)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableLayout(Layout):
+    sheet: str | None = None
+    names: str | None = None
+
+    def options(self) -> LayoutOptions:
+        return {"sheet": self.sheet, "names": self.names, "decimal": self.decimal, "dates": self.dates}
+
+
+LayoutFlags = Annotated[TableLayout, Parameter(name="*", group="How a table is written")]
 
 
 def _read_weights(_: object, tokens: Sequence[Token]) -> dict[str, float]:

@@ -41,7 +41,7 @@ def sweep(
     """Tabulate and draw the errors and bounds of Gibbs posteriors against tau. Run it again to resume.
 
     Args:
-        data: A CSV file, an .npz file with arrays x and y, or a folder of IDX files.
+        data: A table, a folder of images, an .npz file, or IDX or CIFAR files.
         taus: By default, five from a hundredth of the number of units to ten times it.
         routes: `one-stage` is SGLD with a data-free prior, `two-stage` is SGLD with a Gibbs prior, and
             `annealed` is annealing with a data-free prior.
@@ -68,6 +68,7 @@ def sweep(
         labels=labels,
         model=options.model,
         features=options.features,
+        image_size=options.image_size,
         confidence=options.confidence,
         test=options.test,
         seed=options.seed,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riskcert.data.files import read_bytes
+from riskcert.data.files import read_bytes, require_small_archive
 from riskcert.errors import InputError
 
 
@@ -53,9 +53,21 @@ def read_npz(path: Path, *names: str, optional: str | None = None) -> dict[str, 
     """The named arrays of an .npz file, and the optional one if it is there."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            assert archive.zip is not None
+            require_small_archive(path, archive.zip)
             held = list(archive.files)
             found = {name: archive[name] for name in held if name in (*names, optional)}
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except InputError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        RuntimeError,
+        MemoryError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise InputError(
             f"Cannot read {path} as an .npz file of plain arrays ({error}). "
             "Write it with numpy.savez(path, x=x, y=y), using no object arrays."

@@ -1,7 +1,10 @@
-"""What the text in a table's cells means: a number, one of a list of values, or nothing."""
+"""What the text in a table's cells means: one of a list of values, a plain number, or nothing."""
 
-from collections.abc import Sequence
-from decimal import Decimal, InvalidOperation
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -10,34 +13,88 @@ from numpy.typing import NDArray
 MISSING = -1
 UNKNOWN = -2
 
-_MISSING_SPELLINGS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", ".")
+# Pairs of another spelling and the value that it stands for.
+Aliases = tuple[tuple[str, str], ...]
+
+_MISSING = (
+    "",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "#null!",
+    "<na>",
+    "nan",
+    "nat",
+    "null",
+    "missing",
+    "?",
+    ".",
+    "--",
+)
+# These may be a level or a class, and are missing only where they cannot be one.
+_OFTEN_MISSING = ("none", "unknown", "-", "\N{EN DASH}", "\N{EM DASH}")
+_ANSWERS = dict.fromkeys(("no", "n", "false", "0"), 0) | dict.fromkeys(("yes", "y", "true", "1"), 1)
+_PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
+# Three digits after a comma may be thousands.
+_SHORT_NUMBER = re.compile(r"(?=.{1,27}$)[-+]?([0-9]+\.?|[0-9]*\.[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
+
+
+def _in_any_case(words: Iterable[str]) -> list[str]:
+    cased = (itertools.product(*({letter, letter.upper()} for letter in word)) for word in words)
+    return ["".join(letters) for letters in itertools.chain(*cased)]
+
+
+_MISSING_TEXTS, _NO_NUMBER_TEXTS = _in_any_case(_MISSING), _in_any_case(_MISSING + _OFTEN_MISSING)
+
+
+def plain_text(text: str) -> str:
+    """Without the differences of letter case, spacing, accents' encoding and typeset punctuation."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION).casefold().split())
 
 
 def canonical(text: str) -> str:
-    """One spelling for a value: `1`, `1.0` and ` 1` agree, and letter case does not matter."""
-    text = text.strip().casefold()
-    try:
-        number = Decimal(text)
-    except InvalidOperation:
-        return text
-    plain = number.is_finite() and "_" not in text and "e" not in text and len(text) < 28
-    return format(number.normalize() + 0, "f") if plain else text
+    """One spelling for a value: `1`, `1.0` and ` 1` agree, and so do `Yes` and `yes.`."""
+    text = plain_text(text)
+    if _SHORT_NUMBER.fullmatch(text):
+        return format(Decimal(text.replace(",", ".")).normalize() + 0, "f")
+    return text.removesuffix(".")
 
 
 def is_missing(cells: pl.Series) -> NDArray[np.bool_]:
-    return cells.str.to_lowercase().is_in(_MISSING_SPELLINGS).to_numpy()
+    return cells.is_in(_MISSING_TEXTS).to_numpy()
+
+
+def lacks_number(cells: pl.Series) -> NDArray[np.bool_]:
+    """Whether each cell of a column of numbers or dates is missing."""
+    return cells.is_in(_NO_NUMBER_TEXTS).to_numpy()
 
 
 def to_numbers(cells: pl.Series) -> NDArray[np.float64]:
-    """The cells as numbers, with NaN where one is missing or is not a finite number."""
+    """The cells as plain numbers, with NaN where one is missing or is not a finite number."""
     numbers = cells.cast(pl.Float64, strict=False).to_numpy()
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def to_codes(cells: pl.Series, values: Sequence[str]) -> NDArray[np.int64]:
+def answer(text: str) -> int | None:
+    """1 for a spelling of yes, and 0 for one of no."""
+    return _ANSWERS.get(canonical(text))
+
+
+def spelling_codes(values: Sequence[str], aliases: Aliases = ()) -> dict[str, int]:
+    """The place in `values` that each canonical spelling stands for."""
+    answers = [answer(value) for value in values]
+    is_question = len(values) == 2 and set(answers) == {0, 1}
+    codes = {word: answers.index(meaning) for word, meaning in _ANSWERS.items()} if is_question else {}
+    codes |= {canonical(value): code for code, value in enumerate(values)}
+    return codes | {canonical(alias): values.index(value) for alias, value in aliases}
+
+
+def to_codes(cells: pl.Series, values: Sequence[str], aliases: Aliases = ()) -> NDArray[np.int64]:
     """Each cell's place in `values`, or MISSING or UNKNOWN. An exact spelling wins over a similar one."""
     exact = {value: code for code, value in enumerate(values)}
-    similar = dict.fromkeys(_MISSING_SPELLINGS, MISSING) | {canonical(v): code for v, code in exact.items()}
+    similar = dict.fromkeys(map(canonical, _MISSING + _OFTEN_MISSING), MISSING)
+    similar |= spelling_codes(values, aliases)
     codes = {text: exact.get(text, similar.get(canonical(text), UNKNOWN)) for text in cells.unique()}
     return cells.replace_strict(codes, return_dtype=pl.Int64).to_numpy()
 
@@ -45,16 +102,26 @@ def to_codes(cells: pl.Series, values: Sequence[str]) -> NDArray[np.int64]:
 def count_values(cells: pl.Series) -> dict[str, int]:
     """How often each filled-in value occurs, under its commonest spelling, the commonest value first."""
     counted = cells.filter(~is_missing(cells)).alias("text").value_counts(name="rows")
-    spellings: dict[str, str] = {}
+    is_question = holds_answers(counted["text"])
+    spellings: dict[object, str] = {}
     counts: dict[str, int] = {}
     for text, rows in counted.sort("rows", "text", descending=[True, False]).iter_rows():
-        spelling = spellings.setdefault(canonical(text), text)
+        spelling = spellings.setdefault(answer(text) if is_question else canonical(text), text)
         counts[spelling] = counts.get(spelling, 0) + rows
     return dict(sorted(counts.items(), key=lambda item: (-item[1], canonical(item[0]))))
 
 
+def holds_answers(cells: pl.Series) -> bool:
+    """Whether the filled-in cells, of which there are some, all say yes or no."""
+    texts = cells.unique()
+    texts = texts.filter(~is_missing(texts))
+    return len(texts) > 0 and all(answer(text) is not None for text in texts)
+
+
 def in_natural_order(values: Sequence[str]) -> tuple[str, ...]:
-    """Numbers by size, then the other values by alphabet."""
-    numbers = to_numbers(pl.Series(values, dtype=pl.String))
+    """No before yes, numbers by size, and then the other values by alphabet."""
+    if len(values) == 2 and {answer(value) for value in values} == {0, 1}:
+        return tuple(sorted(values, key=lambda value: bool(answer(value))))
+    numbers = to_numbers(pl.Series(map(canonical, values), dtype=pl.String))
     keys = zip(np.nan_to_num(numbers, nan=np.inf), map(canonical, values), values, strict=True)
     return tuple(value for *_, value in sorted(keys))

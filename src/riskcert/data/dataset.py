@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riskcert.data.arrays import as_array, as_inputs, column_names
-from riskcert.data.cells import canonical
+from riskcert.data.cells import Aliases, canonical, spelling_codes
+from riskcert.data.images import ImageFiles
+from riskcert.data.layout import Layout
 from riskcert.data.schema import ArrayInputs, Label, Schema
 from riskcert.data.tables import Table
 from riskcert.errors import InputError
 
-Inputs = Table | NDArray[Any]
+Inputs = Table | ImageFiles | NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class Dataset:
     labels: NDArray[np.int64] = field(repr=False)
     unit_of_row: NDArray[np.int64] = field(repr=False)
     default_test: "Dataset | None" = field(default=None, repr=False)
+    layout: Layout = field(default_factory=Layout, repr=False)  # which a test file shares
+    unconfirmed: tuple[str, ...] = field(default=(), repr=False)  # what a drafted schema took from the data
 
     def __post_init__(self) -> None:
         self.labels.flags.writeable = self.unit_of_row.flags.writeable = False
@@ -80,9 +84,9 @@ class Dataset:
         return int(self.unit_of_row.max()) + 1
 
 
-def labels_under(data: Dataset, classes: Sequence[Label]) -> NDArray[np.int64]:
+def labels_under(data: Dataset, classes: Sequence[Label], aliases: Aliases = ()) -> NDArray[np.int64]:
     """Each row's place in another list of classes."""
-    places = [place_of(label, classes) for label in data.schema.classes]
+    places = [place_of(label, classes, aliases) for label in data.schema.classes]
     labels: NDArray[np.int64] = np.array(places, dtype=np.int64)[data.labels]
     if (labels < 0).any():
         stranger = data.schema.classes[data.labels[labels.argmin()]]
@@ -103,12 +107,12 @@ def class_weights_of(weights: Mapping[Any, float] | None, classes: Sequence[Labe
     return tuple(found)
 
 
-def place_of(label: object, classes: Sequence[Label]) -> int:
+def place_of(label: object, classes: Sequence[Label], aliases: Aliases = ()) -> int:
     """A label's place among the classes, or -1. An exact spelling wins over a similar one."""
     texts = list(map(str, classes))
     if str(label) in texts:
         return texts.index(str(label))
-    return {canonical(text): place for place, text in enumerate(texts)}.get(canonical(str(label)), -1)
+    return spelling_codes(texts, aliases).get(canonical(str(label)), -1)
 
 
 def units_from_ids(units: Any, rows: int) -> NDArray[np.int64]:
@@ -142,6 +146,11 @@ def _one_per_row(values: Any, name: str, rows: int) -> NDArray[Any]:
     return array
 
 
+def take_inputs(inputs: Inputs, rows: NDArray[np.int64]) -> Inputs:
+    return inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows)
+
+
 def take_rows(data: Dataset, rows: NDArray[np.int64]) -> Dataset:
-    inputs = data.inputs.take(rows) if isinstance(data.inputs, Table) else data.inputs[rows]
-    return Dataset(data.schema, inputs, data.labels[rows], number_units(data.unit_of_row[rows]))
+    return Dataset(
+        data.schema, take_inputs(data.inputs, rows), data.labels[rows], number_units(data.unit_of_row[rows])
+    )

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from riskcert.data import cells
+from riskcert.data import cells, dates
 from riskcert.data.dataset import Dataset, Inputs
+from riskcert.data.images import ImageFiles
+from riskcert.data.learning import measured_values
 from riskcert.data.schema import Column, Schema, TableInputs
 from riskcert.data.tables import Table
 
@@ -25,22 +27,24 @@ def is_plain_id(name: str) -> bool:
 
 
 def training_doubts(data: Dataset) -> Iterator[str]:
-    yield from _repeated_rows(data)
+    yield from repeated_rows(data)
     table, form = data.inputs, data.schema.inputs
     if not (isinstance(table, Table) and isinstance(form, TableInputs)):
         return
     if data.schema.unit is None:
         for text in table.cells:
-            if text.name != data.schema.target and _is_repeated_id(text):
+            if text.name != data.schema.target and is_repeated_id(text):
                 yield (
                     f"Column {text.name!r} looks like an id, and its {len(text):,} rows have only "
                     f"{text.n_unique():,} values. If one person has several rows, this certificate is "
                     f"void: pass --unit {text.name} (unit= in Python)."
                 )
+    else:
+        yield from _merged_ids(table.column(data.schema.unit), data)
     if data.schema.target is not None and not data.schema.classes_declared:
         yield from _merged_labels(table.column(data.schema.target), data)
     for column in form.columns:
-        if (doubt := _column_doubt(table.column(column.name), column, data)) is not None:
+        if (doubt := _column_doubt(table, column, data)) is not None:
             yield f"Column {column.name!r} {doubt}"
 
 
@@ -53,14 +57,15 @@ def mismatches(inputs: Inputs, schema: Schema) -> Iterator[str]:
         missing = cells.is_missing(text)
         most = (~missing).sum() / 2
         if column.range is not None:
-            numbers, (low, high) = cells.to_numbers(text), column.range
+            numbers, (low, high) = inputs.measures(column.name, date=column.date).values, column.range
+            ends = [dates.date_of(end) if column.date else f"{end:g}" for end in column.range]
             if (outside := (numbers < low) | (numbers > high)).sum() > most:
                 yield (
-                    f"{inputs.describe_first(column.name, outside)}, outside its range of {low:g} to "
-                    f"{high:g}, and is clipped to it. Check the unit of measurement."
+                    f"{inputs.describe_first(column.name, outside)}, outside its range of {ends[0]} to "
+                    f"{ends[1]}, and is clipped to it. Check the unit of measurement."
                 )
         elif column.levels:
-            unknown = cells.to_codes(text, column.levels) == cells.UNKNOWN
+            unknown = cells.to_codes(text, column.levels, column.aliases) == cells.UNKNOWN
             if unknown.sum() > (0 if column.declared else most):
                 yield (
                     f"{inputs.describe_first(column.name, unknown)}, which is not one of its levels "
@@ -74,20 +79,22 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _is_repeated_id(text: pl.Series) -> bool:
+def is_repeated_id(text: pl.Series) -> bool:
+    if not (is_plain_id(text.name) or _POSSIBLE_ID.fullmatch(text.name)):
+        return False
     filled = text.filter(~cells.is_missing(text))
     could_be_id = (
-        _POSSIBLE_ID.fullmatch(text.name) is not None
-        and filled.n_unique() > max(20, len(filled) / 50)
-        and not (cells.to_numbers(filled) % 1 > 0).any()
+        filled.n_unique() > max(20, len(filled) / 50) and not (cells.to_numbers(filled) % 1 > 0).any()
     )
     return (is_plain_id(text.name) or could_be_id) and filled.is_duplicated().any()
 
 
-def _repeated_rows(data: Dataset) -> Iterator[str]:
+def repeated_rows(data: Dataset) -> Iterator[str]:
     if isinstance(data.inputs, Table):
         rows = data.inputs.cells.hash_rows().to_numpy()
         values = sum(column.n_unique() for column in data.inputs.cells)
+    elif isinstance(data.inputs, ImageFiles):
+        rows, values = np.array([hash(digest) for digest in data.inputs.digests]), 2 * len(data)
     else:
         rows = np.array([hash(row.tobytes()) for row in data.inputs])
         # The long rows of an image or a signal combine their values freely.
@@ -106,33 +113,49 @@ def _repeated_rows(data: Dataset) -> Iterator[str]:
 def _merged_labels(target: pl.Series, data: Dataset) -> Iterator[str]:
     spellings = pl.DataFrame({"text": target, "label": data.labels}).unique().sort("label", "text")
     for _, texts in spellings.group_by("label", maintain_order=True).agg("text").iter_rows():
-        if len({text.removesuffix(".0") for text in texts}) > 1:
+        if len({text.removesuffix(".0") for text in texts}) > 1 and cells.answer(texts[0]) is None:
             yield f"The labels {texts} are read as one class. If they differ, list the classes in a schema."
 
 
-def _column_doubt(text: pl.Series, column: Column, data: Dataset) -> str | None:
+def _merged_ids(ids: pl.Series, data: Dataset) -> Iterator[str]:
+    """A spreadsheet drops leading zeros, so such ids are joined. That can only loosen a bound."""
+    padding = ids.str.len_chars() - ids.str.strip_chars_start("0").str.len_chars()
+    spellings = pl.DataFrame({"unit": data.unit_of_row, "padding": padding}).unique()
+    if joined := len(spellings) - data.units:
+        yield (
+            f"{joined:,} ids in {ids.name!r} differ from another only in leading zeros, and are read as the "
+            "same person. If they are different people, put a letter before every id."
+        )
+
+
+def counts_upwards(text: pl.Series) -> bool:
     numbers = cells.to_numbers(text)
-    filled = text.filter(~cells.is_missing(text))
-    if _gives_away(text, data):
+    return bool((np.diff(numbers) > 0).all() and (numbers % 1 == 0).all())
+
+
+def _column_doubt(table: Table, column: Column, data: Dataset) -> str | None:
+    text = table.column(column.name)
+    if gives_away(text, data):
         return (
             "all but gives the target away. If it is only known after the outcome, leave it out "
             "(--ignore), or the certificate is for the wrong problem."
         )
-    if (np.diff(numbers) > 0).all() and (numbers % 1 == 0).all():
+    if counts_upwards(text):
         return (
             "counts upwards, like a row number. If the rows are sorted, it gives their labels away: "
             "leave it out (--ignore)."
         )
-    is_text = not column.declared and np.isnan(cells.to_numbers(filled)).any()
+    filled = text.filter(~cells.is_missing(text))
+    is_text = not column.declared and measured_values(table, column.name) is None
     if is_text and filled.n_unique() > min(max(20, len(filled) / 4), 200):
         return (
             f"is text that seldom repeats, such as {filled.max()!r}, so the model can make little use of "
-            "it. If it holds measurements or dates, write them as plain numbers."
+            "it. If it holds measurements, write them as plain numbers."
         )
     return None
 
 
-def _gives_away(text: pl.Series, data: Dataset) -> bool:
+def gives_away(text: pl.Series, data: Dataset) -> bool:
     """Whether the column's few values, or just whether it is filled in, all but fix the label."""
     keys = text if text.n_unique() <= len(data) // 10 else pl.Series(cells.is_missing(text))
     pairs = pl.DataFrame({"key": keys, "label": data.labels}).group_by("key", "label").len()

@@ -1,31 +1,54 @@
 """Turning rows into numbers under a complete schema. No row's numbers depend on another row."""
 
 import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from riskcert.data import cells
-from riskcert.data.dataset import Inputs
+from riskcert.data import cells, limits
+from riskcert.data.dataset import Inputs, take_inputs
+from riskcert.data.images import ImageFiles
 from riskcert.data.schema import ArrayInputs, Column, Schema, TableInputs
-from riskcert.data.tables import Table
+from riskcert.data.tables import Measures, Table
 from riskcert.errors import InputError
 
 Encoded = NDArray[np.float32] | NDArray[np.int64]
+
+_NUMBERS_IN_A_PART = 2**22
 
 
 def encode(inputs: Inputs, schema: Schema) -> Encoded:
     """Numbers for the network: float32, except that integer arrays stay integers."""
     form = schema.inputs
-    if isinstance(form, TableInputs) and isinstance(inputs, Table):
-        return np.concatenate([_encode_column(inputs, c) for c in form.columns], axis=1, dtype=np.float32)
-    if isinstance(form, ArrayInputs) and not isinstance(inputs, Table):
-        return _encode_array(inputs, form)
     if isinstance(form, TableInputs):
+        if isinstance(inputs, Table):
+            return _encode_table(inputs, form)
         names = ", ".join(column.name for column in form.columns)
-        raise InputError(f"This model reads a table. Give a CSV file or a data frame with columns {names}.")
-    raise InputError("This model reads arrays, not a table. Give an .npz file, IDX files or an array.")
+        raise InputError(f"This model reads a table. Give a file or a data frame with columns {names}.")
+    if isinstance(inputs, np.ndarray):
+        return _encode_array(inputs, form)
+    if isinstance(inputs, ImageFiles) and form.values == "pixels":
+        return inputs.pixels(form.shape)
+    wanted = "images, or an array of them" if form.values == "pixels" else "an .npz file, or an array"
+    raise InputError(f"This model reads arrays. Give {wanted}.")
+
+
+def encoded_parts(inputs: Inputs, schema: Schema) -> Iterator[Encoded]:
+    """The same in parts, since images may only fit in memory as their features."""
+    if (step := rows_in_a_part(inputs, schema)) >= len(inputs):
+        yield encode(inputs, schema)
+        return
+    for start in range(0, len(inputs), step):
+        yield encode(take_inputs(inputs, np.arange(start, min(start + step, len(inputs)))), schema)
+
+
+def rows_in_a_part(inputs: Inputs, schema: Schema) -> int:
+    if isinstance(inputs, Table):
+        return len(inputs)
+    return max(1, _NUMBERS_IN_A_PART // math.prod(encoded_shape(schema)))
 
 
 def encoded_shape(schema: Schema) -> tuple[int, ...]:
@@ -46,43 +69,35 @@ def _width(column: Column) -> int:
     return (1 if column.levels is None else len(column.levels)) + column.flag_missing
 
 
-def _encode_column(table: Table, column: Column) -> NDArray[Any]:
-    if column.range is not None:
-        values, missing = _encode_numbers(table, column, *column.range)
-    else:
-        values, missing = _encode_levels(table, column, column.levels or ())
-    return np.column_stack([values, missing]) if column.flag_missing else values
+def _encode_table(table: Table, form: TableInputs) -> NDArray[np.float32]:
+    ends = list(itertools.accumulate(map(_width, form.columns), initial=0))
+    limits.require_at_most(
+        "encoded numbers", len(table) * ends[-1], table.source, "Use fewer levels or rows."
+    )
+    # Filled one column at a time, which is several times quicker in this layout.
+    encoded = np.zeros((ends[-1], len(table)), np.float32)
+    for column, start, end in zip(form.columns, ends, ends[1:], strict=False):
+        if column.range is not None:
+            encoded[start], missing = _scaled(table, column, *column.range)
+        else:
+            # One indicator for each level. An unknown value sets none.
+            codes = cells.to_codes(table.column(column.name), column.levels or (), column.aliases)
+            known, missing = np.flatnonzero(codes >= 0), codes == cells.MISSING
+            encoded[start + codes[known], known] = 1
+        if column.flag_missing:
+            encoded[end - 1] = missing
+    return np.ascontiguousarray(encoded.T)
 
 
-def _encode_numbers(
-    table: Table, column: Column, low: float, high: float
-) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+def _scaled(table: Table, column: Column, low: float, high: float) -> Measures:
     """Clip to the range and map it to [-1, 1]. A missing value gets the middle."""
-    text = table.column(column.name)
-    numbers, missing = cells.to_numbers(text), cells.is_missing(text)
-    if (unreadable := np.isnan(numbers) & ~missing).any():
-        raise not_a_number(table, column.name, unreadable)
-    numbers = numbers.clip(low, high)
+    found = table.measures(column.name, date=column.date)
+    if found.unreadable.any():
+        raise table.unreadable(column.name, found.unreadable, date=column.date)
+    numbers = found.values.clip(low, high)
     if column.log:
         numbers, low, high = np.log(numbers), np.log(low), np.log(high)
-    scaled = np.where(missing, 0, 2 * (numbers - low) / (high - low) - 1)
-    return scaled.astype(np.float32)[:, None], missing
-
-
-def not_a_number(table: Table, name: str, where: NDArray[np.bool_]) -> InputError:
-    return InputError(
-        f"{table.describe_first(name, where)}, but the column looks numeric. Write a plain number with a "
-        "decimal point, or leave the cell empty if the value is missing. If the column holds categories "
-        "or dates, declare its levels in a schema, or leave it out (--ignore)."
-    )
-
-
-def _encode_levels(
-    table: Table, column: Column, levels: tuple[str, ...]
-) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """One indicator for each level. An unknown value sets none."""
-    codes = cells.to_codes(table.column(column.name), levels)
-    return codes[:, None] == np.arange(len(levels)), codes == cells.MISSING
+    return Measures(np.where(found.missing, 0, 2 * (numbers - low) / (high - low) - 1), found.missing)
 
 
 def _encode_array(array: NDArray[Any], form: ArrayInputs) -> Encoded:

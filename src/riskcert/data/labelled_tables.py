@@ -1,23 +1,50 @@
 """A Dataset from a table and what the user declared about it."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from riskcert.data import cells
-from riskcert.data.dataset import Dataset, number_units
-from riskcert.data.declaration import Declaration
+from riskcert.data import cells, limits
+from riskcert.data.dataset import Dataset, Inputs, number_units
+from riskcert.data.declaration import Declaration, explained
 from riskcert.data.doubts import is_plain_id
-from riskcert.data.schema import Column, Label, Schema, TableInputs
+from riskcert.data.schema import ArrayInputs, Column, Label, Schema, TableInputs
 from riskcert.data.tables import Table
 from riskcert.errors import InputError
 
 
 def table_dataset(table: Table, declared: Declaration) -> Dataset:
-    """Find the labels and the units. The input columns stay as text until a fit encodes them."""
+    """The input columns stay as text until a fit encodes them."""
+    target, unit = _roles(table, declared)
+    columns = _input_columns(table, declared, target.name, unit)
+    return labelled(table, declared, table, TableInputs(columns=columns, names=declared.layout.column_names))
+
+
+def labelled(table: Table, declared: Declaration, inputs: Inputs, form: TableInputs | ArrayInputs) -> Dataset:
+    """The inputs, with the labels and the units that the table gives them."""
+    target, unit = _roles(table, declared)
+    classes = declared.classes or _found_classes(table, target)
+    texts = tuple(map(str, classes))
+    if len(set(texts)) < len(texts):
+        raise InputError(f"The schema's classes are {list(classes)}. List each class once.")
+    with explained("The schema"):
+        schema = Schema(
+            inputs=form,
+            target=target.name,
+            classes=classes,
+            classes_declared=declared.classes is not None,
+            unit=unit,
+            class_aliases=declared.class_aliases,
+        )
+    labels = read_labels(table, target.name, texts, declared.class_aliases)
+    units = np.arange(len(table)) if unit is None else _units(table, unit)
+    return Dataset(schema, inputs, labels, units, layout=declared.layout, unconfirmed=declared.unconfirmed)
+
+
+def _roles(table: Table, declared: Declaration) -> tuple[pl.Series, str | None]:
+    """The target's column, and the name of the unit's."""
     if declared.target is None:
         raise InputError(
             f"{table.source} needs a target. Name the column to predict with --target COL (target= in "
@@ -28,19 +55,7 @@ def table_dataset(table: Table, declared: Declaration) -> Dataset:
     if unit == target.name:
         raise InputError(f"{unit!r} is both the target and the unit. The unit column holds a person's id.")
     _require_header(table, target)
-    classes = declared.classes or _found_classes(table, target)
-    texts = tuple(map(str, classes))
-    if len(set(texts)) < len(texts):
-        raise InputError(f"The schema's classes are {list(classes)}. List each class once.")
-    schema = Schema(
-        inputs=TableInputs(columns=_input_columns(table, declared, target.name, unit)),
-        target=target.name,
-        classes=classes,
-        classes_declared=declared.classes is not None,
-        unit=unit,
-    )
-    units = np.arange(len(table)) if unit is None else _units(table, unit)
-    return Dataset(schema, table, _labels(table, target.name, texts), units)
+    return target, unit
 
 
 def _require_header(table: Table, target: pl.Series) -> None:
@@ -51,18 +66,22 @@ def _require_header(table: Table, target: pl.Series) -> None:
     if (numeric | [(column == column.name).any() for column in table.cells]).mean() > 0.5:
         raise InputError(
             f"The column names of {table.source} look like data: {target.name!r} is also one of that "
-            "column's values. Start the file with a header, and have it only once."
+            "column's values. Have the header only once or, if there is none, list the columns with --names."
         )
 
 
 def _found_classes(table: Table, target: pl.Series) -> tuple[Label, ...]:
-    """Labels keep the type that they had in memory. A file's are integers if they are all written so."""
+    """Labels keep the type that they had in memory. A file's are integers if they all are whole numbers."""
+    if (spellings := target.n_unique()) > 10 * limits.most("classes"):
+        fix = "Name a target that holds categories."
+        limits.require_at_most("classes", spellings, f"Column {target.name!r}", fix)
     texts = cells.in_natural_order(list(cells.count_values(target)))
-    if isinstance(column := table.originals.get(target.name), Iterable):
-        originals = {str(value).strip(): value for value in column}
-        typed = np.array([originals[text] for text in texts])
+    if (column := table.originals.get(target.name)) is not None and texts:
+        originals = list(column)
+        typed = np.array([originals[(target == text).arg_max() or 0] for text in texts])
         return tuple(typed.tolist()) if typed.dtype.kind in "biuf" and np.isfinite(typed).all() else texts
-    return tuple(map(int, texts)) if all(re.fullmatch(r"0|-?[1-9][0-9]{0,15}", t) for t in texts) else texts
+    wholes = [re.fullmatch(r"(0|-?[1-9][0-9]{0,15})([.,]00?)?", text) for text in texts]
+    return tuple(int(whole[1]) for whole in wholes if whole) if all(wholes) else texts
 
 
 def _input_columns(table: Table, declared: Declaration, target: str, unit: str | None) -> tuple[Column, ...]:
@@ -70,7 +89,7 @@ def _input_columns(table: Table, declared: Declaration, target: str, unit: str |
     # In order of name, so that the order of the file's columns changes nothing.
     named = declared.columns or tuple(
         Column(name=name)
-        for name in sorted(table.cells.columns, key=str.casefold)
+        for name in sorted(table.cells.columns, key=cells.plain_text)
         if name not in (target, unit) and not is_plain_id(name)
     )
     columns = tuple(column for column in named if table.find(column.name) not in ignored)
@@ -83,16 +102,18 @@ def _input_columns(table: Table, declared: Declaration, target: str, unit: str |
     return columns
 
 
-def _labels(table: Table, target: str, classes: tuple[str, ...]) -> NDArray[np.int64]:
-    labels = cells.to_codes(table.column(target), classes)
+def read_labels(
+    table: Table, name: str, classes: tuple[str, ...], aliases: cells.Aliases = ()
+) -> NDArray[np.int64]:
+    labels = cells.to_codes(table.column(name), classes, aliases)
     if (labels == cells.MISSING).any():
-        cell = table.describe_first(target, labels == cells.MISSING)
+        cell = table.describe_first(name, labels == cells.MISSING)
         raise InputError(f"{cell}. Every row needs a label: fill it in, or remove the row.")
     if (labels == cells.UNKNOWN).any():
-        cell = table.describe_first(target, labels == cells.UNKNOWN)
+        cell = table.describe_first(name, labels == cells.UNKNOWN)
         raise InputError(
             f"{cell}, which is not one of the classes {list(classes)}. "
-            "Correct the label, or list it in the schema's classes."
+            "Correct the label, or list it in the schema's classes or aliases."
         )
     return labels
 

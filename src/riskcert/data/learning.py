@@ -1,9 +1,11 @@
 """Learning the columns that a schema leaves open. This is training: only set-aside units may be shown."""
 
-import numpy as np
-import polars as pl
+from typing import Any
 
-from riskcert.data import cells
+import numpy as np
+from numpy.typing import NDArray
+
+from riskcert.data import cells, dates
 from riskcert.data.dataset import Dataset
 from riskcert.data.schema import Column, Schema, TableInputs
 from riskcert.data.tables import Table
@@ -24,23 +26,41 @@ def learn_schema(data: Dataset, rank: Indices, set_aside: int) -> Schema:
     if not isinstance(data.inputs, Table) or not isinstance(inputs, TableInputs):
         return data.schema
     table = data.inputs.take(np.flatnonzero(rank[data.unit_of_row] < set_aside))
-    columns = tuple(c if c.declared else _learn_column(c, table.column(c.name)) for c in inputs.columns)
-    return data.schema.model_copy(update={"inputs": TableInputs(columns=columns)})
+    columns = tuple(c if c.declared else _learn_column(c, table) for c in inputs.columns)
+    return data.schema.model_copy(update={"inputs": inputs.model_copy(update={"columns": columns})})
 
 
-def _learn_column(column: Column, text: pl.Series) -> Column:
-    missing = cells.is_missing(text)
-    numbers = cells.to_numbers(text)[~missing]
-    flag_missing = column.flag_missing and bool(missing.any())
-    if len(numbers) and not np.isnan(numbers).any():
-        numbers = numbers.clip(-1e150, 1e150)
-        centre = float(numbers.mean())
-        reach = _DEVIATIONS * float(numbers.std())
-        if reach <= 1e-12 * abs(centre):
-            reach = max(1.0, abs(centre))
-        span = (centre - reach, centre + reach)
-        return Column(name=column.name, range=span, flag_missing=flag_missing, learnt=True)
-    # A value seen once may be a name or an id, and would teach nothing.
-    repeated = [level for level, rows in cells.count_values(text).items() if rows > 1]
-    levels = cells.in_natural_order(repeated[:_MOST_LEVELS])
-    return Column(name=column.name, levels=levels, flag_missing=flag_missing, learnt=True)
+def measured_values(table: Table, name: str) -> tuple[NDArray[np.float64], bool] | None:
+    """The filled-in values, and whether they are dates, if the column holds only numbers or only dates."""
+    text = table.column(name)
+    for date in (False, True):
+        if not date or dates.looks_like_date(text).any():
+            values, missing = table.measures(name, date=date)
+            if not missing.all() and not np.isnan(values[~missing]).any():
+                return values[~missing], date
+    return None
+
+
+def _learn_column(column: Column, table: Table) -> Column:
+    text = table.column(column.name)
+    learnt: dict[str, Any]
+    if cells.holds_answers(text):
+        # One form for 0 and 1, no and yes, and false and true, so that the spelling changes nothing.
+        missing, learnt = cells.is_missing(text), {"levels": ("no", "yes")}
+    elif (measured := measured_values(table, column.name)) is not None:
+        missing, learnt = cells.lacks_number(text), {"range": _usual_range(measured[0]), "date": measured[1]}
+    else:
+        # A value seen once may be a name or an id, and would teach nothing.
+        repeated = [level for level, rows in cells.count_values(text).items() if rows > 1]
+        missing, learnt = cells.is_missing(text), {"levels": cells.in_natural_order(repeated[:_MOST_LEVELS])}
+    return Column(
+        name=column.name, flag_missing=column.flag_missing and bool(missing.any()), learnt=True, **learnt
+    )
+
+
+def _usual_range(numbers: NDArray[np.float64]) -> tuple[float, float]:
+    numbers = numbers.clip(-1e150, 1e150)
+    centre, reach = float(numbers.mean()), _DEVIATIONS * float(numbers.std())
+    if reach <= 1e-12 * abs(centre):
+        reach = max(1.0, abs(centre))
+    return centre - reach, centre + reach

@@ -5,7 +5,21 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from riskcert.data import limits
+from riskcert.data.cells import Aliases, canonical
+
 Label = bool | int | float | str
+
+
+def _require_aliases(aliases: Aliases, values: tuple[str, ...], what: str) -> None:
+    meanings = {canonical(value): value for value in values}
+    for alias, value in aliases:
+        if value not in values:
+            raise ValueError(f"aliases names {value!r}: list it among confirmed {what}")
+        if meanings.setdefault(canonical(alias), value) != value:
+            raise ValueError(
+                f"{alias!r} stands for both {meanings[canonical(alias)]!r} and {value!r}: keep one"
+            )
 
 
 class _Frozen(BaseModel):
@@ -18,7 +32,9 @@ class Column(_Frozen):
     name: str
     range: tuple[float, float] | None = None
     log: bool = False
+    date: bool = False  # the range is then in days since 1970
     levels: tuple[str, ...] | None = None
+    aliases: Aliases = ()
     flag_missing: bool = True
     learnt: bool = False
 
@@ -36,6 +52,9 @@ class Column(_Frozen):
             raise ValueError("log = true needs a range that starts above 0")
         if self.levels is not None and len(set(self.levels)) < len(self.levels):
             raise ValueError("list each level once")
+        if len(self.levels or ()) > limits.most("levels"):
+            raise ValueError(f"it has more than the limit of {limits.most('levels'):,} levels: group them")
+        _require_aliases(self.aliases, self.levels or (), "levels")
         return self
 
 
@@ -44,6 +63,7 @@ class TableInputs(_Frozen):
 
     kind: Literal["table"] = "table"
     columns: tuple[Column, ...]
+    names: tuple[str, ...] | None = None  # of all the columns, for a file that has no header
 
 
 class ArrayInputs(_Frozen):
@@ -53,6 +73,7 @@ class ArrayInputs(_Frozen):
     shape: tuple[int, ...]
     values: Literal["real", "integer", "pixels"]
     names: tuple[str, ...] | None = None  # of the columns, if the array came as a data frame
+    paths: str | None = None  # the column, if a table listed the image files
 
 
 class Schema(_Frozen):
@@ -63,6 +84,12 @@ class Schema(_Frozen):
     classes: tuple[Label, ...]
     classes_declared: bool
     unit: str | None
+    class_aliases: Aliases = ()
+
+    @model_validator(mode="after")
+    def _require_sensible(self) -> Self:
+        _require_aliases(self.class_aliases, tuple(map(str, self.classes)), "classes")
+        return self
 
     @property
     def needs_learning(self) -> bool:

@@ -66,5 +66,9 @@ def fingerprint(*arrays: NDArray[Any]) -> str:
     """SHA-256 of encoded data, to tell later whether a file is the one that a run was fitted on."""
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).data)
+        digest.update(hashed_bytes(array))
     return digest.hexdigest()
+
+
+def hashed_bytes(array: NDArray[Any]) -> memoryview:
+    return np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).data

@@ -4,12 +4,16 @@ Stored runs name their features: what a name computes must never change.
 """
 
 import math
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
+from riskcert.engine.backbone import Backbone
 from riskcert.engine.images import Shape, image_shape, standard_images
 from riskcert.engine.scattering import scattering_features
 from riskcert.errors import InputError
@@ -20,19 +24,41 @@ _BRIGHTNESS_WEIGHT = 1
 _COLOUR_WEIGHT = 4
 
 
-def choose_features(asked: str, shape: Shape, *, suits_model: bool) -> str:
+@dataclass(frozen=True, eq=False)
+class Features:
+    """`none`, `hog`, `scattering`, or `backbone` with the model itself."""
+
+    name: str
+    backbone: Backbone | None = None
+
+    def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
+        if self.backbone is None:
+            return apply_features(self.name, rows)
+        return self.backbone(torch.tensor(rows)).numpy()
+
+    def shape(self, row_shape: Shape) -> Shape:
+        if self.backbone is not None:
+            return (self.backbone.facts.width,)
+        return self(np.zeros((1, *row_shape), np.float32)).shape[1:]
+
+
+def choose_features(asked: str, shape: Shape, side: int | None = None, *, suits_model: bool) -> Features:
     """Resolve `auto`, from the shape of a row and the kind of model alone."""
     is_image = image_shape(shape) is not None
     if asked == "auto":
-        return "hog" if is_image and suits_model else "none"
-    if asked not in ("none", "hog", "scattering"):
-        raise InputError(f"There are no features named {asked!r}. Use auto, none, hog or scattering.")
+        return Features("hog" if is_image and suits_model else "none")
+    is_fixed = asked in ("none", "hog", "scattering")
+    if not (is_fixed or (isinstance(asked, str) and ("/" in asked or Path(asked).is_dir()))):
+        raise InputError(
+            f"There are no features named {asked!r}. Use auto, none, hog, scattering, or a pretrained "
+            "backbone's folder or hub name, such as facebook/dinov2-small."
+        )
     if asked != "none" and not is_image:
         raise InputError(
             f"The {asked} features need images of at least 8 x 8 pixels, but a row has shape {shape}. "
             "Use the features 'none'."
         )
-    return asked
+    return Features(asked) if is_fixed else Features("backbone", Backbone(asked, side))
 
 
 def apply_features(name: str, rows: NDArray[Any]) -> NDArray[Any]:

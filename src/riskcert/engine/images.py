@@ -22,11 +22,13 @@ def image_shape(shape: Shape) -> tuple[int, int, int] | None:
     return (channels, height, width) if min(height, width) >= _LEAST_SIDE else None
 
 
+def channels_first(rows: torch.Tensor) -> torch.Tensor:
+    if rows.ndim == 3:
+        return rows[:, None]
+    return rows.permute(0, 3, 1, 2) if rows.shape[1] > _MOST_CHANNELS else rows
+
+
 def standard_images(rows: torch.Tensor) -> torch.Tensor:
     """Channels first, and each image divided by its own largest value, so that its range does not matter."""
-    if rows.ndim == 3:
-        rows = rows[:, None]
-    elif rows.shape[1] > _MOST_CHANNELS:
-        rows = rows.permute(0, 3, 1, 2)
-    images = rows.float()
+    images = channels_first(rows).float()
     return images / images.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-30)

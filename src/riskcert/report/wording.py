@@ -145,6 +145,7 @@ def training(certificate: Certificate) -> str:
     """What was trained, on what."""
     data, model = certificate.evidence.data, certificate.evidence.model
     features = "" if model.features == "none" else f" on fixed {model.features!r} features"
+    features = features if model.backbone is None else f" on features from the pretrained {model.backbone!r}"
     rows = "" if data.unit is None or data.rows is None else f" ({data.rows:,} rows)"
     aside = f", of which {data.set_aside:,} taught the preprocessing and are not behind the bound"
     is_extra = data.set_aside and any(r.name not in ("hold-out", "split") for r in certificate.claims.routes)

@@ -41,8 +41,8 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
     ),
     "public-shape": (
         "standard",
-        "The column names or the input's size and type, and the number of units, count as known "
-        "before the data was seen.",
+        "The column names or the input's size and type, the way in which the file is written, and the "
+        "number of units, count as known before the data was seen.",
     ),
     "public-classes": (
         "standard",
@@ -56,6 +56,10 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
     "untrained-module": (
         "declared",
         "The module's starting weights and buffers were not learnt from these units.",
+    ),
+    "unseen-backbone": (
+        "declared",
+        "The pretrained backbone never saw these units, in its training or in its selection.",
     ),
     "pure-dp-prior": (
         "declared",
@@ -113,6 +117,7 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "public-classes": not data.classes_declared,
         "inputs-as-given": True,
         "untrained-module": not evidence.model.preset,
+        "unseen-backbone": evidence.model.features == "backbone",
         "pure-dp-prior": any(origin.kind == "pure-dp" for origin in origins),
         "prior-converged": 0 in distances,
         "prior-nearly-converged": any(distances),

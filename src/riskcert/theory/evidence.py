@@ -35,6 +35,7 @@ class ModelFacts(Record):
     preset: bool
     features: str
     trained_weights: PositiveCount
+    backbone: str | None = Field(default=None, description="The pretrained model that gives the features.")
 
 
 class HoldOutEvidence(Record):

@@ -6,11 +6,13 @@ Only measuring again on the data loads torch.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from riskcert.data.files import PathLike, read_bytes
+from riskcert.data.layout import Layout, LayoutOptions
+from riskcert.data.sources import read_like
 from riskcert.report import wording
 from riskcert.theory.certificate import Certificate, saved_evidence, unsupported_claims
 from riskcert.theory.evidence import LangevinEvidence
@@ -42,7 +44,14 @@ class CheckResult:
         return self.ok
 
 
-def check(run: PathLike, data: Any = None, *, model: "nn.Module | None" = None) -> CheckResult:
+def check(
+    run: PathLike,
+    data: Any = None,
+    *,
+    model: "nn.Module | None" = None,
+    backbone: PathLike | None = None,
+    **layout: Unpack[LayoutOptions],
+) -> CheckResult:
     """Derive a run's claims again, and with its training data, count its mistakes again.
 
     It cannot show that training ran as stated. A private run keeps neither its split nor its exact counts, so
@@ -52,16 +61,22 @@ def check(run: PathLike, data: Any = None, *, model: "nn.Module | None" = None) 
         run: The run folder. One that cannot be read raises InputError.
         data: The data that the run was fitted on, as a path, a table or a Dataset.
         model: With `data`, a module like the one that was fitted, unless that was a preset.
+        backbone: With `data`, where the run's pretrained backbone now is, if it has moved.
+        layout: How `data` is written, as in `read`.
     """
     files = RunFiles.read(run)
     problems = find_problems(files) or tuple(_report_problems(Path(run) / REPORT, files.certificate))
     if data is None or problems:
         return CheckResult(files.certificate, problems, measured_again=False)
+    dataset = read_like(data, files.model.data_schema, need_units=True, layout=Layout(**layout))
+    from riskcert.workflows.networks import restore_predictor
     from riskcert.workflows.remeasure import contradictions, remeasure
 
-    if files.certificate.evidence.privacy is not None:
-        return CheckResult(files.certificate, tuple(contradictions(files, data, model)), measured_again=False)
-    return CheckResult(files.certificate, tuple(remeasure(files, data, model)), measured_again=True)
+    is_private = files.certificate.evidence.privacy is not None
+    found = (contradictions if is_private else remeasure)(
+        files, dataset, restore_predictor(files, model, backbone)
+    )
+    return CheckResult(files.certificate, tuple(found), measured_again=not is_private)
 
 
 def find_problems(files: RunFiles) -> tuple[str, ...]:
@@ -105,6 +120,7 @@ def _description_problems(files: RunFiles) -> Iterator[str]:
         "number of units": (data.units if evidence.privacy is None else 0, rank.size),
         "units set aside": (data.set_aside > 0, schema.needs_learning),
         "features": (evidence.model.features, model.features),
+        "backbone": (evidence.model.features == "backbone", model.backbone is not None),
         "model": (evidence.model.name if evidence.model.preset else None, model.preset),
         "number of networks": (_members(files), model.members),
         "predictor": (files.certificate.claims.predictor == "randomised", model.randomised),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,27 @@ from torch import nn
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.doubts import mismatches, training_doubts
-from riskcert.data.encoding import encoded_shape
+from riskcert.data.encoding import encoded_parts, encoded_shape
 from riskcert.data.files import PathLike
+from riskcert.data.image_sets import require_image_size, with_image_size
+from riskcert.data.images import ImageFiles
 from riskcert.data.learning import learn_schema
-from riskcert.data.publicity import public_doubts, require_other_rows, require_public_schema
+from riskcert.data.publicity import (
+    public_doubts,
+    require_other_rows,
+    require_public_schema,
+    unconfirmed_notices,
+)
 from riskcert.data.schema import Schema
 from riskcert.data.screening import screen
 from riskcert.data.sources import read_like
 from riskcert.data.units import Units
 from riskcert.engine.classifier import Classifier, failures_explained
-from riskcert.engine.features import choose_features
+from riskcert.engine.features import Features, choose_features
 from riskcert.engine.models import PRESETS
 from riskcert.engine.network import Network
 from riskcert.engine.private_inspection import require_no_batch_state
-from riskcert.engine.progress import untracked
+from riskcert.engine.progress import Track, untracked
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, MixingWarning, warn_of
 from riskcert.methods.checkpointing import Checkpoint
@@ -42,7 +50,7 @@ from riskcert.workflows.identity import changed_settings, data_fingerprint, dige
 from riskcert.workflows.networks import build_network
 from riskcert.workflows.packing import pack, public_facts, with_exact_facts
 from riskcert.workflows.predictor import seeded_stream
-from riskcert.workflows.preparing import EncodedData
+from riskcert.workflows.preparing import prepare
 from riskcert.workflows.result import Result, open_result
 
 
@@ -52,6 +60,7 @@ def fit(
     *,
     model: str | nn.Module = "linear",
     features: str = "auto",
+    image_size: int | None = None,
     confidence: float = 0.95,
     test: Any = None,
     seed: int | None = None,
@@ -66,8 +75,10 @@ def fit(
         method: `PACBayes(...)`, `Gibbs(...)`, `HoldOut(...)` or `DPSGD(...)`.
         model: `linear`, `mlp`, `cnn`, or a module that maps a batch of rows to one score for each class.
             The module is copied, not changed. Its weights must not have been learnt from `data`.
-        features: `hog` or `scattering` for fixed image features, `none`, or `auto`: hog for images under the
-            linear and mlp presets, and otherwise none.
+        features: `hog` or `scattering` for fixed image features; a pretrained backbone's hub name or folder;
+            `none`; or `auto`: hog for images under the linear and mlp presets, and otherwise none.
+        image_size: The side, in pixels, of what the model or the backbone gets. By default a backbone's own,
+            or the image files' commonest size up to 64.
         confidence: The probability with which all the certificate's bounds hold together.
         test: Labelled data to report an error on. It affects no choice and no bound.
         seed: Makes the run repeatable. A seeded run claims no privacy, and keeping the best of several
@@ -79,6 +90,7 @@ def fit(
     """
     require_arguments(data, method, model, device)
     require_confidence(confidence)
+    require_image_size(image_size)
     stream = seeded_stream(seed)
     if isinstance(method, DPSGD):
         require_public_schema(data)
@@ -87,7 +99,8 @@ def fit(
     elif checkpoint is not None:
         raise InputError("Only a private method keeps a checkpoint. Leave it out.")
     screen(data)
-    job = _Job(data, method, model, features, confidence, test, seed is not None, progress)
+    warn_of(unconfirmed_notices(data))
+    job = _Job(data, method, model, features, image_size, confidence, test, seed is not None, progress)
     with open_checkpoint(checkpoint) as opened:
         if isinstance(opened, CheckpointFile):
             opened.require_same_run(_identity(job) | {"seed": digest(seed)})
@@ -100,10 +113,14 @@ class _Job:
     method: Method
     model: str | nn.Module
     features: str
+    image_size: int | None
     confidence: float
     test: Any
     seeded: bool
     progress: bool
+
+    def track(self, heading: str) -> Track:
+        return show_progress(heading) if self.progress else untracked
 
 
 def _identity(job: _Job) -> dict[str, Any]:
@@ -115,6 +132,7 @@ def _identity(job: _Job) -> dict[str, Any]:
         "settings": changed_settings(replace(job.method, memory_limit=DPSGD.memory_limit)),
         "model": model if isinstance(model, str) else module_form(model),
         "features": job.features,
+        "image size": job.image_size,
         "confidence": float(job.confidence),
     }
 
@@ -127,16 +145,12 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
     checkpoint.values["split"], rank = split.key.hex(), split.permutation(data.units)
     set_aside = units_for_preprocessing(job.method, data.units) if data.schema.needs_learning else 0
     schema = learn_schema(data, rank, set_aside)
-    features = choose_features(job.features, _input_shape(schema), suits_model=model in ("linear", "mlp"))
+    features, schema = _features(job, schema)
     network = build_network(model, schema, features, stream.child("starting weights"))
     planned = plan(job.method, job.confidence, schema, data.units, network)
 
-    encoded = EncodedData.of(data, schema)
-    fingerprint = encoded.fingerprint()
-    test = data.default_test if job.test is None else read_like(job.test, schema, need_units=False)
-    test_units = _test_units(test, schema, features, encoded if is_private else None)
-    units = encoded.units(features, rank)
-    del encoded
+    test_units = _test_units(job, schema, features)
+    units, fingerprint = prepare(data, schema, features, rank, job.track("data"))
     facts = public_facts(schema, data.units, set_aside)
     facts = facts if is_private else with_exact_facts(facts, units, fingerprint)
     doubts = warn_of(public_doubts(data) if is_private else _doubts(data, model, network, units))
@@ -144,7 +158,7 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
     outcomes = []
     with failures_explained():
         for name, route in planned.routes.items():
-            track = show_progress(name) if job.progress else untracked
+            track = job.track(name)
             own_stream, unit = stream.child(f"route {name}"), schema.unit or "row"
             task = Task(name, units, set_aside, unit, network, planned.budget, own_stream, track, checkpoint)
             outcomes.append(route(task))
@@ -158,7 +172,8 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
         model=ModelFacts(
             name=model if isinstance(model, str) else type(model).__name__,
             preset=isinstance(model, str),
-            features=features,
+            features=features.name,
+            backbone=None if features.backbone is None else _backbone_name(job.features),
             trained_weights=network.size,
         ),
         budget=planned.budget,
@@ -174,7 +189,9 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
     evidence = evidence.model_copy(update={"saved_route": best.evidence.name, "test_errors": tested})
     # Opened from its own bytes, so that what predicts now is what will predict after `load`.
     return open_result(
-        pack(evidence, best, schema, rank), None if isinstance(model, str) else network.template
+        pack(evidence, best, schema, features, rank),
+        None if isinstance(model, str) else network.template,
+        features.backbone,
     )
 
 
@@ -193,26 +210,37 @@ def require_arguments(data: object, method: object, model: object, device: objec
         raise InputError("fit cannot run under torch.inference_mode or autocast. Call it outside that block.")
 
 
-def _input_shape(schema: Schema) -> tuple[int, ...]:
-    if (shape := encoded_shape(schema)) == (0,):
+def _features(job: _Job, schema: Schema) -> tuple[Features, Schema]:
+    """The features, and the schema with the size of its images settled."""
+    if encoded_shape(schema) == (0,):
         raise InputError(
             "No input column is usable: in the units set aside, none is numeric and none repeats a value. "
             "Declare the columns' ranges or levels in a schema."
         )
-    return shape
+    suits_model = job.model in ("linear", "mlp")
+    features = choose_features(job.features, encoded_shape(schema), job.image_size, suits_model=suits_model)
+    side = None if features.backbone is None else features.backbone.facts.side
+    return features, with_image_size(replace(job.data, schema=schema), job.image_size, backbone_side=side)
 
 
-def _test_units(
-    test: Dataset | None, schema: Schema, features: str, private: EncodedData | None
-) -> Units | None:
-    """`private` is the training data, if that may not be measured exactly."""
-    if test is None:
+def _backbone_name(source: str) -> str:
+    return Path(source).resolve().name if Path(source).is_dir() else source
+
+
+def _test_units(job: _Job, schema: Schema, features: Features) -> Units | None:
+    data, is_private = job.data, isinstance(job.method, DPSGD)
+    if job.test is not None:
+        test = read_like(job.test, schema, need_units=False, layout=data.layout)
+    # Nobody has said that the images in a folder named test are public.
+    elif data.default_test is None or (is_private and isinstance(data.inputs, ImageFiles)):
         return None
-    encoded = EncodedData.of(test, schema)
-    if private is not None:
-        require_other_rows(encoded.inputs, private.inputs)
+    else:
+        test = data.default_test
+    if is_private:
+        require_other_rows(encoded_parts(test.inputs, schema), encoded_parts(data.inputs, schema))
+    units = prepare(test, schema, features, track=job.track("test data")).units
     warn_of(mismatches(test.inputs, schema))
-    return encoded.units(features)
+    return units
 
 
 def _doubts(data: Dataset, model: str | nn.Module, network: Network, units: Units) -> Iterator[str]:

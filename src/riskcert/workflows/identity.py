@@ -11,6 +11,7 @@ import numpy as np
 from torch import nn
 
 from riskcert.data.dataset import Dataset
+from riskcert.data.images import ImageFiles
 from riskcert.data.tables import Table
 from riskcert.data.units import fingerprint
 from riskcert.engine.network import named_tensors
@@ -36,8 +37,15 @@ def data_fingerprint(data: Dataset) -> str:
     inputs = data.inputs
     if isinstance(inputs, Table):
         inputs = np.frombuffer(inputs.cells.write_csv().encode(), np.uint8)
+    elif isinstance(inputs, ImageFiles):
+        inputs = np.frombuffer(b"".join(inputs.digests), np.uint8)
+    notation = [mark for mark in (data.layout.decimal, data.layout.dates) if mark]
     return digest(
-        [fingerprint(inputs, data.labels, data.unit_of_row), data.schema.model_dump(exclude_defaults=True)]
+        [
+            fingerprint(inputs, data.labels, data.unit_of_row),
+            data.schema.model_dump(exclude_defaults=True),
+            *notation,
+        ]
     )
 
 

@@ -3,31 +3,35 @@
 import copy
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import nn
 
 from riskcert.data.encoding import encoded_shape
+from riskcert.data.files import PathLike
 from riskcert.data.schema import ArrayInputs, Schema
+from riskcert.engine.backbone import Backbone
 from riskcert.engine.classifier import Classifier
-from riskcert.engine.features import apply_features
+from riskcert.engine.features import Features
 from riskcert.engine.inspection import adopt, close, probe_scores
 from riskcert.engine.models import build_preset
 from riskcert.engine.network import Network, Standardisation
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.workflows.predictor import Predictor
 from riskcert.workflows.run_files import MEAN_PREFIX, MEMBER_PREFIX, SCALE_PREFIX, Arrays, RunFiles
 
 
-def build_network(model: str | nn.Module, schema: Schema, features: str, stream: Stream) -> Network:
+def build_network(model: str | nn.Module, schema: Schema, features: Features, stream: Stream) -> Network:
     """A preset with new starting weights, or a checked copy of the user's module. It sees no data."""
-    shape = apply_features(features, np.zeros((1, *encoded_shape(schema)), np.float32)).shape[1:]
+    shape = features.shape(encoded_shape(schema))
     classes = len(schema.classes)
     if isinstance(model, str):
         with stream.seeding_torch():
             return Network(build_preset(model, shape, classes).eval(), shape, torch.float32, classes)
     integers = (
-        features == "none" and isinstance(schema.inputs, ArrayInputs) and schema.inputs.values == "integer"
+        features.name == "none"
+        and isinstance(schema.inputs, ArrayInputs)
+        and schema.inputs.values == "integer"
     )
     return adopt(model, shape, classes, integer_inputs=integers)
 
@@ -45,7 +49,24 @@ def stored_weights(classifier: Classifier) -> Arrays:
     return {name: tensor.numpy().copy() for name, tensor in state.items()}
 
 
-def restore_classifier(files: RunFiles, module: nn.Module | None) -> Classifier:
+def restore_predictor(
+    files: RunFiles, module: nn.Module | None, backbone: PathLike | Backbone | None
+) -> Predictor:
+    stored = files.model.backbone
+    if stored is None and backbone is not None:
+        raise InputError("This run uses no pretrained backbone. Leave it out.")
+    if stored is not None and not isinstance(backbone, Backbone):
+        backbone = Backbone(str(backbone or stored.source), stored.side)
+        if backbone.facts.sha256 != stored.sha256:
+            raise InputError(
+                f"{backbone.facts.source} does not have the weights of the certified backbone. Name a copy "
+                "of that one, with --backbone (backbone= in Python)."
+            )
+    features = Features(files.model.features, backbone if isinstance(backbone, Backbone) else None)
+    return Predictor(files.model, features, _restore_classifier(files, features, module))
+
+
+def _restore_classifier(files: RunFiles, features: Features, module: nn.Module | None) -> Classifier:
     """The classifier that a run certifies. A run holds no code, so a user's module must be given again."""
     stored, name = files.model, files.certificate.evidence.model.name
     model: str | nn.Module
@@ -64,7 +85,7 @@ def restore_classifier(files: RunFiles, module: nn.Module | None) -> Classifier:
             f"This run was fitted on the module {name!r}, and a run holds no code. From Python, pass such a "
             "module: riskcert.load(run, model=module) or riskcert.check(run, data, model=module)."
         )
-    network = build_network(model, stored.data_schema, stored.features, Stream.from_seed(0))
+    network = build_network(model, stored.data_schema, features, Stream.from_seed(0))
     if stored.centre is not None or stored.spread is not None:
         standardisation = Standardisation(stored.centre or (), stored.spread or ())
         if any((len(part),) != network.input_shape for part in standardisation):

@@ -4,6 +4,7 @@ import safetensors.numpy
 
 from riskcert.data.schema import Schema, TableInputs
 from riskcert.data.units import Indices, Units
+from riskcert.engine.features import Features
 from riskcert.engine.inspection import probe_scores
 from riskcert.methods.measuring import majority_baseline
 from riskcert.methods.route import Outcome
@@ -37,7 +38,9 @@ def with_exact_facts(facts: DataFacts, units: Units, fingerprint: str) -> DataFa
     return facts.model_copy(update=exact | {"rows": len(units.labels), "fingerprint": fingerprint})
 
 
-def pack(evidence: Evidence, best: Outcome, schema: Schema, rank: Indices) -> run_files.RunFiles:
+def pack(
+    evidence: Evidence, best: Outcome, schema: Schema, features: Features, rank: Indices
+) -> run_files.RunFiles:
     classifier = best.classifier
     standardisation = classifier.network.standardisation
     model = run_files.ModelFile.model_validate(
@@ -50,6 +53,7 @@ def pack(evidence: Evidence, best: Outcome, schema: Schema, rank: Indices) -> ru
             "randomised": classifier.randomised,
             "members": None if classifier.members is None else len(classifier.members),
             "temperature": best.temperature,
+            "backbone": None if features.backbone is None else features.backbone.facts._asdict(),
         }
         | ({} if standardisation is None else standardisation._asdict())
     )

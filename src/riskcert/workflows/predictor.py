@@ -1,17 +1,19 @@
 """The predictor that a certificate is about: encoding, features and network together."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from riskcert.data.doubts import mismatches
-from riskcert.data.encoding import encode
+from riskcert.data.encoding import encoded_parts
+from riskcert.data.layout import Layout, LayoutOptions
 from riskcert.data.sources import read_inputs
 from riskcert.data.units import fingerprint
 from riskcert.engine.classifier import Classifier, predicted_classes
-from riskcert.engine.features import apply_features
+from riskcert.engine.features import Features
 from riskcert.engine.randomness import Stream
 from riskcert.errors import require_count, warn_of
 from riskcert.workflows.run_files import ModelFile
@@ -29,17 +31,19 @@ class Predictor:
     """Call it on rows to get their `Predictions`."""
 
     _model: ModelFile
+    _features: Features
     _classifier: Classifier
 
-    def __call__(self, rows: Any, *, seed: int | None = None) -> Predictions:
+    def __call__(self, rows: Any, *, seed: int | None = None, **layout: Unpack[LayoutOptions]) -> Predictions:
         schema = self._model.data_schema
-        given = read_inputs(rows, schema)
-        encoded = encode(given, schema)
+        given = read_inputs(rows, schema, Layout(**layout))
+        stream, parts = seeded_stream(seed), []
+        for index, encoded in enumerate(encoded_parts(given, schema)):
+            # One seed must not give every call the same noise: that would be another classifier.
+            purpose = f"predictions {index} {'' if seed is None else fingerprint(encoded)}"
+            parts.append(self._classifier.scores(self._features(encoded), stream.child(purpose)))
         warn_of(mismatches(given, schema))
-        # One seed must not give every call the same noise: that would be another classifier.
-        purpose = "predictions" if seed is None else f"predictions {fingerprint(encoded)}"
-        inputs = apply_features(self._model.features, encoded)
-        scores = self._classifier.scores(inputs, seeded_stream(seed).child(purpose))
+        scores = torch.cat(parts)
         labels = np.array(schema.classes)[predicted_classes(scores)]
         tempered = scores.double().nan_to_num(posinf=1e200, neginf=-1e200) / self._model.temperature
         return Predictions(labels, tempered.softmax(1).numpy())

@@ -1,32 +1,46 @@
 """From a Dataset to the units that a network sees."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+import hashlib
+import math
+from typing import NamedTuple
 
+import numpy as np
+
+from riskcert.data import limits
 from riskcert.data.dataset import Dataset, labels_under
-from riskcert.data.encoding import Encoded, encode
+from riskcert.data.encoding import encoded_parts, encoded_shape, rows_in_a_part
 from riskcert.data.schema import Schema
-from riskcert.data.units import Indices, Units, fingerprint
-from riskcert.engine.features import apply_features
+from riskcert.data.units import Indices, Units, hashed_bytes
+from riskcert.engine.features import Features
+from riskcert.engine.progress import Track, untracked
+from riskcert.workflows.feature_cache import cached_features
 
 
-@dataclass(frozen=True, eq=False)
-class EncodedData:
-    """A Dataset under a complete schema, which may be another Dataset's."""
+class Prepared(NamedTuple):
+    """The units' features, and SHA-256 of the encoded inputs, the labels and the units."""
 
-    inputs: Encoded
-    labels: Indices
-    unit_of_row: Indices
+    units: Units
+    fingerprint: str
 
-    @classmethod
-    def of(cls, data: Dataset, schema: Schema) -> Self:
-        return cls(encode(data.inputs, schema), labels_under(data, schema.classes), data.unit_of_row)
 
-    def fingerprint(self) -> str:
-        return fingerprint(self.inputs, self.labels, self.unit_of_row)
-
-    def units(self, features: str, rank: Indices | None = None) -> Units:
-        """The units' features, with unit `u` in place `rank[u]`."""
-        places = self.unit_of_row if rank is None else rank[self.unit_of_row]
-        units = Units.arrange(self.inputs, self.labels, places)
-        return replace(units, inputs=apply_features(features, units.inputs))
+def prepare(
+    data: Dataset, schema: Schema, features: Features, rank: Indices | None = None, track: Track = untracked
+) -> Prepared:
+    """Under a complete schema, which may be another Dataset's. Unit `u` goes to place `rank[u]`."""
+    labels = labels_under(data, schema.classes, schema.class_aliases)
+    shape, rows = features.shape(encoded_shape(schema)), np.arange(len(data))
+    fix = "Use fewer rows or levels, smaller images, or features."
+    limits.require_at_most("encoded numbers", len(data) * math.prod(shape), "The data", fix)
+    order = Units.arrange(rows, labels, data.unit_of_row if rank is None else rank[data.unit_of_row])
+    places, digest, inputs = np.argsort(order.inputs), hashlib.sha256(), None
+    step = rows_in_a_part(data.inputs, schema)
+    parts = (untracked if features.name == "none" else track)("features", -(-len(data) // step))
+    for index, part in zip(parts, encoded_parts(data.inputs, schema), strict=True):
+        digest.update(hashed_bytes(part))
+        found = cached_features(features, part)
+        inputs = np.empty((len(data), *shape), found.dtype) if inputs is None else inputs
+        inputs[places[index * step : (index + 1) * step]] = found
+    assert inputs is not None
+    for array in (labels, data.unit_of_row):
+        digest.update(hashed_bytes(array))
+    return Prepared(Units(inputs, order.labels, order.starts), digest.hexdigest())

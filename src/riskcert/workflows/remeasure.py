@@ -2,11 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
-from torch import nn
-
-from riskcert.data.sources import read_like
+from riskcert.data.dataset import Dataset
 from riskcert.engine.energy import Energy
 from riskcert.engine.randomness import Stream
 from riskcert.methods.measuring import majority_baseline, measure
@@ -14,8 +11,8 @@ from riskcert.theory.certificate import saved_evidence
 from riskcert.theory.evidence import AnnealedEvidence, TalliedEvidence
 from riskcert.theory.routes import counted_units
 from riskcert.theory.tails import mean_bound
-from riskcert.workflows.networks import restore_classifier
-from riskcert.workflows.preparing import EncodedData
+from riskcert.workflows.predictor import Predictor
+from riskcert.workflows.preparing import prepare
 from riskcert.workflows.run_files import RunFiles
 
 # A fit never spends more on a randomised classifier, so a larger count is an edit, and could take days.
@@ -23,19 +20,17 @@ _MOST_VISITS = 10**7
 _FALSE_ALARM = 1e-6
 
 
-def remeasure(files: RunFiles, source: Any, module: nn.Module | None) -> Iterator[str]:
+def remeasure(files: RunFiles, data: Dataset, predictor: Predictor) -> Iterator[str]:
     """The ways in which the data contradicts the saved route's evidence."""
-    facts, schema = files.certificate.evidence.data, files.model.data_schema
-    classifier = restore_classifier(files, module)
-    data = read_like(source, schema, need_units=True)
-    encoded = EncodedData.of(data, schema)
-    if (encoded.fingerprint(), len(data), data.units) != (facts.fingerprint, facts.rows, facts.units):
+    facts, classifier = files.certificate.evidence.data, predictor._classifier
+    rank = files.workings["unit_rank"].astype("int64").ravel() if data.units == facts.units else None
+    units, fingerprint = prepare(data, files.model.data_schema, predictor._features, rank)
+    if (fingerprint, len(data), data.units) != (facts.fingerprint, facts.rows, facts.units):
         yield (
             f"This data ({len(data):,} rows) is not the data that the run was fitted on "
             f"({facts.rows:,} rows): their fingerprints differ. Give the same rows, in the same order."
         )
         return
-    units = encoded.units(files.model.features, files.workings["unit_rank"].astype("int64").ravel())
     majority, baseline = majority_baseline(units)
     if (facts.classes[majority], baseline) != (facts.majority_class, facts.majority_errors):
         yield "The majority class, or its error, is not what the certificate states."
@@ -61,13 +56,12 @@ def remeasure(files: RunFiles, source: Any, module: nn.Module | None) -> Iterato
         yield "The mistakes do not fall on the classes or units that the certificate states."
 
 
-def contradictions(files: RunFiles, source: Any, module: nn.Module | None) -> Iterator[str]:
+def contradictions(files: RunFiles, data: Dataset, predictor: Predictor) -> Iterator[str]:
     """The ways in which the data contradicts a private run. They state no exact figure."""
     certificate, schema = files.certificate, files.model.data_schema
-    classifier, data = restore_classifier(files, module), read_like(source, schema, need_units=True)
     if data.units != (units := certificate.evidence.data.units):
         yield f"This data has {data.units:,} units, but the run was fitted on {units:,}."
         return
-    error = measure(classifier, EncodedData.of(data, schema).units(files.model.features)).overall.error
+    error = measure(predictor._classifier, prepare(data, schema, predictor._features).units).overall.error
     if 1 - mean_bound(1 - error, units, _FALSE_ALARM) > certificate.error_bound:
         yield "The saved model's error on this data is well above its bound."

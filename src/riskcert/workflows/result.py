@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
 from riskcert.data.files import PathLike
+from riskcert.data.layout import LayoutOptions
 from riskcert.data.schema import Schema
+from riskcert.engine.backbone import Backbone
 from riskcert.errors import InputError
 from riskcert.report.page import render_page
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate import Certificate
 from riskcert.workflows.check import find_problems
-from riskcert.workflows.networks import restore_classifier
+from riskcert.workflows.networks import restore_predictor
 from riskcert.workflows.predictor import Predictor
 from riskcert.workflows.run_files import REPORT, RunFiles
 from riskcert.workflows.store import write_folder
@@ -37,18 +39,21 @@ class Result:
         """The inputs and classes, with whatever was learnt from the units set aside."""
         return self._files.model.data_schema
 
-    def predict(self, rows: Any, *, seed: int | None = None) -> NDArray[Any]:
+    def predict(self, rows: Any, *, seed: int | None = None, **layout: Unpack[LayoutOptions]) -> NDArray[Any]:
         """Each row's class. This is the predictor that the certificate is about.
 
         Args:
             rows: In the form of the training data: a path, a table, an array or a Dataset.
             seed: Makes a randomised classifier's draws repeatable, for tests. One network needs none.
+            layout: How a table is written, as in `read`.
         """
-        return self.predictor(rows, seed=seed).labels
+        return self.predictor(rows, seed=seed, **layout).labels
 
-    def predict_proba(self, rows: Any, *, seed: int | None = None) -> NDArray[np.float64]:
+    def predict_proba(
+        self, rows: Any, *, seed: int | None = None, **layout: Unpack[LayoutOptions]
+    ) -> NDArray[np.float64]:
         """Each row's probability for each of `schema.classes`. The certificate says nothing about these."""
-        return self.predictor(rows, seed=seed).probabilities
+        return self.predictor(rows, seed=seed, **layout).probabilities
 
     def save(self, run: PathLike, *, force: bool = False) -> None:
         """Write the run folder, whole or not at all. An earlier run is replaced only with `force`."""
@@ -65,17 +70,18 @@ class Result:
         )
 
 
-def load(run: PathLike, *, model: nn.Module | None = None) -> Result:
+def load(run: PathLike, *, model: nn.Module | None = None, backbone: PathLike | None = None) -> Result:
     """Open a run folder. One that fails `check` is refused.
 
     Args:
         run: The run folder.
         model: A module like the one that was fitted, unless that was a preset. It is copied, not changed.
+        backbone: Where the run's pretrained backbone now is, if it has moved.
     """
-    return open_result(RunFiles.read(run), model)
+    return open_result(RunFiles.read(run), model, backbone)
 
 
-def open_result(files: RunFiles, module: nn.Module | None) -> Result:
+def open_result(files: RunFiles, module: nn.Module | None, backbone: PathLike | Backbone | None) -> Result:
     if problems := find_problems(files):
         raise InputError(f"The run fails its check. {problems[0]} Restore it from a copy, or fit again.")
-    return Result(Predictor(files.model, restore_classifier(files, module)), files)
+    return Result(restore_predictor(files, module, backbone), files)

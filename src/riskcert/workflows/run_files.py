@@ -35,12 +35,21 @@ Parsed = TypeVar("Parsed")
 Stored = TypeVar("Stored", bound=Record)
 
 
+class BackboneFile(Record):
+    """Where a pretrained backbone is, and what identifies it. Its weights are not in the run."""
+
+    source: str
+    sha256: str
+    side: int = Field(ge=8, le=4096)
+    width: int = Field(ge=1)
+
+
 class ModelFile(Record):
     """All that turns a row into a prediction, except the weights."""
 
     format_version: Literal[1]
     data_schema: Schema
-    features: Literal["none", "hog", "scattering"]
+    features: Literal["none", "hog", "scattering", "backbone"]
     preset: Literal["linear", "mlp", "cnn"] | None
     trained: tuple[str, ...] = Field(min_length=1)
     randomised: bool
@@ -48,6 +57,7 @@ class ModelFile(Record):
     temperature: float = Field(gt=0)
     centre: tuple[float, ...] | None = None
     spread: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+    backbone: BackboneFile | None = None
 
 
 @dataclass(frozen=True, eq=False)

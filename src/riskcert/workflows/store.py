@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -35,6 +35,11 @@ def require_free_file(path: Path, *, force: bool) -> None:
         if path.exists() and not force:
             raise InputError(f"{path} already exists. Name another file, or {_FORCE}.")
         _require_writable(path)
+
+
+def require_other_file(path: Path, inputs: Iterable[Path]) -> None:
+    if path.resolve() in {given.resolve() for given in inputs}:
+        raise InputError(f"{path} is one of this command's inputs. Name another file to write.")
 
 
 def write_folder(folder: Path, contents: Mapping[str, bytes], *, force: bool) -> None:

@@ -39,6 +39,7 @@ def sweep(
     labels: Sequence[str] = ("true", "random"),
     model: str | nn.Module = "linear",
     features: str = "auto",
+    image_size: int | None = None,
     confidence: float = 0.95,
     test: Any = None,
     seed: int | None = None,
@@ -61,13 +62,18 @@ def sweep(
     _require_grid(methods, taus, labels, jobs)
     require_arguments(data, Gibbs(), model, "cpu")
     screen(data)
-    test = data.default_test if test is None else read_like(test, data.schema, need_units=False)
+    test = (
+        data.default_test
+        if test is None
+        else read_like(test, data.schema, need_units=False, layout=data.layout)
+    )
     identity = {
         "format_version": 1,
         "data": [data_fingerprint(part) for part in (data, test) if part is not None],
         "methods": {name: changed_settings(method) for name, method in methods.items()},
         "model": [str(model), *([] if isinstance(model, str) else [weights_fingerprint(model)])],
         "features": features,
+        "image_size": image_size,
         "confidence": require_confidence(confidence),
     }
     folder = Path(out)
@@ -79,7 +85,7 @@ def sweep(
         for name in methods
         for tau in taus
     }
-    options = {"model": model, "features": features, "confidence": confidence}
+    options = {"model": model, "features": features, "image_size": image_size, "confidence": confidence}
     calls = [
         joblib.delayed(_run_cell)(
             *versions[kind], dataclasses.replace(methods[name], tau=tau), kind, name, path, seed, options

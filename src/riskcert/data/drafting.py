@@ -1,0 +1,182 @@
+"""A schema drafted from a table, for its owner to confirm against the codebook."""
+
+import json
+import math
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from riskcert.data import cells, dates, doubts
+from riskcert.data.dataset import Dataset
+from riskcert.data.learning import measured_values
+from riskcert.data.publicity import is_person_id
+from riskcert.data.schema import Column
+from riskcert.data.screening import require_readable
+from riskcert.data.tables import Table
+
+_MOST_LEVELS = 200
+_AFTER_OUTCOME = re.compile(
+    r"fu_?(time|days)|follow.?up|surviv|time.?to|days.?to|cause.?of|discharge|length.?of.?stay|censor|death",
+    re.IGNORECASE,
+)
+_PREFACE = """\
+# A draft. Check every line against the codebook, and keep only columns that are known at prediction time.
+#
+# Values marked from_data were taken from the data. A private run refuses them, and any other run learns
+# them again from units that it sets aside. Replace each with the codebook's and delete its mark or, once
+# you have checked that all are public knowledge, set confirmed = true.
+confirmed = false
+"""
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    warnings: tuple[str, ...]
+
+
+class _Entry(NamedTuple):
+    """A column's declaration, what is wrong with it, and advice. One that is not used is commented out."""
+
+    values: str
+    is_used: bool = True
+    warning: str | None = None
+    advice: str | None = None
+
+
+def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Draft:
+    schema, warnings = data.schema, []
+    lines = [_PREFACE, f"target = {_quoted(str(schema.target))}"]
+    lines += [f"classes = {_listed([str(label) for label in schema.classes])}", "classes_from_data = true"]
+    unit = schema.unit or next(
+        (c.name for c in table.cells if _is_person(table, c.name, schema.target)), None
+    )
+    if unit is not None and schema.unit is None:
+        warnings.append(
+            f"Column {unit!r} has {table.column(unit).n_unique():,} values in {len(table):,} rows, so people "
+            "seem to repeat. The draft makes it the unit."
+        )
+        lines += _comment(f"WARNING: {warnings[-1]}")
+    lines.append(
+        '# unit = "patient_id"  # if one person has several rows'
+        if unit is None
+        else f"unit = {_quoted(unit)}"
+    )
+    lines += [
+        *_layout_lines(data),
+        "",
+        "[columns]",
+        '# Other spellings of a level: aliases = { M = ["male"] }',
+    ]
+    skipped = {schema.target, unit, *map(table.find, ignore)}
+    for name in (name for name in table.cells.columns if name not in skipped):
+        entry = _entry(data, table, name)
+        if entry.warning is not None:
+            warnings.append(
+                f"Column {name!r} {entry.warning}{'' if entry.is_used else ' The draft leaves it out.'}"
+            )
+            lines += _comment(f"WARNING: {warnings[-1]}")
+        key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
+        advice = f"  # {entry.advice}" if entry.advice and entry.is_used else ""
+        lines.append(f"{'' if entry.is_used else '# '}{key} = {entry.values}{advice}")
+    return Draft("\n".join(lines) + "\n", (*warnings, *doubts.repeated_rows(data)))
+
+
+def _is_person(table: Table, name: str, target: str | None) -> bool:
+    is_row_number = doubts.is_plain_id(name) and not is_person_id(name)
+    return name != target and not is_row_number and doubts.is_repeated_id(table.column(name))
+
+
+def _layout_lines(data: Dataset) -> Iterator[str]:
+    layout = data.layout
+    if layout.column_names is not None:
+        yield f"names = {_listed(layout.column_names)}"
+    for key, value in (("sheet", layout.sheet), ("decimal", layout.decimal), ("dates", layout.dates)):
+        if value is not None:
+            yield f"{key} = {value if isinstance(value, int) else _quoted(value)}"
+
+
+def _entry(data: Dataset, table: Table, name: str) -> _Entry:
+    text = table.column(name)
+    if doubts.is_plain_id(name) or doubts.counts_upwards(text) or doubts.is_repeated_id(text):
+        return _Entry("{}", False, "looks like an id or a row number.")
+    if cells.is_missing(text).all():
+        return _Entry("{}", False, "is empty.")
+    require_readable(table, Column(name=name))
+    entry = _values(table, name)
+    if doubts.gives_away(text, data):
+        return _Entry(
+            entry.values, False, "gives the outcome away: its value, or its absence, all but fixes the label."
+        )
+    if _AFTER_OUTCOME.search(name):
+        return _Entry(entry.values, False, "is named like something that is known only after the outcome.")
+    if entry.is_used and _splits_the_classes(table, name, data):
+        return entry._replace(warning="all but gives the outcome away, by one cut. Is it known beforehand?")
+    return entry
+
+
+def _values(table: Table, name: str) -> _Entry:
+    text = table.column(name)
+    if not cells.holds_answers(text) and (measured := measured_values(table, name)) is not None:
+        numbers, is_date = measured
+        low, high = float(numbers.min()), float(numbers.max())
+        if is_date:
+            years = dates.date_of(low).year, dates.date_of(high).year
+            return _Entry(f"{{ range = [{years[0]:04}-01-01, {years[1]:04}-12-31], from_data = true }}")
+        advice = None
+        if len(np.unique(numbers)) <= 12 and not (numbers % 1).any():
+            advice = "if these are codes, list them as levels"
+        elif low > 0 and high > 10 * np.median(numbers):
+            advice = "skewed: consider log = true"
+        return _Entry(f"{{ range = {_round_range(low, high)}, from_data = true }}", advice=advice)
+    levels = cells.count_values(text) if text.n_unique() <= 10 * _MOST_LEVELS else None
+    if levels is None or len(levels) > min(max(20, len(text) / 4), _MOST_LEVELS):
+        return _Entry("{}", False, "is text that seldom repeats, like a name or a note.")
+    spelt = [
+        cells.canonical(level) if level[0].isdigit() and cells.holds_answers(text) else level
+        for level in levels
+    ]
+    return _Entry(f"{{ levels = {_listed(cells.in_natural_order(spelt))}, from_data = true }}")
+
+
+def _splits_the_classes(table: Table, name: str, data: Dataset) -> bool:
+    if np.isnan(numbers := table.measures(name).values).all() or len(data.schema.classes) != 2:
+        return False
+    order = np.argsort(numbers, kind="stable")
+    lead = (2 * data.labels[order] - 1).cumsum()[:-1][numbers[order][1:] > numbers[order][:-1]]
+    sizes = np.bincount(data.labels, minlength=2)
+    mistakes = np.minimum(sizes[0] + lead, sizes[1] - lead)
+    return bool(len(lead) and mistakes.min() <= 0.05 * sizes.min())
+
+
+def _round_range(low: float, high: float) -> str:
+    """Round numbers just outside the values, so that the ends are nobody's own."""
+    low, high = max(low, -1e150), min(high, 1e150)
+    digits = -math.floor(
+        math.log10(max((high - low) / 4, 1e-9 * abs(high), 1e-150) if high > low else abs(high) or 1)
+    )
+    step = 10.0**-digits
+    ends = (
+        math.floor(low / step + 1e-9),
+        max(math.ceil(high / step - 1e-9), math.floor(low / step + 1e-9) + 1),
+    )
+    if low > 0 and ends[0] == 0:  # so that a logarithm can be taken
+        return f"[{10.0 ** math.floor(math.log10(low)):.12g}, {ends[1] * step:.12g}]"
+    return f"[{ends[0] * step:.12g}, {ends[1] * step:.12g}]"
+
+
+def _quoted(text: str) -> str:
+    # JSON's escapes are TOML's, except that TOML also forbids a bare delete character.
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _listed(values: Sequence[str]) -> str:
+    return f"[{', '.join(map(_quoted, values))}]"
+
+
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(text, 108, initial_indent="# ", subsequent_indent="# ")

@@ -1,0 +1,117 @@
+"""From the cells of a text file or a sheet to a table: where it starts and what is no data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from riskcert.data import cells
+from riskcert.data.layout import Layout
+from riskcert.data.tables import Table
+from riskcert.errors import InputError
+
+ROWS_SEARCHED = 100
+
+_TOTALS = ("total", "totals", "total:", "grand total", "sum", "average", "mean")
+
+Rows = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a reader is asked for. The header is the row that has the most of the `wanted` names."""
+
+    layout: Layout
+    wanted: tuple[str, ...]
+    optional: str | None = None  # a column that a table with no header may lack
+    keeps_empty_rows: bool = False  # because each needs its prediction
+
+
+class Start(NamedTuple):
+    """How many wanted names were found, the column names, and the index of the first row of data."""
+
+    matches: int
+    names: Sequence[str]
+    row: int
+
+
+def find_start(rows: Rows, request: Request) -> Start | None:
+    """None if the rows are empty, or if they do not have as many cells as there are given names."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    # A row with one filled cell is a title, unless the table has one column.
+    candidates = [index for index, count in enumerate(filled) if count >= min(2, max(*filled, 1))]
+    if not candidates:
+        return None
+    given = request.layout.column_names
+    wanted = set(map(cells.plain_text, (*request.wanted, *(given or ()))))
+    scores = {}
+    for index in candidates:
+        names = list(map(cells.plain_text, rows[index]))
+        scores[index] = len(wanted.intersection(names) - {""}), filled[index]
+        numbers = np.isfinite(cells.to_numbers(pl.Series(names))).sum()
+        if numbers > max(1, filled[index] / 4) or (scores[index][0] and 2 * filled[index] > max(filled)):
+            break  # data is never skipped as a title
+    header = max(scores, key=scores.__getitem__)
+    matches = scores[header][0]
+    if given is not None and 2 * matches <= min(filled[header], len(request.wanted) + 1):
+        return _start_under_names(rows, candidates[0], given, request.optional)
+    if not matches:
+        header = next(index for index in candidates if 2 * filled[index] > max(filled))
+    return Start(matches, [cell.strip() for cell in rows[header]], header + 1)
+
+
+def _start_under_names(rows: Rows, first: int, given: Sequence[str], optional: str | None) -> Start | None:
+    while first and len(rows[first - 1]) == len(rows[first]) and any(rows[first - 1][1:]):
+        first -= 1  # data with one filled cell
+    width = len(rows[first])
+    for names in (given, [name for name in given if name != optional]):
+        if width >= len(names) and not "".join(rows[first][len(names) :]).strip():
+            return Start(0, [*names, *[""] * (width - len(names))], first)
+    return None
+
+
+def no_start(source: object, rows: Rows, request: Request) -> InputError:
+    if not any(cell.strip() for row in rows for cell in row):
+        return InputError(f"{source} is empty: it has no header and no rows. Export it again.")
+    return InputError(
+        f"{source} has {max(map(len, rows))} columns, but {len(request.layout.column_names or ())} names are "
+        "given for them. Name every column, in order, or give it a header."
+    )
+
+
+def grid_table(
+    source: str,
+    grid: pl.DataFrame,
+    start: Start,
+    request: Request,
+    *,
+    blank: Sequence[int] = (),
+    has_semicolons: bool = False,
+) -> Table:
+    """`grid` holds the rows from `start` on. Those that are `blank` have no cells at all."""
+    grid = grid.select(pl.all().fill_null("").str.strip_chars())
+    kept: NDArray[np.bool_] = grid.select(pl.any_horizontal(pl.all() != "")).to_series().to_numpy()
+    if request.keeps_empty_rows:
+        kept = kept | ~np.isin(np.arange(len(grid)), blank if grid.width > 1 else [])
+    grid = grid if kept.all() else grid.filter(kept)
+    columns = [
+        (name or f"unnamed {place}", column)
+        for place, (name, column) in enumerate(zip(start.names, grid, strict=True), start=1)
+        if name or (column != "").any()
+    ]
+    numbers = np.flatnonzero(kept) + start.row + 1
+    table = Table.of(source, columns, numbers, request.layout, has_semicolons=has_semicolons)
+    _require_no_totals(table)
+    return table
+
+
+def _require_no_totals(table: Table) -> None:
+    for name, text in zip(table.cells.columns, table.cells.row(-1), strict=True):
+        if text.casefold() in _TOTALS and len(table) > 20 and (alike := table.cells[name] == text).sum() == 1:
+            raise InputError(
+                f"{table.describe_first(name, alike.to_numpy())}, so the last row looks like a summary of "
+                "the others. Delete it or, if it is data, move it up."
+            )

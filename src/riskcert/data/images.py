@@ -1,0 +1,110 @@
+"""Image files, which are only decoded once the size that the model needs is known."""
+
+import hashlib
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riskcert.data import limits
+from riskcert.data.files import read_bytes, reading
+from riskcert.data.tables import Table
+from riskcert.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_GREY_MODES = ("1", "L", "LA", "I", "F")
+_ORIENTATION, _TURNED = 0x0112, (5, 6, 7, 8)
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFiles:
+    """One file for each row. `listing` is the table that named them, if one did."""
+
+    paths: Sequence[Path]
+    listing: Table | None = None
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, rows: NDArray[np.int64]) -> "ImageFiles":
+        return ImageFiles([self.paths[row] for row in rows])
+
+    @cached_property
+    def digests(self) -> list[bytes]:
+        return [hashlib.sha256(read_bytes(path)).digest() for path in self.paths]
+
+    def usual_shape(self) -> tuple[int, int, int]:
+        """One channel if all are grey, and the commonest height and width. Only headers are read."""
+        sizes: Counter[tuple[int, int]] = Counter()
+        is_grey = True
+        for path in self.paths:
+            with _opened(path) as image:
+                # A PNG would be decoded whole, in search of EXIF data after its pixels.
+                has_exif = image.format != "PNG" or "exif" in image.info
+                is_turned = has_exif and image.getexif().get(_ORIENTATION) in _TURNED
+                sizes[image.size if is_turned else image.size[::-1]] += 1
+                is_grey &= image.mode.partition(";")[0] in _GREY_MODES
+        # If no size is common, the middle one.
+        usual = sorted((size for size, count in sizes.items() if count == max(sizes.values())), key=sum)
+        return 1 if is_grey else 3, *usual[len(usual) // 2]
+
+    def pixels(self, shape: Sequence[int]) -> NDArray[np.float32]:
+        """Upright, on white, stretched to the shape (channels, height, width), and from 0 to 1."""
+        from PIL import ImageOps
+
+        found = np.empty((len(self), *shape), np.float32)
+        for row, path in enumerate(self.paths):
+            with _opened(path) as image:
+                ImageOps.exif_transpose(image, in_place=True)
+                found[row] = _levels(image, *shape)
+        return found
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator["Image"]:
+    from PIL import Image, UnidentifiedImageError  # slow to import
+
+    with reading(path), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            image = Image.open(file, formats=_FORMATS)
+            limits.require_at_most("pixels", image.width * image.height, path, "Shrink it.")
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                raise InputError(f"{path} has several frames. Save the one to classify as its own image.")
+            yield image
+        except InputError:
+            raise
+        except Image.DecompressionBombError:
+            raise InputError(
+                f"{path} is above the limit of {limits.most('pixels'):,} pixels. Shrink it."
+            ) from None
+        except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+            cause = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"
+            raise InputError(f"{path} is not a readable image{cause}. Copy it again, or remove it.") from None
+
+
+def _levels(image: "Image", channels: int, height: int, width: int) -> NDArray[np.float32]:
+    from PIL import Image
+
+    if image.mode.startswith(("I", "F")):  # converting these to bytes would clip them to white
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+        values -= min(values.min(), 0)
+        white = max(values.max(), 1 if image.mode == "F" else 65535)
+        image = Image.fromarray(values)
+    else:
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image, white = image.convert("L" if channels == 1 else "RGB"), 255
+    resized = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), dtype=np.float32)
+    return np.atleast_3d(resized / np.float32(white)).transpose(2, 0, 1)

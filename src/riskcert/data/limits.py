@@ -1,0 +1,42 @@
+"""How much data is accepted. Each limit is checked before the memory that it guards is allocated."""
+
+from riskcert.errors import InputError
+
+LEAST_UNITS = 20
+
+_MOST = {
+    "rows": 100_000_000,
+    "columns": 100_000,
+    "cells": 1_000_000_000,
+    "encoded numbers": 4_000_000_000,
+    "classes": 1000,
+    "levels": 10_000,
+    "pixels": 100_000_000,
+    "bytes": 8 * 2**30,
+}
+# Real data does not shrink this much, and a file that is made to fill the memory does.
+ALWAYS_UNPACKED, _MOST_RATIO = 256 * 2**20, 300
+
+
+def most(what: str) -> int:
+    return _MOST[what]
+
+
+def require_at_most(what: str, found: int, owner: object, fix: str) -> None:
+    if found > _MOST[what]:
+        raise InputError(f"{owner} has {found:,} {what}, above the limit of {_MOST[what]:,}. {fix}")
+
+
+def require_table_size(owner: object, rows: int, columns: int) -> None:
+    require_at_most("columns", columns, owner, "Keep only those that the model needs.")
+    require_at_most("rows", rows, owner, "Take a random sample of the units.")
+    require_at_most("cells", rows * columns, owner, "Delete the rows and columns that are not needed.")
+
+
+def require_unpacked_size(owner: object, unpacked: int, packed: int) -> None:
+    require_at_most("bytes", unpacked, f"{owner}, unpacked,", "Take a random sample of the units.")
+    if unpacked > max(ALWAYS_UNPACKED, _MOST_RATIO * packed):
+        raise InputError(
+            f"{owner} unpacks to more than the limit of {_MOST_RATIO} times its size. If you trust it, give "
+            "it uncompressed."
+        )
