@@ -33,3 +33,8 @@ def study(patients):
     path = patients.with_name("study.toml")
     path.write_text(PATIENTS_SCHEMA)
     return path
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("RISKCERT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))

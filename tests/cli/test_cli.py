@@ -63,6 +63,21 @@ def test_fit_predict_and_check_agree_on_a_table(riskcert, run, tmp_path):
     assert "counted again" in riskcert("check new --data patients.csv")[1]
 
 
+def test_predict_keeps_rows_carries_ids_and_writes_no_formula(riskcert, run, tmp_path):
+    lines = [
+        "Marker;note;ward;AGE;code",
+        "0,5;a;east;80;007",
+        ";;;;",
+        "2,5;b;moon;;=1+1",
+        "1;c;;31;-5",
+        "1;;;31;@x",
+    ]
+    (tmp_path / "new.csv").write_text("\n".join(lines))
+    rows = list(csv.DictReader(io.StringIO(riskcert("predict run new.csv --id code")[1])))
+    assert [row["code"] for row in rows] == ["007", "", "'=1+1", "-5", "'@x"]
+    assert (rows[0]["prediction"], rows[3]["prediction"]) == ("ill", "well")
+
+
 def test_idx_folders_and_npz_files(riskcert, tmp_path):
     write_idx(tmp_path / "idx", "train", *bars(200))
     write_idx(tmp_path / "idx", "t10k", *bars(50, seed=1))

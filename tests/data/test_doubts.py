@@ -24,6 +24,7 @@ def table(y=ROWS % 2, unit=None, **columns):
         ),
         (table(seen=[f"visit {row}" for row in ROWS]), "seldom repeats"),
         (rc.Dataset.from_arrays(np.tile(bars(300)[0], (2, 1, 1)), np.arange(600) % 2), "exact copies"),
+        (table(id=[f"{row // 2:0{3 + row % 2}}" for row in ROWS], unit="id"), "only in leading zeros"),
         (table(serial=ROWS * 3), "like a row number"),
         (table(y=["AA", "aa", "BB", "BB"] * 25), "['AA', 'aa'] are read as one class"),
         (rc.Dataset.from_arrays(np.tile(NOISE, (4, 1)), ROWS % 2), "75 of the 100 rows are exact copies"),
