@@ -2,25 +2,25 @@
 
     python benchmarks/certificates.py DATA [--fashion FOLDER] [--runs 3] [--only TEXT]
 
-DATA holds mnist/ (IDX files), tables/flchain.csv and tables/flchain.toml.
+DATA holds mnist/ (IDX files), adult/ (adult.data and adult.test), tables/flchain.csv and tables/flchain.toml.
 """
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
+from typing import Any
+
+from processes import measured
 
 
-def cases(data: Path, fashion: Path | None) -> dict[str, list[str]]:
-    sources = {
-        "MNIST": [str(data / "mnist")],
-        "flchain": [str(data / "tables/flchain.csv"), "--schema", str(data / "tables/flchain.toml")],
-    } | ({} if fashion is None else {"Fashion-MNIST": [str(fashion)]})
+def cases(data: Path, fashion: Path | None) -> dict[str, list[object]]:
+    adult = ["--schema", Path(__file__).with_name("adult.toml"), "--test", data / "adult/adult.test"]
+    sources: dict[str, list[object]] = {
+        "MNIST": [data / "mnist"],
+        "flchain": [data / "tables/flchain.csv", "--schema", data / "tables/flchain.toml"],
+        "Adult": [data / "adult/adult.data", *adult],
+    } | ({} if fashion is None else {"Fashion-MNIST": [fashion]})
     commands = [
         *(("MNIST", f"pac-bayes --prior {prior}") for prior in ("private", "data-free", "split")),
         ("MNIST", "hold-out"),
@@ -28,35 +28,24 @@ def cases(data: Path, fashion: Path | None) -> dict[str, list[str]]:
         ("flchain", "pac-bayes"),
         *(("flchain", f"pac-bayes --prior {prior}") for prior in ("private", "data-free")),
         ("flchain", "hold-out"),
+        ("Adult", "pac-bayes"),
+        ("MNIST", "dp-sgd --epsilon 3 --delta 1e-5 --model cnn"),
+        *(
+            (name, "dp-sgd --epsilon 3 --delta 1e-5 --features scattering")
+            for name in ("MNIST", "Fashion-MNIST")
+        ),
+        *((name, "dp-sgd --epsilon 1 --delta 1e-5") for name in ("flchain", "Adult")),
     ]
     return {
-        f"{name} | `{command}`": ["fit", *command.split(), *sources[name]]
+        f"{name} | `{command}`": [*command.split(), *sources[name]]
         for name, command in commands
         if name in sources
     }
 
 
-def run_once(arguments: list[str], seed: int) -> dict[str, float]:
+def run_once(arguments: list[object], seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [
-            sys.executable,
-            "-m",
-            "riskcert",
-            *arguments,
-            "--out",
-            folder,
-            "--seed",
-            str(seed),
-            "--json",
-        ]
-        started = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-            assert process.stdout is not None
-            output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"This failed: {' '.join(command)}")
-    return json.loads(output) | {"seconds": time.perf_counter() - started, "gb": usage.ru_maxrss / 2**20}
+        return measured("-m", "riskcert", "fit", *arguments, "--out", folder, "--seed", seed, "--json")
 
 
 def main() -> None:
@@ -66,8 +55,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="seeds 0, 1, ... are used")
     parser.add_argument("--only", default="", help="run the rows that contain this text")
     options = parser.parse_args()
-    print("| Data | `riskcert fit` | Bound | Range | Units | Test error | Seconds | GB |")
-    print("|---|---|---|---|---|---|---|---|")
+    print("| Data | `riskcert fit` | Bound | Range | Units | Their error | Test error | Seconds | GB |")
+    print("|---|---|---|---|---|---|---|---|---|")
     for title, arguments in cases(options.data, options.fashion).items():
         if options.only not in title:
             continue
@@ -75,11 +64,14 @@ def main() -> None:
             (run_once(arguments, seed) for seed in range(options.runs)), key=lambda r: r["error_bound"]
         )
         middle = runs[len(runs) // 2]
-        tested = "-" if middle["test_error"] is None else f"{middle['test_error']:.4f}"
+        tested = (
+            "-" if middle["test_error"] is None else f"{statistics.median(r['test_error'] for r in runs):.4f}"
+        )
         print(
             f"| {title} | {middle['error_bound']:.4f} | {runs[0]['error_bound']:.4f} to "
-            f"{runs[-1]['error_bound']:.4f} | {middle['units']:,} | {tested} | "
-            f"{statistics.median(r['seconds'] for r in runs):.0f} | {max(r['gb'] for r in runs):.1f} |",
+            f"{runs[-1]['error_bound']:.4f} | {middle['units']:,} | {middle['measured_error']:.4f} | "
+            f"{tested} | {statistics.median(r['seconds'] for r in runs):.0f} | "
+            f"{max(r['gb'] for r in runs):.1f} |",
             flush=True,
         )
 

@@ -86,7 +86,10 @@ def _encode_table(table: Table, form: TableInputs) -> NDArray[np.float32]:
             encoded[start + codes[known], known] = 1
         if column.flag_missing:
             encoded[end - 1] = missing
-    return np.ascontiguousarray(encoded.T)
+    by_row = np.empty(encoded.shape[::-1], np.float32)
+    for start in range(0, len(table), 1024):  # in blocks that fit in the processor's cache
+        by_row[start : start + 1024] = encoded[:, start : start + 1024].T
+    return by_row
 
 
 def _scaled(table: Table, column: Column, low: float, high: float) -> Measures:
