@@ -17,9 +17,12 @@ from riskcert.methods.settings import Gibbs, HoldOut, PACBayes
 from riskcert.theory.budget import FailureBudget
 from riskcert.theory.certificate import Certificate
 from riskcert.theory.guarantee import Guarantee
+from riskcert.workflows.certification import Certification
+from riskcert.workflows.certify import certify
 from riskcert.workflows.check import CheckResult, check
 
 if TYPE_CHECKING:
+    from riskcert.estimator import CertifiedClassifier
     from riskcert.workflows.fit import fit
     from riskcert.workflows.private_loop import PrivateLoop, clipped_gradient_sum
     from riskcert.workflows.result import Result, load
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
 __all__ = [
     "DPSGD",
     "Certificate",
+    "Certification",
+    "CertifiedClassifier",
     "CheckResult",
     "DataFreePrior",
     "DataWarning",
@@ -46,6 +51,7 @@ __all__ = [
     "Result",
     "Schema",
     "SplitPrior",
+    "certify",
     "check",
     "clipped_gradient_sum",
     "fit",
@@ -57,12 +63,13 @@ __all__ = [
 
 # These load torch, which takes seconds, so they wait until they are used.
 _LAZY = {
-    "fit": "fit",
-    "load": "result",
-    "Result": "result",
-    "sweep": "sweep",
-    "PrivateLoop": "private_loop",
-    "clipped_gradient_sum": "private_loop",
+    "CertifiedClassifier": "estimator",
+    "fit": "workflows.fit",
+    "load": "workflows.result",
+    "Result": "workflows.result",
+    "sweep": "workflows.sweep",
+    "PrivateLoop": "workflows.private_loop",
+    "clipped_gradient_sum": "workflows.private_loop",
 }
 
 if not TYPE_CHECKING:
@@ -72,7 +79,7 @@ if not TYPE_CHECKING:
             return import_module("importlib.metadata").version("riskcert")
         if name not in _LAZY:
             raise AttributeError(f"module 'riskcert' has no attribute {name!r}")
-        return getattr(import_module(f"riskcert.workflows.{_LAZY[name]}"), name)
+        return getattr(import_module(f"riskcert.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_LAZY})

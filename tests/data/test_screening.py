@@ -15,6 +15,7 @@ def screened(y=ROWS % 2, unit=None, **columns):
     ("columns", "message"),
     [
         ({"y": ROWS * 0}, "only one class"),
+        ({"y": [*ROWS[1:] % 2, 48]}, "second header or a total"),
         ({"y": ROWS / 3}, "look like measurements"),
         ({"who": ROWS % 5, "unit": "who"}, "too few units: 5"),
         ({"dose": [*ROWS[1:], "<5"]}, "row 100: column 'dose' holds '<5'"),

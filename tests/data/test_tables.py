@@ -62,7 +62,7 @@ def test_tables_in_memory_are_read_like_files(read):
 
 
 def test_spellings_of_one_id_are_one_unit(read):
-    data = read("id,x,y\nA1,1,0\n7,2,1\n a1,3,0\n7.0,4,1\n70,5,1\n", None, target="y", unit="id")
+    data = read("id,x,y\nA1,1,0\n7,2,1\n a 1,3,0\n'07.0,4,1\n70,5,1\n", None, target="y", unit="id")
     assert data.unit_of_row.tolist() == [0, 1, 0, 1, 2]
     assert [column.name for column in data.schema.inputs.columns] == ["x"]
 
@@ -93,7 +93,8 @@ def test_classes_found_in_the_data_are_in_natural_order(read):
         (TABLE.encode() + b"\x81", SCHEMA, {}, "not text"),
         (TABLE + '1,"F,1,0\n', SCHEMA, {}, "row 6: .* Close every quote"),
         (TABLE + "1,F,1,0\n" * 20 + "1,Total,1,1\n", SCHEMA, {}, "summary of the others"),
-        (TABLE + "1,F,1.5,0\n", SCHEMA, {"decimal": "comma"}, "has decimal points"),
+        (TABLE + "1,F,1.5,0\n1,F,1.500,0\n", SCHEMA, {"decimal": "comma"}, "row 7: .* in one way"),
+        (TABLE + '1,",1,0\n2,F,1,0\n3,",1,0\n', SCHEMA, {}, "row 6: a quote joins 3 lines"),
         (TABLE, SCHEMA, {"decimal": ","}, "Use 'point' or 'comma'"),
         ("1,F,1,0\n", SCHEMA, {"names": "age,sex,ill"}, "4 columns, but 3 names"),
         ("1,F,1,0\n2,M,1,1\n", SCHEMA, {}, "--names"),

@@ -13,6 +13,7 @@ import xlsxwriter
 
 import riskcert as rc
 from riskcert.data.encoding import encode
+from riskcert.data.sources import read_inputs
 
 NAMES = ["id", "seen", "ward", "cost", "marker", "smoker", "outcome"]
 
@@ -177,3 +178,27 @@ def test_a_headerless_test_file_with_a_junk_line_and_full_stops(saved, tmp_path)
     assert result.certificate.test_error == pytest.approx(np.mean(predicted != FRAME["outcome"].to_numpy()))
     for source in (test, saved(FRAME.drop("outcome").write_csv(include_header=False))):
         assert result.predict(source).tolist() == predicted.tolist()
+
+
+@pytest.mark.parametrize("added", ['"1,2",x', '"1,234,567",x', '1.5,"1,2"', "1.234.567,x", '7,"1,234.5"'])
+@pytest.mark.parametrize("cells", ['"2,577",a\n0,"1,234,567",a', '"2,577",a\n0,"0,5",a', "2.577,a"])
+def test_one_more_row_never_changes_how_another_is_read(saved, cells, added):
+    before, after = (
+        rc.read(saved(f"y,x,note\n1,{cells}{more}"), target="y").inputs.measures("x").values[0]
+        for more in ("", f"\n1,{added}")
+    )
+    assert np.isnan(after) or after == before
+
+
+def test_a_title_that_has_the_targets_name_is_no_header(saved):
+    data = rc.read(saved("Outcome,death,\nYear,2024,\nsex,ward,outcome\nF,a,ill\nM,b,well"), target="outcome")
+    assert data.schema.classes == ("ill", "well")
+
+
+def test_empty_first_rows_of_a_headerless_file_are_predicted(saved):
+    schema = rc.read(saved("1,2,3,0\n"), target="y", names="a,b,c,y").schema
+    assert len(read_inputs(saved("5,,\n,,\n1,2,3"), schema)) == 3
+
+
+def test_a_frames_index_may_hold_the_person():
+    assert rc.read(pd.DataFrame(ROWS, columns=NAMES).set_index("id"), target="outcome", unit="id").units == 75

@@ -1,12 +1,19 @@
 import html
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from examples import noisy_halfspace
+from examples import edit_certificate, noisy_halfspace
+from scipy import stats
 
 import riskcert as rc
+from riskcert.cli import main
 from riskcert.report import wording
-from riskcert.report.page import render_page
+from riskcert.report.page import render_comparison, render_page
+from riskcert.theory.guarantee import GaussianSteps
+from riskcert.theory.leakage import best_attack, curve_of
+from riskcert.theory.margins import bound_parts
 
 
 @pytest.mark.parametrize(
@@ -46,3 +53,56 @@ def test_names_stay_text_and_a_vacuous_bound_is_called_so():
     assert "<i>" not in page
     assert "&lt;script&gt;" in page
     assert "The bound is vacuous" in page
+
+
+def test_markup_and_dollar_signs_stay_text_on_every_page():
+    name = "<b>$x$"
+    rows = {name: [name, "b"] * 50, "prediction": [name] * 100}
+    found = rc.certify(rows, target=name, classes=[name, "b"], name=name, epsilon=1)
+    pages = (
+        render_page(found.certificate),
+        found._repr_html_(),
+        render_comparison([(name, found.certificate)] * 2),
+    )
+    for page in pages:
+        assert "<b>" not in page
+        assert "&lt;b&gt;$x$" in page
+
+
+def test_the_parts_add_up_to_the_bound(private_result, auto_result):
+    for certificate in (private_result.certificate, auto_result.certificate):
+        parts = bound_parts(certificate)
+        assert sum(parts.values()) == pytest.approx(certificate.error_bound)
+        assert (parts["measured"], min(parts.values()) >= 0) == (certificate.claims.measured_error, True)
+
+
+def test_sensitivity_is_rounded_down_and_is_the_rare_classs():
+    rows = {"y": ["ill"] * 20 + ["well"] * 80, "prediction": ["well"] * 100}
+    assert wording.detection_rates(rc.certify(rows, target="y").certificate) == [
+        "Sensitivity: it is right on at least 0.0% of true 'ill' cases.",
+        "Specificity: it is right on at least 93.59% of true 'well' cases.",
+    ]
+
+
+@pytest.mark.parametrize("noise", [0.7, 2, 10])
+@pytest.mark.parametrize("false_alarms", [0.01, 0.001])
+def test_the_best_attack_is_just_above_a_gaussians_exact_one(noise, false_alarms):
+    steps = GaussianSteps(noise_multiplier=noise, steps=1)
+    curve = curve_of([rc.Guarantee(relation="zero-out", unit="row", mechanisms=(steps,))])
+    exact = stats.norm.cdf(stats.norm.ppf(false_alarms) + 1 / noise)
+    assert exact <= best_attack(curve, false_alarms) < 1.03 * exact
+
+
+def test_report_rebuilds_compares_and_vouches_for_no_failed_run(auto_result, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    auto_result.save("a")
+    shutil.copytree(Path(__file__).parents[1] / "runs/format-1/sgld", "b")
+    page = Path("a/report.html")
+    whole = page.read_bytes()
+    page.write_text("edited")
+    assert [main(["report", "a", *force]) for force in ([], ["--force"], [])] == [2, 0, 0]
+    assert page.read_bytes() == whole
+    assert main(["report", "a", "b"]) == 0
+    assert all(text in Path("comparison.html").read_text() for text in ("CONDITIONAL", "which is 90%"))
+    edit_certificate(Path("a"), lambda content: content["claims"].update(error_bound=0.001))
+    assert (main(["report", "a", "--out", "new.html"]), Path("new.html").exists()) == (1, False)

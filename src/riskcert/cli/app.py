@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from riskcert.cli import checking, drafting, fitting, planning, predicting, sweeping
+from riskcert.cli import certifying, checking, drafting, fitting, planning, predicting, reporting, sweeping
 from riskcert.errors import DataWarning, InputError
 
 
@@ -25,16 +25,14 @@ def build_app() -> App:
     fit.command(fitting.gibbs)
     fit.command(fitting.hold_out)
     fit.command(fitting.dp_sgd)
-    plan = App(name="plan", help="Work out noise, epsilon or bounds from sizes alone. It reads no data.")
+    plan = App(name="plan", help=planning.routes.__doc__)
+    plan.default(planning.routes)
     plan.command(planning.dp_sgd)
+    for method in ("hold-out", "pac-bayes", "pate"):
+        plan.command(planning.one_method(method), name=method)
     for command in (
-        fitting.demo,
-        drafting.schema,
-        plan,
-        fit,
-        predicting.predict,
-        checking.check,
-        sweeping.sweep,
+        *(fitting.demo, drafting.schema, plan, fit, predicting.predict),
+        *(certifying.certify, checking.check, reporting.report, sweeping.sweep),
     ):
         app.command(command)
     return app

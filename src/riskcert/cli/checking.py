@@ -40,7 +40,10 @@ def check(
             counted = "A private run keeps no exact count, so its noisy ones were taken as stated." + (
                 "" if data is None else "\nThe model's error on the data does not contradict the bound."
             )
-        print("Passed. The claims follow from the evidence, and the weights are the certified ones.")
+        weights = (
+            "" if found.certificate.evidence.model.is_outside else ", and the weights are the certified ones"
+        )
+        print(f"Passed. The claims follow from the evidence{weights}.")
         print(f"{counted}\n\n{summarise(found.certificate)}")
     else:
         print("FAILED. Do not rely on this certificate.", *found.problems, sep="\n- ")

@@ -2,11 +2,20 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from riskcert.cli.output import ClassWeights, Force, Json, LayoutFlags, TableLayout, print_json
+from riskcert.cli.output import (
+    ClassWeights,
+    Force,
+    Json,
+    LayoutFlags,
+    PerClass,
+    TableLayout,
+    ThresholdFlag,
+    finish,
+)
 from riskcert.data.dataset import Dataset
 from riskcert.data.demo import demo_data
 from riskcert.data.sources import read
@@ -15,11 +24,7 @@ from riskcert.methods.prior_settings import GibbsPrior, PriorName
 from riskcert.methods.private_settings import DPSGD
 from riskcert.methods.settings import Gibbs, HoldOut, Method, PACBayes
 from riskcert.theory.budget import require_confidence
-from riskcert.workflows.run_files import REPORT
 from riskcert.workflows.store import require_free_folder
-
-if TYPE_CHECKING:
-    from riskcert.workflows.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,32 +69,35 @@ class FitOptions:
     json: Json = False
 
 
-_PerClass = Annotated[bool, Parameter(negative="--no-per-class")]
-
-
 @dataclass(frozen=True, kw_only=True)
 class _PACBayesFlags(PACBayes):
     prior: PriorName = "auto"
-    per_class: _PerClass = True
+    class_weights: ClassWeights = None
+    threshold: ThresholdFlag = None
+    per_class: PerClass = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class _HoldOutFlags(HoldOut):
-    per_class: _PerClass = True
+    class_weights: ClassWeights = None
+    threshold: ThresholdFlag = None
+    per_class: PerClass = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class GibbsFlags(Gibbs):
     prior: PriorName = "auto"
-    per_class: _PerClass = True
+    threshold: ThresholdFlag = None
+    per_class: PerClass = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class _DPSGDFlags(DPSGD):
     optimiser: Annotated[str, Parameter(alias="--optimizer")] = "sgd"
-    class_weights: ClassWeights = None
     standardise: Annotated[bool | None, Parameter(negative="--no-standardise")] = None
-    per_class: _PerClass = True
+    class_weights: ClassWeights = None
+    threshold: ThresholdFlag = None
+    per_class: PerClass = True
 
 
 GibbsPriorFlags = Annotated[GibbsPrior, Parameter(group="Gibbs prior", negative=None, negative_none=())]
@@ -177,7 +185,7 @@ def demo(*, out: Path | None = None, seed: int = 0, force: Force = False, json: 
     training, test = demo_data()
     result = fit(training, PACBayes(), test=test, seed=seed, progress=True)
     heading = "Is a breast tumour malignant? (Wisconsin diagnostic data: Wolberg, Mangasarian and Street)\n\n"
-    _finish(result, out, force=force, json=json, heading=heading)
+    finish(result, out, force=force, json=json, heading=heading)
 
 
 def read_data(path: Path, options: FitOptions) -> Dataset:
@@ -219,15 +227,4 @@ def _fit(path: Path, method: Method, options: FitOptions, checkpoint: Path | Non
         checkpoint=checkpoint,
         progress=True,
     )
-    _finish(result, options.out, force=options.force, json=options.json)
-
-
-def _finish(result: "Result", out: Path | None, *, force: bool, json: bool, heading: str = "") -> None:
-    if out is not None:
-        result.save(out, force=force)
-    if json:
-        print_json(result.certificate.claims.model_dump() | {"run": None if out is None else str(out)})
-    elif out is None:
-        print(f"{heading}{result}\n\nNothing was saved. Add --out RUN to keep the model and its report.")
-    else:
-        print(f"{heading}{result}\n\nSaved in {out}. The assumptions are in {out / REPORT}.")
+    finish(result, options.out, force=options.force, json=options.json)

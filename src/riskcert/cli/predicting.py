@@ -9,10 +9,9 @@ import polars as pl
 from cyclopts import Parameter
 
 from riskcert.cli.output import Force, Json, LayoutFlags, TableLayout, print_json
-from riskcert.data.dataset import Inputs
+from riskcert.data.dataset import Inputs, table_of
 from riskcert.data.images import ImageFiles
 from riskcert.data.sources import read_inputs
-from riskcert.data.tables import Table
 from riskcert.errors import InputError
 from riskcert.workflows.run_files import CERTIFICATE, HASHED
 from riskcert.workflows.store import require_free_file, require_other_file, write_file
@@ -72,8 +71,7 @@ def predict(
 
 
 def _carried(inputs: Inputs, names: Sequence[str]) -> list[pl.Series]:
-    table = inputs.listing if isinstance(inputs, ImageFiles) else inputs
-    if isinstance(table, Table):
+    if (table := table_of(inputs)) is not None:
         return [table.column(name) for name in dict.fromkeys(table.column(name).name for name in names)]
     if names:
         raise InputError("This data has no columns to copy. Leave out --id.")

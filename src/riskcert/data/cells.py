@@ -38,6 +38,7 @@ _ANSWERS = dict.fromkeys(("no", "n", "false", "0"), 0) | dict.fromkeys(("yes", "
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
 # Three digits after a comma may be thousands.
 _SHORT_NUMBER = re.compile(r"(?=.{1,27}$)[-+]?([0-9]+\.?|[0-9]*\.[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
+_ID_DRESSING = re.compile(r"""^=|[\s'"\u200b-\u200f\ufeff]|(?<=\d),(?=\d{3}\b)""")
 
 
 def _in_any_case(words: Iterable[str]) -> list[str]:
@@ -59,6 +60,11 @@ def canonical(text: str) -> str:
     if _SHORT_NUMBER.fullmatch(text):
         return format(Decimal(text.replace(",", ".")).normalize() + 0, "f")
     return text.removesuffix(".")
+
+
+def canonical_id(text: str) -> str:
+    """The same, without the spaces, thousands commas and quoting that exports add to an id."""
+    return canonical(_ID_DRESSING.sub("", text))
 
 
 def is_missing(cells: pl.Series) -> NDArray[np.bool_]:

@@ -1,6 +1,6 @@
 """Labelled rows, grouped into units, with their schema."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riskcert.data.arrays import as_array, as_inputs, column_names
-from riskcert.data.cells import Aliases, canonical, spelling_codes
+from riskcert.data.cells import Aliases, canonical, canonical_id, spelling_codes
 from riskcert.data.images import ImageFiles
 from riskcert.data.layout import Layout
 from riskcert.data.schema import ArrayInputs, Label, Schema
@@ -97,16 +97,6 @@ def labels_under(data: Dataset, classes: Sequence[Label], aliases: Aliases = ())
     return labels
 
 
-def class_weights_of(weights: Mapping[Any, float] | None, classes: Sequence[Label]) -> tuple[float, ...]:
-    """A weight for each class, from those that the user gave for some labels."""
-    found = [1.0] * len(classes)
-    for label, weight in (weights or {}).items():
-        if (place := place_of(label, classes)) < 0:
-            raise InputError(f"class_weights names {label!r}. Use labels from the classes {list(classes)}.")
-        found[place] = float(weight)
-    return tuple(found)
-
-
 def place_of(label: object, classes: Sequence[Label], aliases: Aliases = ()) -> int:
     """A label's place among the classes, or -1. An exact spelling wins over a similar one."""
     texts = list(map(str, classes))
@@ -118,7 +108,7 @@ def place_of(label: object, classes: Sequence[Label], aliases: Aliases = ()) -> 
 def units_from_ids(units: Any, rows: int) -> NDArray[np.int64]:
     ids = _one_per_row(units, "units", rows)
     return number_units(
-        np.array([canonical(text) for text in ids.tolist()]) if ids.dtype.kind == "U" else ids
+        np.array([canonical_id(text) for text in ids.tolist()]) if ids.dtype.kind == "U" else ids
     )
 
 
@@ -144,6 +134,12 @@ def _one_per_row(values: Any, name: str, rows: int) -> NDArray[Any]:
     if absent.any():
         raise InputError(f"{name}[{absent.argmax()}] is missing. Fill it in, or remove that row.")
     return array
+
+
+def table_of(inputs: Inputs) -> Table | None:
+    """The table that holds the rows, or that lists their images."""
+    table = inputs.listing if isinstance(inputs, ImageFiles) else inputs
+    return table if isinstance(table, Table) else None
 
 
 def take_inputs(inputs: Inputs, rows: NDArray[np.int64]) -> Inputs:

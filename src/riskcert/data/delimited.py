@@ -32,7 +32,9 @@ def read_delimited(path: Path, text: str, request: Request) -> Table:
     limits.require_table_size(path, text.count("\n"), len(start.names))
     skipped = sum(len(line) + 1 for line in sample.split("\n")[: samples[separator][1][start.row]])
     grid, blank = _cells(path, text[skipped:].rstrip("\n"), separator, start)
-    return grid_table(str(path), grid, start, request, blank=blank, has_semicolons=separator == ";")
+    return grid_table(
+        str(path), grid, start, request, blank=blank, doubts_points=request.doubts_points or separator == ";"
+    )
 
 
 def _reader(text: str, separator: str, *, strict: bool = False) -> Any:
@@ -102,9 +104,14 @@ def _cells_row_by_row(path: Path, body: str, separator: str, start: Start) -> tu
         else body
     )
     reader, blank, parts, rows = _reader(closed, separator, strict=True), [], [], []
-    index = -1
+    first_line, lines = 0, closed.split("\n") if '"' in closed else []
     try:
         for index, row in enumerate(reader):
+            spanned, first_line = lines[first_line : reader.line_num], reader.line_num
+            if len(spanned) > 1 < width and all(
+                line.count(separator) >= width - 1 for line in spanned if line
+            ):
+                raise csv.Error(f"a quote joins {len(spanned)} lines that look like whole rows")
             if len(row) <= 1 and not "".join(row).strip():
                 blank.append(index)
             elif (len(row) < named and "".join(row).strip()) or "".join(row[width:]).strip():
@@ -119,7 +126,7 @@ def _cells_row_by_row(path: Path, body: str, separator: str, start: Start) -> tu
                 rows = []
     except csv.Error as error:
         raise InputError(
-            f"{path}, row {start.row + index + 2}: {error}. Close every quote, and double one that is inside "
-            "a quoted cell."
+            f"{path}, row {start.row + sum(map(len, parts)) + len(rows) + 1}: {error}. Close every quote, "
+            "and double one that is inside a quoted cell."
         ) from None
     return pl.concat([*parts, pl.DataFrame(rows, schema, orient="row")], rechunk=True), blank

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from riskcert.data import cells, dates
-from riskcert.data.dataset import Dataset, Inputs
+from riskcert.data.dataset import Dataset, Inputs, table_of
 from riskcert.data.images import ImageFiles
 from riskcert.data.learning import measured_values
 from riskcert.data.schema import Column, Schema, TableInputs
@@ -18,8 +18,12 @@ from riskcert.data.tables import Table
 
 _PERSON = "patient|pat|pt|subject|subj|usubj|person|participant|case|record|user|sample"
 # Left out of the inputs unless a schema names them. Only the name decides, so nothing is learnt.
-_PLAIN_ID = re.compile(rf"id|index|rownames?|unnamed\d+|mrn|[pe]id|({_PERSON})(id|no|nr|number|code|name)")
-_POSSIBLE_ID = re.compile(rf"(?i:{_PERSON}|name|.*[^a-z](id|no|nr|number))|.*[a-z]I[dD]")
+_PLAIN_ID = re.compile(
+    rf"id|index|rownames?|unnamed\d+|mrn|[pe]id|({_PERSON})(id|no|nr|nbr|num|number|code|key|mrn|name)"
+)
+_POSSIBLE_ID = re.compile(
+    rf"(?i:{_PERSON}|name|.id|({_PERSON}) ?#|.*[^a-z](id|no|nr|nbr|number|key))|.*[a-z]I[dD]"
+)
 
 
 def is_plain_id(name: str) -> bool:
@@ -28,24 +32,31 @@ def is_plain_id(name: str) -> bool:
 
 def training_doubts(data: Dataset) -> Iterator[str]:
     yield from repeated_rows(data)
+    yield from unit_doubts(data)
     table, form = data.inputs, data.schema.inputs
     if not (isinstance(table, Table) and isinstance(form, TableInputs)):
         return
-    if data.schema.unit is None:
-        for text in table.cells:
-            if text.name != data.schema.target and is_repeated_id(text):
-                yield (
-                    f"Column {text.name!r} looks like an id, and its {len(text):,} rows have only "
-                    f"{text.n_unique():,} values. If one person has several rows, this certificate is "
-                    f"void: pass --unit {text.name} (unit= in Python)."
-                )
-    else:
-        yield from _merged_ids(table.column(data.schema.unit), data)
     if data.schema.target is not None and not data.schema.classes_declared:
         yield from _merged_labels(table.column(data.schema.target), data)
+        yield from _split_labels(data)
     for column in form.columns:
         if (doubt := _column_doubt(table, column, data)) is not None:
             yield f"Column {column.name!r} {doubt}"
+
+
+def unit_doubts(data: Dataset) -> Iterator[str]:
+    if (table := table_of(data.inputs)) is None:
+        return
+    if data.schema.unit is not None:
+        yield from _merged_ids(table.column(data.schema.unit), data)
+        return
+    for text in table.cells:
+        if text.name != data.schema.target and is_repeated_id(text):
+            yield (
+                f"Column {text.name!r} looks like an id, and its {len(text):,} rows have only "
+                f"{text.n_unique():,} values. If one person has several rows, this certificate is "
+                f"void: pass --unit {text.name} (unit= in Python)."
+            )
 
 
 def mismatches(inputs: Inputs, schema: Schema) -> Iterator[str]:
@@ -117,6 +128,17 @@ def _merged_labels(target: pl.Series, data: Dataset) -> Iterator[str]:
             yield f"The labels {texts} are read as one class. If they differ, list the classes in a schema."
 
 
+def _split_labels(data: Dataset) -> Iterator[str]:
+    for meaning in (0, 1):
+        alike = [
+            label
+            for label in data.schema.classes
+            if isinstance(label, str) and cells.answer(label) == meaning
+        ]
+        if len(alike) > 1:
+            yield f"The labels {alike} are read as different classes. Join them by aliases in a schema."
+
+
 def _merged_ids(ids: pl.Series, data: Dataset) -> Iterator[str]:
     """A spreadsheet drops leading zeros, so such ids are joined. That can only loosen a bound."""
     padding = ids.str.len_chars() - ids.str.strip_chars_start("0").str.len_chars()
@@ -135,6 +157,8 @@ def counts_upwards(text: pl.Series) -> bool:
 
 def _column_doubt(table: Table, column: Column, data: Dataset) -> str | None:
     text = table.column(column.name)
+    if cells.is_missing(text).all():
+        return "is empty. If it holds formulas, open the workbook and save it, so that it has their values."
     if gives_away(text, data):
         return (
             "all but gives the target away. If it is only known after the outcome, leave it out "

@@ -1,7 +1,7 @@
 """Tables whose columns have types: Parquet files, data frames, dicts of columns and lists of dicts."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from riskcert.data import limits, numerals
+from riskcert.data.doubts import is_plain_id
 from riskcert.data.layout import Layout
 from riskcert.data.tables import Table
 from riskcert.errors import InputError
@@ -19,7 +20,9 @@ PARQUET_MARK = b"PAR1"
 
 def is_table(rows: object) -> bool:
     """Whether `rows` has named columns."""
-    records = isinstance(rows, list | tuple) and len(rows) > 0 and isinstance(rows[0], Mapping)
+    records = (
+        isinstance(rows, list | tuple) and len(rows) > 0 and all(isinstance(row, Mapping) for row in rows)
+    )
     return records or isinstance(rows, Mapping | pl.LazyFrame) or hasattr(rows, "columns")
 
 
@@ -35,9 +38,12 @@ def read_parquet(path: Path, content: bytes, layout: Layout) -> Table:
     return as_table(frame.select(pl.exclude(r"^__index_level_\d+__$")), layout, str(path))
 
 
-def as_table(rows: Any, layout: Layout, source: str = "The table") -> Table:
+def as_table(rows: Any, layout: Layout, source: str = "The table", wanted: Sequence[str] = ()) -> Table:
     """A table from anything that `is_table` accepts."""
-    originals = _columns(rows)
+    originals = columns_of(rows)
+    for name in getattr(getattr(rows, "index", None), "names", ()):  # pandas may keep the person's id there
+        if isinstance(name, str) and (name in wanted or is_plain_id(name)) and name not in rows.columns:
+            originals.append((name, rows.index.get_level_values(name)))
     columns = [(str(key).strip(), _as_text(values)) for key, values in originals]
     lengths = {len(column) for _, column in columns}
     if len(lengths) > 1:
@@ -46,7 +52,7 @@ def as_table(rows: Any, layout: Layout, source: str = "The table") -> Table:
     return replace(table, originals={str(key).strip(): values for key, values in originals})
 
 
-def _columns(rows: Any) -> list[tuple[Any, Any]]:
+def columns_of(rows: Any) -> list[tuple[Any, Any]]:
     if isinstance(rows, list | tuple):
         names = dict.fromkeys(name for row in rows for name in row)
         return [(name, [row.get(name) for row in rows]) for name in names]
@@ -60,6 +66,8 @@ def _columns(rows: Any) -> list[tuple[Any, Any]]:
 
 
 def _as_text(values: Any) -> pl.Series:
+    if isinstance(values, Mapping):
+        raise InputError("A column is a dict. Give each as a list, as to_dict('list') does.")
     if (
         getattr(values, "ndim", None) == 1
         and isinstance(values.dtype, np.dtype)
@@ -79,7 +87,7 @@ def _as_text(values: Any) -> pl.Series:
 def _cell(value: object) -> str | None:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    text = None if value is None else str(value)
+    text = None if value is None else str(value).encode(errors="replace").decode()
     # With four decimals, the point cannot be taken for a thousands separator.
     return (
         f"{text}0"

@@ -1,5 +1,6 @@
 """From the cells of a text file or a sheet to a table: where it starts and what is no data."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from riskcert.errors import InputError
 
 ROWS_SEARCHED = 100
 
-_TOTALS = ("total", "totals", "total:", "grand total", "sum", "average", "mean")
+_TOTAL = re.compile(r"(grand )?totals?\b.{0,20}|sum|average|mean", re.IGNORECASE)
 
 Rows = Sequence[Sequence[str]]
 
@@ -27,6 +28,7 @@ class Request:
     layout: Layout
     wanted: tuple[str, ...]
     optional: str | None = None  # a column that a table with no header may lack
+    doubts_points: bool = False  # the training data had decimal commas
     keeps_empty_rows: bool = False  # because each needs its prediction
 
 
@@ -52,20 +54,22 @@ def find_start(rows: Rows, request: Request) -> Start | None:
         names = list(map(cells.plain_text, rows[index]))
         scores[index] = len(wanted.intersection(names) - {""}), filled[index]
         numbers = np.isfinite(cells.to_numbers(pl.Series(names))).sum()
-        if numbers > max(1, filled[index] / 4) or (scores[index][0] and 2 * filled[index] > max(filled)):
+        is_full = filled[index] + (not names[0]) >= max(filled)
+        if is_full and (scores[index][0] or numbers > max(1, filled[index] / 4)):
             break  # data is never skipped as a title
     header = max(scores, key=scores.__getitem__)
     matches = scores[header][0]
     if given is not None and 2 * matches <= min(filled[header], len(request.wanted) + 1):
-        return _start_under_names(rows, candidates[0], given, request.optional)
+        return _start_under_names(rows, candidates[0], given, request)
     if not matches:
         header = next(index for index in candidates if 2 * filled[index] > max(filled))
     return Start(matches, [cell.strip() for cell in rows[header]], header + 1)
 
 
-def _start_under_names(rows: Rows, first: int, given: Sequence[str], optional: str | None) -> Start | None:
-    while first and len(rows[first - 1]) == len(rows[first]) and any(rows[first - 1][1:]):
-        first -= 1  # data with one filled cell
+def _start_under_names(rows: Rows, first: int, given: Sequence[str], request: Request) -> Start | None:
+    keeps_empty, optional = request.keeps_empty_rows, request.optional
+    while first and len(rows[first - 1]) == len(rows[first]) and (keeps_empty or any(rows[first - 1][1:])):
+        first -= 1  # data with few filled cells
     width = len(rows[first])
     for names in (given, [name for name in given if name != optional]):
         if width >= len(names) and not "".join(rows[first][len(names) :]).strip():
@@ -89,7 +93,7 @@ def grid_table(
     request: Request,
     *,
     blank: Sequence[int] = (),
-    has_semicolons: bool = False,
+    doubts_points: bool = False,
 ) -> Table:
     """`grid` holds the rows from `start` on. Those that are `blank` have no cells at all."""
     grid = grid.select(pl.all().fill_null("").str.strip_chars())
@@ -103,15 +107,19 @@ def grid_table(
         if name or (column != "").any()
     ]
     numbers = np.flatnonzero(kept) + start.row + 1
-    table = Table.of(source, columns, numbers, request.layout, has_semicolons=has_semicolons)
+    table = Table.of(source, columns, numbers, request.layout, doubts_points=doubts_points)
     _require_no_totals(table)
     return table
 
 
 def _require_no_totals(table: Table) -> None:
-    for name, text in zip(table.cells.columns, table.cells.row(-1), strict=True):
-        if text.casefold() in _TOTALS and len(table) > 20 and (alike := table.cells[name] == text).sum() == 1:
-            raise InputError(
-                f"{table.describe_first(name, alike.to_numpy())}, so the last row looks like a summary of "
-                "the others. Delete it or, if it is data, move it up."
-            )
+    if len(table) <= 20:
+        return
+    for name, texts in zip(table.cells.columns, zip(*table.cells.tail(3).rows(), strict=True), strict=True):
+        if any(map(_TOTAL.fullmatch, texts)):
+            alike = table.cells[name].str.contains(f"(?i)^({_TOTAL.pattern})$").to_numpy()
+            if not alike[:-3].any():
+                raise InputError(
+                    f"{table.describe_first(name, alike)}, so that row looks like a summary of the others. "
+                    "Delete it or, if it is data, move it up."
+                )

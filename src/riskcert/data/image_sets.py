@@ -44,8 +44,13 @@ def images_under(folder: Path) -> list[Path]:
 
 def read_image_folders(folder: Path, unit: str | None, *, is_training: bool) -> Dataset:
     """FOLDER/CLASS/IMAGE or, with the unit `folder`, FOLDER/CLASS/PERSON/IMAGE."""
-    parts = {path.name.casefold(): path for path in _entries(folder) if path.is_dir()}
-    if "train" in parts and parts.keys() <= {"train", "test", "val", "valid", "validation"}:
+    parts = {path.name.casefold().removesuffix("ing"): path for path in _entries(folder) if path.is_dir()}
+    is_split = all(name.startswith(("train", "test", "val")) for name in parts)
+    if (
+        is_split
+        and "train" in parts
+        and all(path.is_dir() or not is_image(path) for path in _entries(parts["train"]))
+    ):
         data = read_image_folders(parts["train"], unit, is_training=is_training)
         has_test = "test" in parts and any(path.is_dir() for path in _entries(parts["test"]))
         test = read_image_folders(parts["test"], unit, is_training=False) if has_test else None
@@ -55,6 +60,12 @@ def read_image_folders(folder: Path, unit: str | None, *, is_training: bool) -> 
         raise InputError(
             f"{folder} holds neither IDX files, CIFAR's binary files nor just a folder of images for each "
             "class. Put each image in its class's folder, or give a table of paths and labels."
+        )
+    if len({cells.canonical(name) for name in classes}) < len(classes):
+        raise InputError(f"Two class folders in {folder} differ only in spelling. Merge them, or rename one.")
+    if {"train", "test"} <= parts.keys() or {"train", "val"} <= parts.keys():
+        raise InputError(
+            f"The folders in {folder} are splits, not classes. Give each a folder for every class."
         )
     limits.require_at_most("classes", len(classes), folder, "Give it one folder for each class.")
     files = [images_under(folder / name) for name in classes]
@@ -88,7 +99,8 @@ def _people(folder: Path, images: ImageFiles, unit: str | None, *, is_training: 
     )
     raise InputError(
         f"{cause}. Pass --unit folder if each folder within a class is one person's, or --unit file if every "
-        "image is of a different person (unit= in Python)."
+        "image is of a different person (unit= in Python). If the inner folders are the classes, give the "
+        "folder that holds them."
     )
 
 

@@ -91,16 +91,18 @@ def _opened(path: Path) -> Iterator["Image"]:
             ) from None
         except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
             cause = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"
-            raise InputError(f"{path} is not a readable image{cause}. Copy it again, or remove it.") from None
+            raise InputError(f"{path} is not a readable image{cause}. Save it again, or remove it.") from None
 
 
 def _levels(image: "Image", channels: int, height: int, width: int) -> NDArray[np.float32]:
     from PIL import Image
 
     if image.mode.startswith(("I", "F")):  # converting these to bytes would clip them to white
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-        values -= min(values.min(), 0)
-        white = max(values.max(), 1 if image.mode == "F" else 65535)
+        values, white = np.asarray(image, dtype=np.float32), 1 if image.mode == "F" else 65535
+        if not ((values >= 0) & (values <= white)).all():
+            raise ValueError(
+                f"its levels are not from 0 to {white}: map all images to that by one fixed window"
+            )
         image = Image.fromarray(values)
     else:
         if image.has_transparency_data:

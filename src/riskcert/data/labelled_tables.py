@@ -19,7 +19,11 @@ def table_dataset(table: Table, declared: Declaration) -> Dataset:
     """The input columns stay as text until a fit encodes them."""
     target, unit = _roles(table, declared)
     columns = _input_columns(table, declared, target.name, unit)
-    return labelled(table, declared, table, TableInputs(columns=columns, names=declared.layout.column_names))
+    layout = declared.layout
+    form = TableInputs(
+        columns=columns, names=layout.column_names, had_decimal_commas=layout.decimal == "comma"
+    )
+    return labelled(table, declared, table, form)
 
 
 def labelled(table: Table, declared: Declaration, inputs: Inputs, form: TableInputs | ArrayInputs) -> Dataset:
@@ -88,7 +92,7 @@ def _input_columns(table: Table, declared: Declaration, target: str, unit: str |
     ignored = {table.column(name).name for name in declared.ignore}
     # In order of name, so that the order of the file's columns changes nothing.
     named = declared.columns or tuple(
-        Column(name=name)
+        Column(name=name, is_category=_is_category(table.originals.get(name)))
         for name in sorted(table.cells.columns, key=cells.plain_text)
         if name not in (target, unit) and not is_plain_id(name)
     )
@@ -102,18 +106,22 @@ def _input_columns(table: Table, declared: Declaration, target: str, unit: str |
     return columns
 
 
+def _is_category(column: object) -> bool:
+    return str(getattr(column, "dtype", "")).lower().startswith(("categor", "enum"))
+
+
 def read_labels(
-    table: Table, name: str, classes: tuple[str, ...], aliases: cells.Aliases = ()
+    table: Table, name: str, classes: tuple[str, ...], aliases: cells.Aliases = (), *, fix: str | None = None
 ) -> NDArray[np.int64]:
     labels = cells.to_codes(table.column(name), classes, aliases)
     if (labels == cells.MISSING).any():
         cell = table.describe_first(name, labels == cells.MISSING)
-        raise InputError(f"{cell}. Every row needs a label: fill it in, or remove the row.")
+        raise InputError(f"{cell}. " + (fix or "Every row needs a label: fill it in, or remove the row."))
     if (labels == cells.UNKNOWN).any():
         cell = table.describe_first(name, labels == cells.UNKNOWN)
         raise InputError(
             f"{cell}, which is not one of the classes {list(classes)}. "
-            "Correct the label, or list it in the schema's classes or aliases."
+            + (fix or "Correct the label, or list it in the classes or their aliases.")
         )
     return labels
 
@@ -123,5 +131,5 @@ def _units(table: Table, unit: str) -> NDArray[np.int64]:
     if (absent := cells.is_missing(ids)).any():
         raise InputError(f"{table.describe_first(unit, absent)}. Every row needs a unit id: fill it in.")
     # Two spellings of one id would put one person on both sides of a split.
-    spellings = {text: cells.canonical(text) for text in ids.unique()}
+    spellings = {text: cells.canonical_id(text) for text in ids.unique()}
     return number_units(ids.replace_strict(spellings).rank("dense").to_numpy())

@@ -47,7 +47,7 @@ def _learn_column(column: Column, table: Table) -> Column:
     if cells.holds_answers(text):
         # One form for 0 and 1, no and yes, and false and true, so that the spelling changes nothing.
         missing, learnt = cells.is_missing(text), {"levels": ("no", "yes")}
-    elif (measured := measured_values(table, column.name)) is not None:
+    elif not column.is_category and (measured := measured_values(table, column.name)) is not None:
         missing, learnt = cells.lacks_number(text), {"range": _usual_range(measured[0]), "date": measured[1]}
     else:
         # A value seen once may be a name or an id, and would teach nothing.

@@ -3,6 +3,7 @@
 Only `1,234` and `1.234` have two readings. Every other cell is read alone.
 """
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -29,24 +30,28 @@ class Marks(NamedTuple):
     point: Role
 
 
-def marks_of(table: pl.DataFrame, given: DecimalMark | None, *, has_semicolons: bool) -> Marks:
-    """The user's word or, failing that, what the table's other numbers show."""
-    if given is not None:
-        return Marks("decimal", "thousands") if given == "comma" else Marks("thousands", "decimal")
-    with_commas = pl.DataFrame([column for column in table if column.str.contains(",", literal=True).any()])
-    has_commas = has_decimal_commas(with_commas)
-    if (has_commas or has_semicolons) and not has_decimal_points(table):
-        return Marks("decimal" if has_commas else None, None)
-    has_groups = any(_shows(column, _LEAD + r",\d{3}[.,]\d", OPEN_COMMA) for column in with_commas)
-    return Marks("thousands" if has_groups and not has_commas else None, "decimal")
+def marks_of(text: pl.Series, given: DecimalMark | None, doubts_points: Callable[[], bool]) -> Marks:
+    """The user's word or, failing that, what the column's other numbers show.
+
+    A cell that disagrees with them can only raise a question, so one row never changes how another is read.
+    """
+    has_comma = bool(text.str.contains(",", literal=True).any())
+    for_commas = has_decimal_commas(text) or _shows(text, _GROUPED_BY_POINTS, OPEN_POINT)
+    if not (has_comma or for_commas or given == "comma" or doubts_points()):
+        return Marks("thousands", "decimal")
+    for_points = _shows(text, _DECIMAL_POINT, OPEN_POINT) or _shows(text, _LEAD + r",\d{3},\d", OPEN_COMMA)
+    if given == "comma":
+        return Marks(None, None) if for_points else Marks("decimal", "thousands")
+    if for_commas:
+        return Marks(None if for_points or given else "decimal", None)
+    if for_points or given:
+        is_grouped = given or _shows(text, _LEAD + r",\d{3}[.,]\d", OPEN_COMMA)
+        return Marks("thousands" if is_grouped else None, "decimal")
+    return Marks(None, None if doubts_points() else "decimal")
 
 
-def has_decimal_commas(table: pl.DataFrame) -> bool:
-    return any(_shows(column, _DECIMAL_COMMA, OPEN_COMMA) for column in table)
-
-
-def has_decimal_points(table: pl.DataFrame) -> bool:
-    return any(_shows(column, _DECIMAL_POINT, OPEN_POINT) for column in table)
+def has_decimal_commas(text: pl.Series) -> bool:
+    return bool(text.str.contains(",", literal=True).any()) and _shows(text, _DECIMAL_COMMA, OPEN_COMMA)
 
 
 def _shows(text: pl.Series, form: str, open_form: str) -> bool:
@@ -60,13 +65,7 @@ def read_numbers(text: pl.Series, marks: Marks) -> NDArray[np.float64]:
         distinct = text.filter(odd).unique()
         if not np.isnan(read := cells.to_numbers(_plainly(distinct, marks))).all():
             numbers[odd] = text.filter(odd).replace_strict(distinct, read).to_numpy()
-    # Among decimal commas, a point is not plainly a decimal one, whatever the other columns do.
-    is_mixed = (
-        marks.point == "decimal"
-        and marks.comma is None
-        and _shows(text.filter(odd), _DECIMAL_COMMA, OPEN_COMMA)
-    )
-    if marks.point != "decimal" or is_mixed:
+    if marks.point != "decimal":
         is_open = text.str.contains(OPEN_POINT).to_numpy()
         numbers[is_open] = np.round(numbers[is_open] * 1000) if marks.point == "thousands" else np.nan
     return numbers

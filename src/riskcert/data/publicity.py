@@ -6,10 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from riskcert.data.dataset import Dataset
+from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.doubts import is_plain_id
 from riskcert.data.schema import TableInputs
-from riskcert.data.tables import Table
 from riskcert.errors import InputError
 
 
@@ -47,8 +46,8 @@ def _listed(parts: Sequence[str]) -> str:
 
 def public_doubts(data: Dataset) -> Iterator[str]:
     """Doubts that follow from the column names alone, and so reveal nothing."""
-    if isinstance(data.inputs, Table) and data.schema.unit is None:
-        for name in filter(is_person_id, data.inputs.cells.columns):
+    if (table := table_of(data.inputs)) is not None and data.schema.unit is None:
+        for name in filter(is_person_id, table.cells.columns):
             yield (
                 f"Column {name!r} is named like an id. If one person has several rows, this run protects "
                 f"only single rows and its bounds are void: pass --unit {name} (unit= in Python)."

@@ -36,6 +36,7 @@ class Column(_Frozen):
     levels: tuple[str, ...] | None = None
     aliases: Aliases = ()
     flag_missing: bool = True
+    is_category: bool = False  # its source says so, so it is learnt as levels even if they are numbers
     learnt: bool = False
 
     @property
@@ -64,6 +65,7 @@ class TableInputs(_Frozen):
     kind: Literal["table"] = "table"
     columns: tuple[Column, ...]
     names: tuple[str, ...] | None = None  # of all the columns, for a file that has no header
+    had_decimal_commas: bool = False  # so 1.234 in a new file is not taken for granted
 
 
 class ArrayInputs(_Frozen):

@@ -11,12 +11,12 @@ from riskcert.errors import InputError
 _DRESSED_NUMBER = r"^[-+(]?\p{Sc}?\s*-?\d[\d.,'\s]*[\p{Sc}%)-]?$"
 
 
-def screen(data: Dataset) -> None:
+def screen(data: Dataset, least_units: int = limits.LEAST_UNITS) -> None:
     require_classes(data)
-    if data.units < limits.LEAST_UNITS:
+    if data.units < least_units:
         raise InputError(
             f"The data has too few units: {data.units}, in {len(data)} rows. Give at least "
-            f"{limits.LEAST_UNITS}; a useful bound takes some hundreds."
+            f"{least_units}; a useful bound takes some hundreds."
         )
     if isinstance(data.inputs, Table) and isinstance(data.schema.inputs, TableInputs):
         for column in data.schema.inputs.columns:
@@ -25,19 +25,34 @@ def screen(data: Dataset) -> None:
 
 def require_classes(data: Dataset) -> None:
     present = np.unique(data.labels)
-    target = "The labels" if data.schema.target is None else f"The labels in {data.schema.target!r}"
     if len(present) < 2:
         raise InputError(
-            f"{target} are all {data.schema.classes[present[0]]!r}, which is only one class. "
+            f"{_labels(data)} are all {data.schema.classes[present[0]]!r}, which is only one class. "
             "Give rows of at least two classes, or name another target."
         )
+    require_few_classes(data)
+    if isinstance(table := data.inputs, Table) and not data.schema.classes_declared and len(data) >= 50:
+        is_lone = np.bincount(data.labels)[data.labels] == 1
+        if is_lone.any() and not is_lone[1:-3].any():
+            raise InputError(
+                f"{table.describe_first(str(data.schema.target), is_lone)}, as no other row does, so it "
+                "looks like a second header or a total. Delete that row or, if it is data, declare the "
+                "classes in a schema."
+            )
+
+
+def _labels(data: Dataset) -> str:
+    return "The labels" if data.schema.target is None else f"The labels in {data.schema.target!r}"
+
+
+def require_few_classes(data: Dataset) -> None:
     classes = len(data.schema.classes)
     seen_once = int((np.bincount(data.labels) == 1).sum())
     if classes > limits.most("classes") or (
         not data.schema.classes_declared and seen_once > max(10, classes / 5)
     ):
         raise InputError(
-            f"{target} take {classes:,} values, {seen_once:,} of them only once, so they look like "
+            f"{_labels(data)} take {classes:,} values, {seen_once:,} of them only once, so they look like "
             f"measurements or ids. Name a target with at most {limits.most('classes'):,} classes, and "
             "declare them if many are rare."
         )
@@ -49,6 +64,8 @@ def require_readable(table: Table, column: Column) -> None:
         return
     text, numbers = table.column(column.name), table.measures(column.name, date=column.date)
     if not (words := numbers.unreadable).any():
+        return
+    if column.is_category and not column.declared:
         return
     if column.declared:
         raise table.unreadable(column.name, words, date=column.date)

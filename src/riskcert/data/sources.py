@@ -159,7 +159,11 @@ def _request(schema: Schema, layout: Layout) -> Request:
     if isinstance(form, ArrayInputs):
         return Request(layout, tuple(filter(None, (schema.target, form.paths))))
     wanted = (schema.target, schema.unit, *(column.name for column in form.columns))
-    return Request(layout.over(Layout(names=form.names)), tuple(filter(None, wanted)))
+    return Request(
+        layout.over(Layout(names=form.names)),
+        tuple(filter(None, wanted)),
+        doubts_points=form.had_decimal_commas,
+    )
 
 
 def _image_column(table: Table, declared: Declaration) -> str | None:

@@ -17,7 +17,7 @@ def open_table(source: Any, request: Request) -> Table:
     if is_path(source):
         return _read_file(Path(source), request)
     if frames.is_table(source):
-        return frames.as_table(source, request.layout)
+        return frames.as_table(source, request.layout, wanted=request.wanted)
     raise InputError(
         f"Cannot read a {type(source).__name__}. Give a path or a table, or use Dataset.from_arrays(x, y)."
     )
@@ -36,10 +36,4 @@ def _read_file(path: Path, request: Request) -> Table:
         return frames.read_parquet(path, content, request.layout)
     text = decode(path, content)
     del content
-    table = read_delimited(path, text, request)
-    if request.layout.decimal == "comma" and table.notation.contradicts_commas():
-        raise InputError(
-            f"{path} has decimal points, but the decimal mark is given as comma. Pass --decimal point "
-            "(decimal= in Python), or write all the files in one way."
-        )
-    return table
+    return read_delimited(path, text, request)

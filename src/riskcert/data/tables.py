@@ -33,15 +33,20 @@ class Notation:
 
     whole: pl.DataFrame
     layout: Layout
-    has_semicolons: bool
+    doubts_points: bool  # its source suggests decimal commas
+    _marks: dict[str, numerals.Marks] = field(default_factory=dict)
     _orders: dict[str, DateOrder | None] = field(default_factory=dict)
 
-    @cached_property
-    def marks(self) -> numerals.Marks:
-        return numerals.marks_of(self.whole, self.layout.decimal, has_semicolons=self.has_semicolons)
+    def marks(self, name: str) -> numerals.Marks:
+        if name not in self._marks:
+            self._marks[name] = numerals.marks_of(
+                self.whole[name], self.layout.decimal, lambda: self._has_commas
+            )
+        return self._marks[name]
 
-    def contradicts_commas(self) -> bool:
-        return numerals.has_decimal_points(self.whole) and not numerals.has_decimal_commas(self.whole)
+    @cached_property
+    def _has_commas(self) -> bool:
+        return self.doubts_points or any(map(numerals.has_decimal_commas, self.whole.head(1000)))
 
     def date_order(self, name: str) -> DateOrder | None:
         if name not in self._orders:
@@ -67,10 +72,14 @@ class Table:
         row_numbers: NDArray[np.int64],
         layout: Layout,
         *,
-        has_semicolons: bool = False,
+        doubts_points: bool = False,
     ) -> "Table":
         named: dict[str, pl.Series] = {}
         for name, column in columns:
+            if name.startswith("^") and name.endswith("$"):
+                raise InputError(
+                    f"{source} has a column named {name!r}, which reads as a pattern. Rename it."
+                )
             if named.setdefault(name, column) is not column:
                 raise InputError(
                     f"{source} has two columns named {name!r}. Give it a header of distinct names or, if it "
@@ -79,7 +88,7 @@ class Table:
         if not len(row_numbers):
             raise InputError(f"{source} has no rows. Give a header and at least one row of data.")
         whole = pl.DataFrame(named)
-        return cls(source, whole, row_numbers, Notation(whole, layout, has_semicolons))
+        return cls(source, whole, row_numbers, Notation(whole, layout, doubts_points))
 
     def __len__(self) -> int:
         return self.cells.height
@@ -108,7 +117,7 @@ class Table:
         if date:
             values = dates.read_dates(text, self.notation.date_order(text.name))
         else:
-            values = numerals.read_numbers(text, self.notation.marks)
+            values = numerals.read_numbers(text, self.notation.marks(text.name))
         missing = np.isnan(values)
         missing[missing] = cells.lacks_number(text.filter(missing))
         return Measures(values, missing)
@@ -141,8 +150,8 @@ class Table:
             )
         elif first.str.contains(f"{numerals.OPEN_COMMA}|{numerals.OPEN_POINT}").any():
             cause = (
-                "whose mark could be a decimal one or separate thousands. Name the decimal mark, with "
-                "--decimal point or --decimal comma (decimal= in Python)."
+                "whose mark could be a decimal one or separate thousands. Write the column in one way, and "
+                "name the decimal mark, with --decimal point or --decimal comma (decimal= in Python)."
             )
         else:
             cause = (

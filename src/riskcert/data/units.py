@@ -18,6 +18,7 @@ class Units:
     inputs: NDArray[Any]
     labels: Indices
     starts: Indices
+    class_weights: tuple[float, ...] | None = None  # for training only
 
     @classmethod
     def arrange(cls, inputs: NDArray[Any], labels: Indices, unit_of_row: Indices) -> Self:
@@ -31,8 +32,8 @@ class Units:
         """The first `units` units, and all the others."""
         row = self.starts[units]
         return (
-            Units(self.inputs[:row], self.labels[:row], self.starts[: units + 1]),
-            Units(self.inputs[row:], self.labels[row:], self.starts[units:] - row),
+            Units(self.inputs[:row], self.labels[:row], self.starts[: units + 1], self.class_weights),
+            Units(self.inputs[row:], self.labels[row:], self.starts[units:] - row, self.class_weights),
         )
 
     @cached_property
@@ -49,6 +50,14 @@ class Units:
         """Weights with mean 1 under which every unit counts the same."""
         weights: NDArray[np.float64] = len(self.labels) / len(self) / self.sizes[self.unit_of_row]
         return weights
+
+    @property
+    def training_weights(self) -> NDArray[np.float64]:
+        """The same, with the classes' weights."""
+        if self.class_weights is None:
+            return self.row_weights
+        weights: NDArray[np.float64] = self.row_weights * np.array(self.class_weights)[self.labels]
+        return weights / float(weights.mean())
 
     def random_rows(self, uniforms: NDArray[np.float64]) -> Indices:
         """One row of each unit, picked by that unit's number in (0, 1]."""

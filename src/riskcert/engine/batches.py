@@ -20,7 +20,7 @@ class Batch(NamedTuple):
 
 
 def whole_batch(network: Network, units: Units) -> Batch:
-    weights = torch.tensor(units.row_weights, dtype=torch.float32)
+    weights = torch.tensor(units.training_weights, dtype=torch.float32)
     return Batch(network.as_inputs(units.inputs), torch.tensor(units.labels), weights)
 
 

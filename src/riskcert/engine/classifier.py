@@ -22,12 +22,16 @@ _WEIGHTS_AT_ONCE = 2**22
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """With a `scale`, each row gets weights from N(weights, scale^2); with `members`, one of those."""
+    """With a `scale`, each row gets weights from N(weights, scale^2); with `members`, one of those.
+
+    Of two classes, the second is predicted if its score leads the first's by more than `handicap`.
+    """
 
     network: Network
     weights: torch.Tensor
     scale: torch.Tensor | None = None
     members: torch.Tensor | None = None
+    handicap: float = 0.0
 
     @property
     def randomised(self) -> bool:
@@ -51,6 +55,12 @@ class Classifier:
                 return torch.cat(list(self._fixed_scores(module, rows)))
             stream = stream or Stream.from_seed(None)
             return torch.cat(list(self._drawn_scores(module, rows, self.scale, stream)))
+
+    def decide(self, scores: torch.Tensor) -> NDArray[Any]:
+        """The class with the highest score, the first of any that tie, or -1 where a score is NaN."""
+        if self.handicap:
+            scores = scores.double() - torch.tensor([0, self.handicap], dtype=torch.float64)
+        return torch.where(scores.isnan().any(1), -1, scores.argmax(1)).numpy()
 
     def rough_scores(self, rows: NDArray[Any]) -> torch.Tensor:
         """Scores at `weights`, in plain batches: quick, and good for making choices, but never evidence."""
@@ -93,14 +103,13 @@ class Classifier:
         return (self.network.as_inputs(rows[at : at + step]) for at in range(0, len(rows), step))
 
 
-def predicted_classes(scores: torch.Tensor) -> NDArray[Any]:
-    """The class with the highest score, the first of any that tie."""
-    if (broken := scores.isnan().any(1)).any():
+def require_decided(classes: NDArray[Any]) -> NDArray[Any]:
+    if (broken := classes < 0).any():
         raise InputError(
-            f"The model's scores are NaN for {int(broken.sum()):,} of {len(scores):,} rows. Look for a "
+            f"The model's scores are NaN for {int(broken.sum()):,} of {len(classes):,} rows. Look for a "
             "division by zero, a logarithm or root of a negative number, or inputs that are too large."
         )
-    return scores.argmax(1).numpy()
+    return classes
 
 
 @contextmanager

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from riskcert.data.units import Indices
+from riskcert.data.units import Indices, Units
 from riskcert.engine.classifier import failures_explained
 from riskcert.engine.examples import Examples
 from riskcert.engine.isolation import vectorised
-from riskcert.engine.network import Tensors
+from riskcert.engine.network import Network, Tensors
 from riskcert.engine.objective import ClassLoss, Loss, Objective, row_losses
 from riskcert.engine.one_pass import lists_gradients, one_pass_gradients, plain_layers
 from riskcert.engine.private_inspection import (
@@ -150,3 +150,14 @@ class Clipper:
         if found is None:
             raise _NeedsLoopError
         return found["slopes"].flatten(0, 1)
+
+
+def class_clipper(network: Network, module: nn.Module, units: Units, memory_limit: float = 512) -> Clipper:
+    """For cross-entropy. A class's weight scales its clip as well as its loss, or clipping would undo it."""
+    examples = Examples.of(network.as_inputs(units.inputs, copy=False), torch.tensor(units.labels))
+    if units.class_weights is None:
+        return Clipper(module, ClassLoss(), examples, units.starts, memory_limit=memory_limit)
+    weights = np.array(units.class_weights) / max(units.class_weights)
+    shrink = torch.tensor(np.add.reduceat(weights[units.labels], units.starts[:-1]) / units.sizes)
+    loss = ClassLoss(torch.tensor(weights))
+    return Clipper(module, loss, examples, units.starts, shrink=shrink, memory_limit=memory_limit)

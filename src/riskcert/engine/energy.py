@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch.nn import functional
@@ -28,11 +29,14 @@ def within_range(losses: torch.Tensor, lmax: float) -> torch.Tensor:
 
 
 class Energy:
-    """Weights have shape (chains, size). No chain's result depends on another's weights."""
+    """Weights have shape (chains, size). No chain's result depends on another's weights.
+
+    Classes are not weighted, since the bounds rest on the loss's range.
+    """
 
     def __init__(self, network: Network, units: Units, lmax: float) -> None:
         self.network, self.lmax = network, lmax
-        self._whole = whole_batch(network, units)
+        self._whole = whole_batch(network, replace(units, class_weights=None))
         self._weights = torch.tensor(units.row_weights / len(units.labels))
         self._layers = dense_layers(network)
         self._module = network.copy_module()

@@ -3,6 +3,8 @@
 import torch
 from torch.nn import functional
 
+TEMPERATURES = tuple(2 ** (step / 4) for step in range(-48, 65))
+
 
 def margins(scores: torch.Tensor, variance: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     """By how many deviations the true class leads each class. Its lead over itself is taken as vast."""
@@ -23,13 +25,11 @@ def convex_loss(leads: torch.Tensor) -> torch.Tensor:
 
 
 def fit_temperature(scores: torch.Tensor, labels: torch.Tensor) -> float:
-    """The divisor of the scores with the least cross-entropy. It changes no prediction."""
+    """The divisor of the scores with the least cross-entropy."""
     finite = scores.double().nan_to_num(0, 1e30, -1e30)
     # Smoothing keeps the best temperature above 0 when no row is wrong.
-    losses = {
-        2 ** (step / 4): functional.cross_entropy(
-            finite / 2 ** (step / 4), labels, label_smoothing=2 / (len(labels) + 2)
-        ).item()
-        for step in range(-48, 65)
-    }
-    return min(losses, key=losses.__getitem__)
+    smoothing = 2 / (len(labels) + 2)
+    return min(
+        TEMPERATURES,
+        key=lambda t: functional.cross_entropy(finite / t, labels, label_smoothing=smoothing).item(),
+    )

@@ -5,11 +5,9 @@ import math
 import torch
 
 from riskcert.data.units import Units
-from riskcert.engine.clipping import Clipper
-from riskcert.engine.examples import Examples
+from riskcert.engine.clipping import class_clipper
 from riskcert.engine.network import Network
 from riskcert.engine.noisy_sums import noisy_mean
-from riskcert.engine.objective import ClassLoss
 from riskcert.engine.progress import Track
 from riskcert.engine.randomness import Stream
 
@@ -35,8 +33,7 @@ def noisy_descent(
     noise_per_step = noise_multiplier * CLIP / len(units)
     step_size = drift * (1 - _MOMENTUM) / (noise_per_step * math.sqrt(steps))
     module, weights = network.copy_module(), network.start
-    examples = Examples.of(network.as_inputs(units.inputs, copy=False), torch.tensor(units.labels))
-    clipper = Clipper(module, ClassLoss(), examples, units.starts)
+    clipper = class_clipper(network, module, units)
     velocity = torch.zeros_like(weights)
     for step in track("learning the prior", steps):
         network.set_weights(module, weights)

@@ -3,20 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-import torch
 from pydantic import TypeAdapter
 
-from riskcert.data.dataset import class_weights_of
 from riskcert.data.encoding import numeric_places
 from riskcert.data.schema import Schema
 from riskcert.data.units import Units, fingerprint
 from riskcert.engine.classifier import Classifier
-from riskcert.engine.clipping import Clipper
+from riskcert.engine.clipping import class_clipper
 from riskcert.engine.descent import diverged
-from riskcert.engine.examples import Examples
 from riskcert.engine.network import Network, Standardisation
-from riskcert.engine.objective import ClassLoss
 from riskcert.engine.optimising import Descent
 from riskcert.engine.private_inspection import train_without_batch_state
 from riskcert.errors import InputError
@@ -39,7 +34,6 @@ class Recipe:
 
     settings: DPSGD
     training_units: int
-    class_weights: tuple[float, ...]
     numeric: tuple[int, ...]
     standardising: GaussianSteps | None
     descent: GaussianSteps
@@ -49,7 +43,6 @@ class Recipe:
     def of(cls, settings: DPSGD, schema: Schema, units: int, network: Network) -> Self:
         epsilon, delta, numeric = float(settings.epsilon), float(settings.delta), numeric_places(schema)
         require_small_delta(delta, units)
-        weights = class_weights_of(settings.class_weights, schema.classes)
         held_out = private_hold_out(units) if settings.hold_out is None else settings.hold_out
         training = units_before_cut("hold_out", 1 - held_out, units) if held_out else units
         if settings.standardise and not numeric:
@@ -68,7 +61,7 @@ class Recipe:
         descent = calibrated_steps(
             epsilon, delta, *private_effort.schedule(settings, network, training), beside
         )
-        return cls(settings, training, weights, numeric, standardising, descent, count_epsilon)
+        return cls(settings, training, numeric, standardising, descent, count_epsilon)
 
     def guarantee(self, unit: str) -> Guarantee:
         mechanisms = tuple(filter(None, (self.standardising, self.descent)))
@@ -83,7 +76,7 @@ def run_dp_sgd(recipe: Recipe, task: Task) -> Outcome:
     network = _train(recipe, network, training, task)
     if not network.start.isfinite().all():
         raise diverged(" Or lower learning_rate.")
-    classifier = Classifier(network, network.start)
+    classifier = task.deciding(Classifier(network, network.start))
     released = _release_once(recipe, classifier, held_out if len(held_out) else training, task)
     privacy = PrivacyEvidence(
         epsilon=recipe.settings.epsilon, delta=recipe.settings.delta, training=guarantee
@@ -117,7 +110,7 @@ def _train(recipe: Recipe, network: Network, units: Units, task: Task) -> Networ
     if "descent" in checkpoint.values:
         descent.restore(checkpoint.values["descent"], checkpoint.tensors)
     charged = checkpoint.values.get("steps", 0)
-    clipper = _clipper(recipe, network, module, units)
+    clipper = class_clipper(network, module, units, settings.memory_limit)
     steps = PrivateSteps(
         clipper, private_effort.clip_for(settings, network), mechanism, task.stream.child("steps"), charged
     )
@@ -141,25 +134,12 @@ def _train(recipe: Recipe, network: Network, units: Units, task: Task) -> Networ
     return network.with_state(module.state_dict())
 
 
-def _clipper(recipe: Recipe, network: Network, module: torch.nn.Module, units: Units) -> Clipper:
-    """A class's weight scales its clip as well as its loss, or clipping would undo it."""
-    weights = np.array(recipe.class_weights) / max(recipe.class_weights)
-    shrink = np.add.reduceat(weights[units.labels], units.starts[:-1]) / units.sizes
-    examples = Examples.of(network.as_inputs(units.inputs, copy=False), torch.tensor(units.labels))
-    return Clipper(
-        module,
-        ClassLoss(torch.tensor(weights)),
-        examples,
-        units.starts,
-        shrink=torch.tensor(shrink),
-        memory_limit=recipe.settings.memory_limit,
-    )
-
-
 def _release_once(recipe: Recipe, classifier: Classifier, units: Units, task: Task) -> ReleasedEvidence:
     """Fresh noise on the same count would be a second release. A kept one is only for the same predictor."""
     checkpoint = task.checkpoint
-    predicted = fingerprint(classifier.scores(units.inputs).argmax(1).numpy()) if checkpoint.is_kept else None
+    predicted = (
+        fingerprint(classifier.decide(classifier.scores(units.inputs))) if checkpoint.is_kept else None
+    )
     if "release" not in checkpoint.values:
         evidence = _release(recipe, classifier, units, task)
         checkpoint.save({"release": evidence.model_dump(), "predictions": predicted})

@@ -34,7 +34,7 @@ def run_annealing(settings: Gibbs, prior_settings: PriorSettings, task: Task) ->
     count = effort.annealing_temperatures(settings, task.network, available)
     # Without a given tau, the chains may stop at a list of them, each about 0.7 of the last.
     stops = {count} if settings.tau else {max(1, round(count * 2 ** (-step / 8))) for step in range(_STOPS)}
-    prior = make_prior(prior_settings, task, chains * len(stops))
+    prior = make_prior(prior_settings, task, chains * len(stops) * task.calibrations)
     units = prior.counted(task)
     gaussian, scales = _settle_scale(settings, prior, units, task)
     bound = route_bound(task, prior, scales * chains * len(stops))
@@ -56,10 +56,13 @@ def run_annealing(settings: Gibbs, prior_settings: PriorSettings, task: Task) ->
         return bound(rough_error(classifier, units), complexity)
 
     chain, stop, complexity, classifier = min(candidates(), key=bound_of)
+    temperature = calibrate(classifier, units, task.stream)
+    classifier = task.deciding(classifier, temperature)
     evidence = AnnealedEvidence(
         name=task.name,
         origin=prior.origin,
         scales=scales,
+        calibrations=task.calibrations,
         chains=chains,
         stops=len(stops),
         tau=float(taus[stop]),
@@ -68,11 +71,11 @@ def run_annealing(settings: Gibbs, prior_settings: PriorSettings, task: Task) ->
         errors=measure(classifier, units, track=task.track),
     )
     workings = {"taus": taus[: stop + 1], "losses": losses[chain, : stop + 1].copy()}
-    return Outcome(classifier, evidence, workings, calibrate(classifier, units, task.stream))
+    return Outcome(classifier, evidence, workings, temperature)
 
 
 def run_sgld(settings: Gibbs, prior_settings: PriorSettings, task: Task) -> Outcome:
-    prior = make_prior(prior_settings, task, 1)
+    prior = make_prior(prior_settings, task, task.calibrations)
     units = prior.counted(task)
     gaussian, scales = _settle_scale(settings, prior, units, task)
     tau = settings.tau or 5 * len(units) ** 0.5
@@ -90,10 +93,13 @@ def run_sgld(settings: Gibbs, prior_settings: PriorSettings, task: Task) -> Outc
     )
     normaliser, weights = log_weights(settings, energy, gaussian, tau, len(units), task)
     classifier = Classifier(prior.network, run.weights[0], members=run.weights)
+    temperature = calibrate(classifier, units, task.stream)
+    classifier = task.deciding(classifier, temperature)
     evidence = LangevinEvidence(
         name=task.name,
         origin=prior.origin,
         scales=scales,
+        calibrations=task.calibrations,
         chains=chains,
         tau=tau,
         lmax=settings.lmax,
@@ -104,7 +110,7 @@ def run_sgld(settings: Gibbs, prior_settings: PriorSettings, task: Task) -> Outc
         errors=measure(classifier, units, track=task.track),
     )
     workings = {"log_weights": weights, "prior_scale": gaussian.scale.numpy()}
-    return Outcome(classifier, evidence, workings, calibrate(classifier, units, task.stream))
+    return Outcome(classifier, evidence, workings, temperature)
 
 
 def _settle_scale(settings: Gibbs, prior: Prior, units: Units, task: Task) -> tuple[Gaussian, int]:

@@ -4,19 +4,18 @@ from riskcert.engine.classifier import Classifier
 from riskcert.engine.descent import train
 from riskcert.methods.measuring import measure
 from riskcert.methods.route import Outcome, Task, units_before_cut
-from riskcert.methods.settings import HoldOut
+from riskcert.methods.settings import HoldOut, default_hold_out
 from riskcert.theory.evidence import HoldOutEvidence
 
 
 def training_units(settings: HoldOut, units: int) -> int:
-    # Beyond 10,000 held-out units, more of them tighten the bound less than they would help training.
-    held_out = settings.hold_out or min(0.3, max(0.1, 10_000 / units))
+    held_out = settings.hold_out or default_hold_out(units)
     return units_before_cut("hold_out", 1 - held_out, units)
 
 
 def run_hold_out(settings: HoldOut, task: Task) -> Outcome:
     training, held_out = task.units.cut(max(training_units(settings, len(task.units)), task.set_aside))
     network = train(task.network, training, settings.steps, task.stream.child("training"), task.track)
-    classifier = Classifier(network, network.start)
+    classifier = task.deciding(Classifier(network, network.start))
     errors = measure(classifier, held_out, track=task.track)
     return Outcome(classifier, HoldOutEvidence(name=task.name, training_units=len(training), errors=errors))

@@ -4,15 +4,15 @@ import itertools
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from riskcert.data.units import Indices, Units
-from riskcert.engine.classifier import Classifier, predicted_classes
+from riskcert.engine.classifier import Classifier, require_decided
 from riskcert.engine.dense import dense_layers
 from riskcert.engine.losses import fit_temperature
 from riskcert.engine.progress import Track, untracked
 from riskcert.engine.randomness import Stream
-from riskcert.theory.tally import Errors, Tally
+from riskcert.methods.tallying import tally_errors, tally_once
+from riskcert.theory.tally import Errors
 
 _UNITS_AT_ONCE = 20_000
 _CALIBRATION_UNITS = 10_000
@@ -33,31 +33,21 @@ def measure(
     work = list(itertools.product(parts, np.array_split(rows, -(-int(visit[-1] + 1) // _UNITS_AT_ONCE))))
     predicted = np.concatenate(
         [
-            predicted_classes(part.scores(units.inputs[some], stream))
+            classifier.decide(part.scores(units.inputs[some], stream))
             for _, (part, some) in zip(track("counting mistakes", len(work)), work, strict=True)
         ]
     )
     labels = np.tile(units.labels[rows], len(parts))
     visit = np.concatenate([visit + index * (visit[-1] + 1) for index in range(len(parts))])
-    wrong = predicted != labels
-
-    def of_class(label: int) -> Tally:
-        having = len(np.unique(units.unit_of_row[units.labels == label]))
-        return Tally.count(wrong[labels == label], visit[labels == label], having)
-
-    by_class = tuple(map(of_class, range(classifier.network.classes)))
-    return Errors(overall=Tally.count(wrong, visit, len(units)), by_class=by_class)
-
-
-def tally_once(wrong: NDArray[np.bool_], units: Units) -> Tally:
-    """The tally of one visit to each unit, given which rows were wrong."""
-    return Tally.count(wrong, units.unit_of_row, len(units))
+    return tally_errors(
+        require_decided(predicted) != labels, labels, visit, units, classifier.network.classes
+    )
 
 
 def rough_error(classifier: Classifier, units: Units) -> float:
     """Quick, and good for choosing among networks, but never evidence."""
     scores = classifier.rough_scores(units.inputs)
-    return tally_once((scores.argmax(1).numpy() != units.labels) | scores.isnan().any(1).numpy(), units).error
+    return tally_once(classifier.decide(scores) != units.labels, units).error
 
 
 def calibrate(classifier: Classifier, units: Units, stream: Stream) -> float:
@@ -68,12 +58,6 @@ def calibrate(classifier: Classifier, units: Units, stream: Stream) -> float:
     else:
         scores = classifier.rough_scores(some.inputs)
     return fit_temperature(scores, torch.tensor(some.labels))
-
-
-def majority_baseline(units: Units) -> tuple[int, Tally]:
-    """The commonest class, and the mistakes of always answering it."""
-    majority = int(np.bincount(units.labels, units.row_weights).argmax())
-    return majority, tally_once(units.labels != majority, units)
 
 
 def affordable_visits(classifier: Classifier, units: int) -> int:

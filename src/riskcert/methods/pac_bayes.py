@@ -28,7 +28,7 @@ Bound = Callable[[float, float], float]
 
 def run_pac_bayes(settings: PACBayes, prior_settings: PriorSettings, task: Task) -> Outcome:
     draws = None if settings.randomised else int(settings.draws or (100 if is_linear(task.network) else 30))
-    prior = make_prior(prior_settings, task, draws or 1)
+    prior = make_prior(prior_settings, task, (draws or 1) * task.calibrations)
     units = prior.counted(task)
     bound = route_bound(task, prior, len(prior.multipliers) * (draws or 1))
     posterior, multiplier = train_posterior(prior, units, bound, settings.steps, task)
@@ -39,30 +39,34 @@ def run_pac_bayes(settings: PACBayes, prior_settings: PriorSettings, task: Task)
         prior_scale=(prior.gaussian.scale * multiplier).numpy(),
     )
     classifier = Classifier(prior.network, posterior.mean, posterior.scale)
+    if draws is not None:
+        workings = _best_draw(workings, classifier, units, draws, bound, task)
+        classifier = Classifier(prior.network, torch.from_numpy(workings.weights()))
+    temperature = calibrate(classifier, units, task.stream)
+    classifier = task.deciding(classifier, temperature)
     if draws is None:
         sampling = task.stream.child("sampling")
         errors = measure(classifier, units, sampling, affordable_visits(classifier, len(units)), task.track)
         arrays = workings.arrays() | {"sampling_key": np.frombuffer(sampling.key, np.uint8)}
     else:
-        workings = _best_draw(workings, classifier, units, draws, bound, task)
-        classifier = Classifier(prior.network, torch.from_numpy(workings.weights()))
         errors = measure(classifier, units, track=task.track)
         arrays = workings.arrays()
     evidence = PACBayesEvidence(
         name=task.name,
         origin=prior.origin,
         scales=len(prior.multipliers),
+        calibrations=task.calibrations,
         draws=draws,
         complexity=workings.complexity(),
         least_prior_variance=float(workings.prior_scale.min() ** 2),
         errors=errors,
     )
-    return Outcome(classifier, evidence, arrays, calibrate(classifier, units, task.stream))
+    return Outcome(classifier, evidence, arrays, temperature)
 
 
 def route_bound(task: Task, prior: Prior, choices: int) -> Bound:
     units = len(prior.counted(task))
-    price = Statement.overall(task.budget, task.name).price(prior.origin, units, choices)
+    price = Statement.overall(task.budget, task.name).price(prior.origin, units, choices * task.calibrations)
     return partial(pac_bayes_bound, units=units, price=price)
 
 

@@ -15,6 +15,9 @@ from riskcert.theory.gibbs import require_lmax, require_tau
 
 PriorName = Literal["auto", "data-free", "split", "private", "gibbs"]
 
+# The list from which a prior's scale is chosen.
+MULTIPLIERS = tuple(2 ** (step / 4) for step in range(-28, 16))
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataFreePrior:
@@ -107,6 +110,11 @@ class GibbsPrior:
         require_flag("exact", self.exact or False)
         if require_number("wasserstein", self.wasserstein, 0, 1e12) and self.exact:
             raise InputError("An exact draw is at no Wasserstein distance. Leave out wasserstein or exact.")
+
+
+def default_rho(weights: int, units: int) -> float:
+    # The price is about 14 x units x rho, and a small model has little complexity to win back.
+    return min(max(weights / 200, 1), 6) / units
 
 
 def require_gibbs_law(settings: Any, owner: str = "") -> None:

@@ -16,12 +16,14 @@ from riskcert.engine.posterior import Gaussian, natural_scale
 from riskcert.errors import InputError
 from riskcert.methods.gibbs_prior import draw_gibbs_prior
 from riskcert.methods.prior_settings import (
+    MULTIPLIERS,
     DataFreePrior,
     GibbsPrior,
     PriorSettings,
     PrivatePrior,
     PureDPPrior,
     SplitPrior,
+    default_rho,
 )
 from riskcert.methods.route import Task, units_before_cut
 from riskcert.theory.guarantee import GaussianSteps, Guarantee, PureMechanism
@@ -29,7 +31,6 @@ from riskcert.theory.origins import DataFreeOrigin, Origin, PureOrigin, RenyiOri
 from riskcert.theory.prices import gaussian_descent_price
 from riskcert.theory.shares import Statement
 
-_MULTIPLIERS = tuple(2 ** (step / 4) for step in range(-28, 16))
 # How far the privacy noise may move each weight, in units of the prior's scale.
 _DRIFT = 1.5
 
@@ -69,21 +70,20 @@ def make_prior(settings: PriorSettings, task: Task, draws: int) -> Prior:
             network = train(network, training, None, task.stream.child("prior training"), task.track)
             mean, origin = network.start, SplitOrigin(prior_units=len(training))
         case PrivatePrior():
-            mean, origin = _learn_privately(settings, task, counted, scale, draws * len(_MULTIPLIERS))
+            mean, origin = _learn_privately(settings, task, counted, scale, draws * len(MULTIPLIERS))
         case GibbsPrior():
             drawn, origin = draw_gibbs_prior(settings, task, counted)
             mean, scale = drawn.mean, drawn.scale
         case PureDPPrior():
             mean, origin = _learn_as_declared(settings, task, counted)
-    return Prior(network, Gaussian(mean, scale), _MULTIPLIERS, origin)
+    return Prior(network, Gaussian(mean, scale), MULTIPLIERS, origin)
 
 
 def _learn_privately(
     settings: PrivatePrior, task: Task, units: Units, scale: torch.Tensor, choices: int
 ) -> tuple[torch.Tensor, Origin]:
     steps = settings.steps or (40 if dense_layers(task.network) else 20)
-    # The price is about 14 x units x rho, and a small model has little complexity to win back.
-    rho = settings.rho or min(max(task.network.size / 200, 1), 6) / len(units)
+    rho = settings.rho or default_rho(task.network.size, len(units))
     mechanism = GaussianSteps(noise_multiplier=math.sqrt(steps / (2 * rho)), steps=steps)
     guarantee = Guarantee(relation="zero-out", unit=task.unit, mechanisms=(mechanism,))
     statement = Statement.overall(task.budget, task.name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from riskcert.errors import InputError, require_flag, require_number, require_optional_count
+from riskcert.methods.decisions import ThresholdSetting, require_class_weights, require_threshold
 from riskcert.theory.calibration import require_budget
 
 MEMORY_LIMIT = 512.0
@@ -29,6 +30,7 @@ class DPSGD:
         momentum: Of sgd.
         average: The last part of the steps whose weights are averaged. 0 keeps the last weights.
         class_weights: A fixed weight for some labels, such as 3 for a rare outcome. The others have 1.
+        threshold: For two classes, the probability above which one is predicted, as in {"ill": 0.3}.
         standardise: Centre and scale a table's numeric columns by noisy statistics, within the same budget.
             By default, if there are enough units for that to pay.
         memory_limit: About how many megabytes the gradients may take. A larger batch is split.
@@ -46,6 +48,7 @@ class DPSGD:
     momentum: float = 0.9
     average: float = 0.25
     class_weights: Mapping[Any, float] | None = None
+    threshold: ThresholdSetting = None
     standardise: bool | None = None
     memory_limit: float = MEMORY_LIMIT
     per_class: bool = True
@@ -69,6 +72,7 @@ class DPSGD:
         require_flag("standardise", self.standardise or False)
         require_flag("per_class", self.per_class)
         require_class_weights(self.class_weights)
+        require_threshold(self.threshold)
 
 
 def require_clip(clip: float) -> float:
@@ -81,10 +85,3 @@ def require_steps(epochs: float | None, batch_size: int | None, clip: float, mem
     require_optional_count("batch_size", batch_size)
     require_clip(clip)
     require_number("memory_limit", memory_limit, 0, strict=True)
-
-
-def require_class_weights(weights: Mapping[Any, float] | None) -> None:
-    if not isinstance(weights, Mapping | None):
-        raise InputError(f"class_weights is {weights!r}. Give a weight for each label, as in {{'ill': 3}}.")
-    for label, weight in (weights or {}).items():
-        require_number(f"The weight of class {label!r}", weight, 1e-6, 1e6)

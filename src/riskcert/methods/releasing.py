@@ -20,7 +20,7 @@ def sampled_mistakes(classifier: Classifier, units: Units, stream: Stream) -> tu
     """For one random row of each unit, whether it is wrong, and its label. NaN scores are a mistake."""
     rows = units.random_rows(stream.uniform(len(units)).numpy())
     scores, labels = classifier.scores(units.inputs[rows]), units.labels[rows]
-    return (scores.argmax(1).numpy() != labels) | scores.isnan().any(1).numpy(), labels
+    return classifier.decide(scores) != labels, labels
 
 
 def release_hold_out(

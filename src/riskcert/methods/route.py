@@ -1,13 +1,14 @@
 """What every route to a certificate is given, and what it hands back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from riskcert.data.units import Units
 from riskcert.engine.classifier import Classifier
+from riskcert.engine.losses import TEMPERATURES
 from riskcert.engine.network import Network
 from riskcert.engine.progress import Track
 from riskcert.engine.randomness import Stream
@@ -31,6 +32,15 @@ class Task:
     stream: Stream
     track: Track
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    handicap: float = 0.0  # the declared threshold, in logits
+
+    @property
+    def calibrations(self) -> int:
+        """Under a threshold the temperature changes predictions, so a bound pays for its choice."""
+        return len(TEMPERATURES) if self.handicap else 1
+
+    def deciding(self, classifier: Classifier, temperature: float = 1.0) -> Classifier:
+        return replace(classifier, handicap=temperature * self.handicap)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,8 @@
 """The methods that `fit` takes. These values never import torch, so `--help` is quick."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from riskcert.errors import (
     InputError,
@@ -10,6 +11,7 @@ from riskcert.errors import (
     require_optional_count,
     require_probability,
 )
+from riskcert.methods.decisions import ThresholdSetting, require_class_weights, require_threshold
 from riskcert.methods.prior_settings import PriorName, PriorSettings, require_gibbs_law, require_prior
 from riskcert.methods.private_settings import DPSGD
 
@@ -25,6 +27,8 @@ class PACBayes:
         draws: How many networks to draw; the best is kept and the choice is charged. By default, chosen
             from the model.
         steps: Training steps for the posterior. By default, chosen from the model.
+        class_weights: A fixed weight for some labels, such as 3 for a rare outcome. The others have 1.
+        threshold: For two classes, the probability above which one is predicted, as in {"ill": 0.3}.
         per_class: Also bound each class's error, with a fifth of the failure budget.
     """
 
@@ -32,12 +36,16 @@ class PACBayes:
     randomised: bool = False
     draws: int | None = None
     steps: int | None = None
+    class_weights: Mapping[Any, float] | None = None
+    threshold: ThresholdSetting = None
     per_class: bool = True
 
     def __post_init__(self) -> None:
         require_prior(self.prior, randomised=self.randomised)
         require_flag("randomised", self.randomised)
         require_flag("per_class", self.per_class)
+        require_class_weights(self.class_weights)
+        require_threshold(self.threshold)
         require_optional_count("draws", self.draws)
         require_optional_count("steps", self.steps)
         if self.randomised and self.draws is not None:
@@ -51,18 +59,29 @@ class HoldOut:
     Args:
         hold_out: The part of the units that is held out. By default 0.3, falling to 0.1 on large data.
         steps: Training steps. By default, chosen from the model and the data's size.
+        class_weights: A fixed weight for some labels, such as 3 for a rare outcome. The others have 1.
+        threshold: For two classes, the probability above which one is predicted, as in {"ill": 0.3}.
         per_class: Also bound each class's error, with a fifth of the failure budget.
     """
 
     hold_out: float | None = None
     steps: int | None = None
+    class_weights: Mapping[Any, float] | None = None
+    threshold: ThresholdSetting = None
     per_class: bool = True
 
     def __post_init__(self) -> None:
         require_flag("per_class", self.per_class)
+        require_class_weights(self.class_weights)
+        require_threshold(self.threshold)
         if self.hold_out is not None:
             require_probability("hold_out", self.hold_out)
         require_optional_count("steps", self.steps)
+
+
+def default_hold_out(units: int) -> float:
+    # Beyond 10,000 held-out units, more of them tighten the bound less than they would help training.
+    return min(0.3, max(0.1, 10_000 / units))
 
 
 SGLD_ONLY = ("epochs", "transition_epochs", "batch_size", "step_size", "normaliser", "normaliser_draws")
@@ -94,6 +113,7 @@ class Gibbs:
             `guided` towards the posterior, or from `annealed` chains. By default annealed if that is
             affordable, and otherwise guided.
         normaliser_draws: The draws or chains behind that estimate.
+        threshold: For two classes, the probability above which one is predicted, as in {"ill": 0.3}.
         per_class: Also bound each class's error, with a fifth of the failure budget.
     """
 
@@ -110,6 +130,7 @@ class Gibbs:
     step_size: float = 0.1
     normaliser: Literal["plain", "guided", "annealed"] | None = None
     normaliser_draws: int | None = None
+    threshold: ThresholdSetting = None
     per_class: bool = True
 
     def __post_init__(self) -> None:
@@ -120,6 +141,7 @@ class Gibbs:
         require_prior(self.prior, randomised=self.sampler == "sgld")
         require_gibbs_law(self)
         require_flag("per_class", self.per_class)
+        require_threshold(self.threshold)
         require_optional_count("temperatures", self.temperatures)
         require_optional_count("normaliser_draws", self.normaliser_draws)
         if self.chains is not None:

@@ -1,12 +1,46 @@
-"""report.html: one file that needs no network and runs no script."""
+"""A certificate as HTML: one file that needs no network and runs no script."""
 
-from riskcert.report import wording
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from riskcert.report import charts, wording
 from riskcert.theory.certificate import Certificate, saved_evidence
-from riskcert.theory.routes import complexity_of
+from riskcert.theory.leakage import best_attack, privacy_curve
 
 
 def render_page(certificate: Certificate) -> str:
-    import jinja2  # only writing a run needs it
+    curve = privacy_curve(certificate.evidence)
+    return _render(
+        "report.html",
+        certificate=certificate,
+        saved=saved_evidence(certificate),
+        segments=charts.segments(certificate),
+        curve=curve,
+        plot=charts.privacy_plot(curve, certificate.delta or 0) if curve else None,
+    )
+
+
+def render_card(certificate: Certificate) -> str:
+    """A fragment, for a notebook."""
+    return _render("card.html", certificate=certificate)
+
+
+def render_comparison(runs: Sequence[tuple[str, Certificate]]) -> str:
+    """Named certificates, side by side."""
+    failure = sum(1 - Fraction(repr(certificate.confidence)) for _, certificate in runs)
+    curves = [privacy_curve(certificate.evidence) for _, certificate in runs]
+    return _render(
+        "comparison.html",
+        runs=runs,
+        attacks=[best_attack(curve, 0.01) if curve else None for curve in curves],
+        together=max(0.0, float(1 - failure)),
+        labels=list(dict.fromkeys(claim.label for _, c in runs for claim in c.claims.classes)),
+    )
+
+
+def _render(name: str, **values: Any) -> str:
+    import jinja2  # only writing a page needs it
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("riskcert.report", "templates"),
@@ -15,7 +49,5 @@ def render_page(certificate: Certificate) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    saved = saved_evidence(certificate)
-    complexity = complexity_of(saved, certificate.evidence.budget)
-    template = environment.get_template("report.html")
-    return template.render(certificate=certificate, saved=saved, complexity=complexity, say=wording)
+    environment.globals["say"] = wording
+    return environment.get_template(name).render(**values)

@@ -12,7 +12,14 @@ _MOST_CLASSES = 12
 def summarise(certificate: Certificate) -> str:
     claims = certificate.claims
     claim = [f"{claims.status.capitalize()}: {wording.headline(certificate)}", *wording.cautions(certificate)]
-    blocks = [_lines(*claim, wording.privacy(certificate), *wording.measurements(certificate))]
+    blocks = [
+        _lines(
+            *claim,
+            *wording.detection_rates(certificate),
+            wording.privacy(certificate),
+            *wording.measurements(certificate),
+        )
+    ]
     if claims.classes:
         worst = sorted(claims.classes, key=lambda c: -c.error_bound)[:_MOST_CLASSES]
         rows = [_row(c.label, c.error_bound, c.measured_error, c.units) for c in claims.classes if c in worst]
@@ -36,6 +43,7 @@ def summarise(certificate: Certificate) -> str:
             wording.route_note(certificate),
             *wording.sampling_notes(certificate),
             wording.training(certificate),
+            *wording.decision_notes(certificate),
             *wording.inputs(certificate, most=12),
             *wording.training_notes(certificate),
         )

@@ -1,11 +1,15 @@
 """The sentences that the summary and the page share. Every figure comes from the certificate."""
 
+from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context, Decimal
 
 from riskcert.theory.certificate import Certificate, saved_evidence
 from riskcert.theory.evidence import AnnealedEvidence, LangevinEvidence
 from riskcert.theory.guarantee import GaussianSteps
+from riskcert.theory.leakage import Point, best_attack
 from riskcert.theory.private_evidence import PrivacyEvidence
+
+_YES = ("1", "1.0", "yes", "y", "true", "positive")
 
 ROUTE_TITLES = {
     "data-free": "PAC-Bayes, data-free prior",
@@ -23,6 +27,11 @@ def bound_percent(bound: float) -> str:
     """A bound as a percentage, rounded up."""
     places = Decimal("0.01") if bound < 0.1 else Decimal("0.1")
     return f"{(Decimal(bound) * 100).quantize(places, ROUND_CEILING)}%"
+
+
+def least_percent(error_bound: float) -> str:
+    """The part that is right, rounded down."""
+    return f"{100 - Decimal(bound_percent(error_bound).removesuffix('%'))}%"
 
 
 def rounded_up(value: float, digits: int) -> str:
@@ -61,6 +70,10 @@ def budget(privacy: PrivacyEvidence) -> str:
 
 def privacy(certificate: Certificate) -> str:
     claims, evidence = certificate.claims, certificate.evidence
+    if evidence.privacy is None and evidence.model.is_outside:
+        return (
+            "No privacy is claimed: this certificate has exact counts, and the model was trained elsewhere."
+        )
     if evidence.privacy is None:
         return "The model is not private: its weights and this run can reveal facts about the training data."
     spent = budget(evidence.privacy)
@@ -70,6 +83,11 @@ def privacy(certificate: Certificate) -> str:
             f"With no seed it would have {spent}."
         )
     unit = "row" if evidence.data.unit is None else f"unit (all the rows with one {evidence.data.unit!r})"
+    if evidence.model.is_outside:
+        return (
+            f"This certificate is differentially private for each held-out {unit}, with {spent}. It says "
+            "nothing about the privacy of the model or of its training data."
+        )
     return f"The model and this run's files are differentially private for each {unit}, with {spent}."
 
 
@@ -125,7 +143,7 @@ def class_note(certificate: Certificate) -> str:
     )
 
 
-def measurements(certificate: Certificate) -> list[str]:
+def measurements(certificate: Certificate, *, baseline: bool = True) -> list[str]:
     claims, is_noisy = certificate.claims, certificate.evidence.privacy is not None
     tested = "" if claims.test_error is None else f", and {percent(claims.test_error)} on the test data"
     about = "about " if is_noisy else ""
@@ -133,17 +151,17 @@ def measurements(certificate: Certificate) -> list[str]:
         f"Its error was {about}{percent(claims.measured_error)} on the {claims.units:,} units behind the "
         f"bound{tested}."
     ]
-    if claims.majority_class is not None:
-        baseline = percent(claims.baseline_error)
-        found.append(
-            f"Always answering {claims.majority_class!r} would be wrong {about}{baseline} of the time."
-        )
+    if baseline and claims.majority_class is not None:
+        rate = percent(claims.baseline_error)
+        found.append(f"Always answering {claims.majority_class!r} would be wrong {about}{rate} of the time.")
     return found + ["Counts from the private data have noise, and the bounds allow for it."] * is_noisy
 
 
 def training(certificate: Certificate) -> str:
     """What was trained, on what."""
     data, model = certificate.evidence.data, certificate.evidence.model
+    if model.is_outside:
+        return f"The model ({model.name}) was trained elsewhere, and is certified on {data.units:,} held-out units."
     features = "" if model.features == "none" else f" on fixed {model.features!r} features"
     features = features if model.backbone is None else f" on features from the pretrained {model.backbone!r}"
     rows = "" if data.unit is None or data.rows is None else f" ({data.rows:,} rows)"
@@ -152,6 +170,61 @@ def training(certificate: Certificate) -> str:
     return (
         f"The model is {model.name!r}{features}, with {model.trained_weights:,} trained weights. "
         f"The data has {data.units:,} units{rows}{aside if is_extra else ''}."
+    )
+
+
+def decision_notes(certificate: Certificate) -> list[str]:
+    model, classes = certificate.evidence.model, certificate.evidence.data.classes
+    notes = []
+    if (threshold := model.threshold) is not None:
+        notes.append(
+            f"It answers {threshold.label!r} when it gives that a probability above "
+            f"{threshold.probability:g}."
+        )
+    if model.class_weights is not None:
+        weighted = [
+            f"{w:g} for {label!r}" for label, w in zip(classes, model.class_weights, strict=False) if w != 1
+        ]
+        notes.append(
+            f"Training used class weights ({', '.join(weighted) or 'all 1'}). The bounds count every "
+            "mistake alike."
+        )
+    return notes
+
+
+def unit_note(certificate: Certificate) -> str:
+    if (unit := certificate.evidence.data.unit) is None:
+        return "The unit is one row: each row is taken to be a different person or case."
+    return (
+        f"The unit is one person or case: all the rows with the same {unit!r}. A unit's rows are never split "
+        "between training and testing, and each unit counts the same however many rows it has."
+    )
+
+
+def detection_rates(certificate: Certificate) -> list[str]:
+    """Sensitivity and specificity. The condition is the threshold's class, a yes, or the rarer class."""
+    if len(classes := certificate.claims.classes) != 2:
+        return []
+    threshold = certificate.evidence.model.threshold
+    positive, negative = sorted(
+        classes,
+        key=lambda c: (
+            threshold is None or c.label != threshold.label,
+            c.label.casefold() not in _YES,
+            c.units,
+        ),
+    )
+    return [
+        f"{name}: it is right on at least {least_percent(claim.error_bound)} of true {claim.label!r} cases."
+        for name, claim in (("Sensitivity", positive), ("Specificity", negative))
+    ]
+
+
+def attack_note(curve: Sequence[Point]) -> str:
+    often, seldom = (bound_percent(best_attack(curve, rate)) for rate in (0.01, 0.001))
+    return (
+        f"Even the best possible attack can name at most {often} of the people who were in the data, if it "
+        f"may wrongly name 1% of those who were not. At 0.1% false alarms, it can name at most {seldom}."
     )
 
 

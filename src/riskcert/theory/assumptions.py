@@ -57,6 +57,11 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "declared",
         "The module's starting weights and buffers were not learnt from these units.",
     ),
+    "unseen-hold-out": (
+        "declared",
+        "The model, its preprocessing and its threshold were made without these units or any other rows of "
+        "the same people. Each prediction came from its own row alone, with no sight of the label.",
+    ),
     "unseen-backbone": (
         "declared",
         "The pretrained backbone never saw these units, in its training or in its selection.",
@@ -115,8 +120,9 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "fixed-settings": True,
         "public-shape": True,
         "public-classes": not data.classes_declared,
-        "inputs-as-given": True,
-        "untrained-module": not evidence.model.preset,
+        "inputs-as-given": not evidence.model.is_outside,
+        "untrained-module": not (evidence.model.preset or evidence.model.is_outside),
+        "unseen-hold-out": evidence.model.is_outside,
         "unseen-backbone": evidence.model.features == "backbone",
         "pure-dp-prior": any(origin.kind == "pure-dp" for origin in origins),
         "prior-converged": 0 in distances,

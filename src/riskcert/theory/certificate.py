@@ -29,6 +29,10 @@ class Certificate(Record):
     evidence: Evidence
     files: tuple[FileHash, ...]
 
+    def __repr__(self) -> str:
+        shown = ("status", "error_bound", "confidence", "units", "epsilon", "delta")
+        return f"Certificate({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
     @property
     def error_bound(self) -> float:
         """The most that the predictor's error on new units can be, at the stated confidence."""

@@ -28,7 +28,7 @@ class Claims(Record):
     units: int = Field(description="The units behind the bound.")
     predictor: PredictorKind
     route: str
-    epsilon: float | None = Field(description="The whole run's, or null if the model is not private.")
+    epsilon: float | None = Field(description="The whole run's, or null if it is not private.")
     delta: float | None
     measured_error: float = Field(description="The error on the units behind the bound; noisy if private.")
     test_error: float | None = Field(description="Measured on the test data. It is not a bound.")
@@ -58,6 +58,14 @@ def claims_of(evidence: Evidence) -> Claims:
         raise InputError("Two routes have one name, and would spend one share of the budget twice.")
     if evidence.saved_route not in names:
         raise InputError(f"The saved route {evidence.saved_route!r} has no evidence.")
+    threshold = evidence.model.threshold
+    if threshold is not None and (
+        len(evidence.data.classes) != 2 or threshold.label not in evidence.data.classes
+    ):
+        raise InputError("The threshold is not for one of two classes.")
+    is_shifted = threshold is not None and threshold.probability != 0.5
+    if is_shifted and any(getattr(route, "calibrations", None) == 1 for route in evidence.routes):
+        raise InputError("The threshold rests on a temperature whose choice is not charged.")
     routes = tuple(claim_of(route, evidence) for route in evidence.routes)
     saved = routes[names.index(evidence.saved_route)]
     conditional = any(assumption.basis == "unverifiable" for assumption in assumptions_of(evidence))
@@ -106,8 +114,8 @@ def _privacy(evidence: Evidence) -> tuple[float, float] | tuple[None, None]:
         return None, None
     if len(evidence.routes) > 1 or privacy.training.unit != (data.unit or "row"):
         raise InputError("A private run has one route, and protects the unit that its bound counts.")
-    if not privacy.training.mechanisms:
-        raise InputError("The run does not say how its model was trained.")
+    if bool(privacy.training.mechanisms) == evidence.model.is_outside:
+        raise InputError("A private run says how its model was trained, unless that was done elsewhere.")
     require_small_delta(privacy.delta, data.units)
     if (spent := max(g.epsilon(privacy.delta) for g in spending(route, privacy.training))) > privacy.epsilon:
         raise InputError(f"The run spends an epsilon of {spent:.6g}, above its stated {privacy.epsilon:g}.")

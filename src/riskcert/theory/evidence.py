@@ -1,5 +1,7 @@
 """Evidence: what training records, and all that a claim may rest on."""
 
+import math
+from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -28,14 +30,35 @@ class DataFacts(Record):
     fingerprint: str | None = Field(description="SHA-256 of the encoded inputs, the labels and the units.")
 
 
+class Threshold(Record):
+    """Of two classes, `label` is predicted if its probability is above `probability`."""
+
+    label: str
+    probability: float = Field(gt=0, lt=1)
+
+    def handicap(self, classes: Sequence[object], temperature: float) -> float:
+        """By how much the second class's score must lead, if scores over `temperature` are logits."""
+        logit = math.log(self.probability) - math.log1p(-self.probability)
+        return temperature * (logit if self.label == str(classes[1]) else -logit)
+
+
 class ModelFacts(Record):
     """The network and what it reads."""
 
     name: str = Field(description="A preset's name, or the class name of the user's module.")
     preset: bool
     features: str
-    trained_weights: PositiveCount
+    trained_weights: PositiveCount | None = Field(description="Null for a model that was trained elsewhere.")
     backbone: str | None = Field(default=None, description="The pretrained model that gives the features.")
+    threshold: Threshold | None = None
+    class_weights: tuple[float, ...] | None = Field(default=None, description="In the order of the classes.")
+    predictions: str | None = Field(
+        default=None, description="The column that held an outside model's answers."
+    )
+
+    @property
+    def is_outside(self) -> bool:
+        return self.trained_weights is None
 
 
 class HoldOutEvidence(Record):
@@ -52,6 +75,9 @@ class _PosteriorEvidence(Record):
     name: str
     origin: Origin
     scales: PositiveCount = Field(description="The length of the list that the prior's scale came from.")
+    calibrations: PositiveCount = Field(
+        default=1, description="With a threshold, the length of the list that the temperature came from."
+    )
     errors: Errors
 
 
@@ -66,7 +92,7 @@ class PACBayesEvidence(_PosteriorEvidence):
     @property
     def choices(self) -> int:
         """How many statements the saved one is the best of."""
-        return self.scales * (self.draws or 1)
+        return self.scales * self.calibrations * (self.draws or 1)
 
     @property
     def randomised(self) -> bool:
@@ -86,7 +112,7 @@ class AnnealedEvidence(_PosteriorEvidence):
 
     @property
     def choices(self) -> int:
-        return self.scales * self.chains * self.stops
+        return self.scales * self.calibrations * self.chains * self.stops
 
 
 Normaliser = Literal["plain", "guided", "annealed"]
@@ -107,7 +133,7 @@ class LangevinEvidence(_PosteriorEvidence):
 
     @property
     def choices(self) -> int:
-        return self.scales
+        return self.scales * self.calibrations
 
 
 PosteriorEvidence = PACBayesEvidence | AnnealedEvidence | LangevinEvidence

@@ -126,7 +126,7 @@ def _lever_bound(route: TalliedEvidence, budget: FailureBudget) -> float:
     tally = route.errors.overall
     # Successive iterates are not independent draws, so the Monte Carlo term counts chains.
     error = mean_bound(tally.error, route.chains, budget.share(f"{route.name}/lever-sampling"))
-    failure = budget.share(f"{route.name}/lever") / route.scales
+    failure = budget.share(f"{route.name}/lever") / route.choices
     return gibbs.lever_bound(error, route.tau, tally.units, failure, route.lmax)
 
 

@@ -16,11 +16,13 @@ from riskcert.data.sources import read_like
 from riskcert.report import wording
 from riskcert.theory.certificate import Certificate, saved_evidence, unsupported_claims
 from riskcert.theory.evidence import LangevinEvidence
+from riskcert.workflows.certify import file_hash, recount
 from riskcert.workflows.run_files import (
     REPORT,
     WORKINGS,
     RunFiles,
     hashes_of,
+    read_certificate,
 )
 from riskcert.workflows.workings_check import workings_problems
 
@@ -64,10 +66,14 @@ def check(
         backbone: With `data`, where the run's pretrained backbone now is, if it has moved.
         layout: How `data` is written, as in `read`.
     """
-    files = RunFiles.read(run)
-    problems = find_problems(files) or tuple(_report_problems(Path(run) / REPORT, files.certificate))
+    certificate, problems, files = examine(run)
+    problems = problems or tuple(_report_problems(Path(run) / REPORT, certificate))
     if data is None or problems:
-        return CheckResult(files.certificate, problems, measured_again=False)
+        return CheckResult(certificate, problems, measured_again=False)
+    if files is None:
+        return CheckResult(
+            certificate, tuple(recount(certificate, data, Layout(**layout))), measured_again=True
+        )
     dataset = read_like(data, files.model.data_schema, need_units=True, layout=Layout(**layout))
     from riskcert.workflows.networks import restore_predictor
     from riskcert.workflows.remeasure import contradictions, remeasure
@@ -79,13 +85,31 @@ def check(
     return CheckResult(files.certificate, tuple(found), measured_again=not is_private)
 
 
+def examine(run: PathLike) -> tuple[Certificate, tuple[str, ...], RunFiles | None]:
+    """A run's certificate, its problems, and its model's files if it has them."""
+    certificate = read_certificate(run)
+    if not certificate.evidence.model.is_outside:
+        files = RunFiles.read(run)
+        return files.certificate, find_problems(files), files
+    # The model's file need not be in the folder, but one of its name must be the certified one.
+    beside = {file: Path(run, Path(file.name).name) for file in certificate.files}
+    changed = [
+        _changed(file.name)
+        for file, path in beside.items()
+        if path.is_file() and file_hash(path) != file.sha256
+    ]
+    return certificate, (*unsupported_claims(certificate), *changed), None
+
+
+def _changed(name: str) -> str:
+    return f"{name} is not the file that was certified: its SHA-256 differs from the certificate's."
+
+
 def find_problems(files: RunFiles) -> tuple[str, ...]:
     """All that can be checked without the data."""
     stated = {file.name: file.sha256 for file in files.certificate.files}
     problems = unsupported_claims(files.certificate) + [
-        f"{name} is not the file that was certified: its SHA-256 differs from the certificate's."
-        for name, digest in hashes_of(files.contents).items()
-        if stated.get(name) != digest
+        _changed(name) for name, digest in hashes_of(files.contents).items() if stated.get(name) != digest
     ]
     return tuple(problems or [*_description_problems(files), *workings_problems(files)])
 
@@ -121,6 +145,7 @@ def _description_problems(files: RunFiles) -> Iterator[str]:
         "units set aside": (data.set_aside > 0, schema.needs_learning),
         "features": (evidence.model.features, model.features),
         "backbone": (evidence.model.features == "backbone", model.backbone is not None),
+        "threshold": (evidence.model.threshold, model.threshold),
         "model": (evidence.model.name if evidence.model.preset else None, model.preset),
         "number of networks": (_members(files), model.members),
         "predictor": (files.certificate.claims.predictor == "randomised", model.randomised),

@@ -17,6 +17,7 @@ from riskcert.data.files import PathLike
 from riskcert.data.image_sets import require_image_size, with_image_size
 from riskcert.data.images import ImageFiles
 from riskcert.data.learning import learn_schema
+from riskcert.data.limits import LEAST_UNITS
 from riskcert.data.publicity import (
     public_doubts,
     require_other_rows,
@@ -36,19 +37,22 @@ from riskcert.engine.progress import Track, untracked
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, MixingWarning, warn_of
 from riskcert.methods.checkpointing import Checkpoint
-from riskcert.methods.measuring import majority_baseline, measure
+from riskcert.methods.decisions import class_weights_of, threshold_of
+from riskcert.methods.measuring import measure
 from riskcert.methods.plans import plan, units_for_preprocessing
 from riskcert.methods.private_settings import DPSGD
 from riskcert.methods.route import Task
 from riskcert.methods.settings import Method, PACBayes
+from riskcert.methods.tallying import majority_baseline
 from riskcert.theory.budget import require_confidence
 from riskcert.theory.claims import claim_of, mixing_doubts
 from riskcert.theory.evidence import Evidence, ModelFacts
 from riskcert.workflows.checkpoints import CheckpointFile, open_checkpoint
 from riskcert.workflows.display import show_progress
+from riskcert.workflows.facts import public_facts, with_exact_facts
 from riskcert.workflows.identity import changed_settings, data_fingerprint, digest, module_form
 from riskcert.workflows.networks import build_network
-from riskcert.workflows.packing import pack, public_facts, with_exact_facts
+from riskcert.workflows.packing import pack
 from riskcert.workflows.predictor import seeded_stream
 from riskcert.workflows.preparing import prepare
 from riskcert.workflows.result import Result, open_result
@@ -67,6 +71,7 @@ def fit(
     device: str = "cpu",
     progress: bool = False,
     checkpoint: PathLike | None = None,
+    _least_units: int = LEAST_UNITS,
 ) -> Result:
     """Train a classifier and certify its error.
 
@@ -98,7 +103,7 @@ def fit(
             require_no_batch_state(model)
     elif checkpoint is not None:
         raise InputError("Only a private method keeps a checkpoint. Leave it out.")
-    screen(data)
+    screen(data, _least_units)
     warn_of(unconfirmed_notices(data))
     job = _Job(data, method, model, features, image_size, confidence, test, seed is not None, progress)
     with open_checkpoint(checkpoint) as opened:
@@ -148,9 +153,13 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
     features, schema = _features(job, schema)
     network = build_network(model, schema, features, stream.child("starting weights"))
     planned = plan(job.method, job.confidence, schema, data.units, network)
+    threshold = threshold_of(job.method.threshold, schema.classes)
+    handicap = 0.0 if threshold is None else threshold.handicap(schema.classes, 1.0)
+    class_weights = class_weights_of(getattr(job.method, "class_weights", None), schema.classes)
 
     test_units = _test_units(job, schema, features)
     units, fingerprint = prepare(data, schema, features, rank, job.track("data"))
+    units = replace(units, class_weights=class_weights)
     facts = public_facts(schema, data.units, set_aside)
     facts = facts if is_private else with_exact_facts(facts, units, fingerprint)
     doubts = warn_of(public_doubts(data) if is_private else _doubts(data, model, network, units))
@@ -160,7 +169,9 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
         for name, route in planned.routes.items():
             track = job.track(name)
             own_stream, unit = stream.child(f"route {name}"), schema.unit or "row"
-            task = Task(name, units, set_aside, unit, network, planned.budget, own_stream, track, checkpoint)
+            task = Task(
+                name, units, set_aside, unit, network, planned.budget, own_stream, track, checkpoint, handicap
+            )
             outcomes.append(route(task))
     warn_of(mixing_doubts(outcome.evidence for outcome in outcomes), MixingWarning)
     evidence = Evidence(
@@ -175,6 +186,8 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
             features=features.name,
             backbone=None if features.backbone is None else _backbone_name(job.features),
             trained_weights=network.size,
+            threshold=threshold,
+            class_weights=class_weights,
         ),
         budget=planned.budget,
         routes=tuple(outcome.evidence for outcome in outcomes),

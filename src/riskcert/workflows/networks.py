@@ -107,7 +107,9 @@ def _restore_classifier(files: RunFiles, features: Features, module: nn.Module |
     if any(network.trained[key].dtype != state[key].dtype for key in stored.trained):
         raise _other_module(name, "its weights have another precision")
     scale = network.flatten(tensors(SCALE_PREFIX)) if stored.randomised and not members else None
-    classifier = Classifier(network, network.start, scale, stack)
+    classes, threshold = stored.data_schema.classes, stored.threshold
+    handicap = 0.0 if threshold is None else threshold.handicap(classes, stored.temperature)
+    classifier = Classifier(network, network.start, scale, stack, handicap)
     if not close(torch.tensor(files.workings.get("probe_scores", 0)), probe_scores(classifier)):
         raise _other_module(name, "with the same weights it gives other scores")
     return classifier

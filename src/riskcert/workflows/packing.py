@@ -2,40 +2,15 @@
 
 import safetensors.numpy
 
-from riskcert.data.schema import Schema, TableInputs
-from riskcert.data.units import Indices, Units
+from riskcert.data.schema import Schema
+from riskcert.data.units import Indices
 from riskcert.engine.features import Features
 from riskcert.engine.inspection import probe_scores
-from riskcert.methods.measuring import majority_baseline
 from riskcert.methods.route import Outcome
 from riskcert.theory.certificate import issue
-from riskcert.theory.evidence import DataFacts, Evidence
+from riskcert.theory.evidence import Evidence
 from riskcert.workflows import run_files
 from riskcert.workflows.networks import stored_weights
-
-
-def public_facts(schema: Schema, units: int, set_aside: int = 0) -> DataFacts:
-    """All that a private run may say about its data."""
-    is_table = isinstance(schema.inputs, TableInputs)
-    return DataFacts(
-        units=units,
-        rows=None,
-        unit=schema.unit,
-        target=schema.target,
-        columns=tuple(column.name for column in getattr(schema.inputs, "columns", ())) if is_table else None,
-        classes=tuple(map(str, schema.classes)),
-        classes_declared=schema.classes_declared,
-        set_aside=set_aside,
-        majority_class=None,
-        majority_errors=None,
-        fingerprint=None,
-    )
-
-
-def with_exact_facts(facts: DataFacts, units: Units, fingerprint: str) -> DataFacts:
-    majority, baseline = majority_baseline(units)
-    exact = {"majority_class": facts.classes[majority], "majority_errors": baseline}
-    return facts.model_copy(update=exact | {"rows": len(units.labels), "fingerprint": fingerprint})
 
 
 def pack(
@@ -53,6 +28,7 @@ def pack(
             "randomised": classifier.randomised,
             "members": None if classifier.members is None else len(classifier.members),
             "temperature": best.temperature,
+            "threshold": evidence.model.threshold,
             "backbone": None if features.backbone is None else features.backbone.facts._asdict(),
         }
         | ({} if standardisation is None else standardisation._asdict())

@@ -12,7 +12,7 @@ from riskcert.data.encoding import encoded_parts
 from riskcert.data.layout import Layout, LayoutOptions
 from riskcert.data.sources import read_inputs
 from riskcert.data.units import fingerprint
-from riskcert.engine.classifier import Classifier, predicted_classes
+from riskcert.engine.classifier import Classifier, require_decided
 from riskcert.engine.features import Features
 from riskcert.engine.randomness import Stream
 from riskcert.errors import require_count, warn_of
@@ -44,7 +44,7 @@ class Predictor:
             parts.append(self._classifier.scores(self._features(encoded), stream.child(purpose)))
         warn_of(mismatches(given, schema))
         scores = torch.cat(parts)
-        labels = np.array(schema.classes)[predicted_classes(scores)]
+        labels = np.array(schema.classes)[require_decided(self._classifier.decide(scores))]
         tempered = scores.double().nan_to_num(posinf=1e200, neginf=-1e200) / self._model.temperature
         return Predictions(labels, tempered.softmax(1).numpy())
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from riskcert.data.dataset import Dataset
 from riskcert.engine.energy import Energy
 from riskcert.engine.randomness import Stream
-from riskcert.methods.measuring import majority_baseline, measure
+from riskcert.methods.measuring import measure
+from riskcert.methods.tallying import majority_baseline
 from riskcert.theory.certificate import saved_evidence
 from riskcert.theory.evidence import AnnealedEvidence, TalliedEvidence
 from riskcert.theory.routes import counted_units

@@ -1,7 +1,6 @@
 """A predictor together with its certificate, in memory and on disk."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,26 +12,23 @@ from riskcert.data.layout import LayoutOptions
 from riskcert.data.schema import Schema
 from riskcert.engine.backbone import Backbone
 from riskcert.errors import InputError
-from riskcert.report.page import render_page
-from riskcert.report.summary import summarise
-from riskcert.theory.certificate import Certificate
+from riskcert.workflows.certification import Certification
 from riskcert.workflows.check import find_problems
 from riskcert.workflows.networks import restore_predictor
 from riskcert.workflows.predictor import Predictor
-from riskcert.workflows.run_files import REPORT, RunFiles
-from riskcert.workflows.store import write_folder
+from riskcert.workflows.run_files import RunFiles
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Result:
-    """What `fit` and `load` return. `print(result)` gives the summary in plain words."""
+class Result(Certification):
+    """What `fit` and `load` return. `print` gives the summary in plain words, and a notebook shows a card."""
 
-    predictor: Predictor
-    _files: RunFiles = field(repr=False)
+    def __init__(self, predictor: Predictor, files: RunFiles) -> None:
+        super().__init__(files.certificate)
+        self._predictor, self._files = predictor, files
 
     @property
-    def certificate(self) -> Certificate:
-        return self._files.certificate
+    def predictor(self) -> Predictor:
+        return self._predictor
 
     @property
     def schema(self) -> Schema:
@@ -55,19 +51,8 @@ class Result:
         """Each row's probability for each of `schema.classes`. The certificate says nothing about these."""
         return self.predictor(rows, seed=seed, **layout).probabilities
 
-    def save(self, run: PathLike, *, force: bool = False) -> None:
-        """Write the run folder, whole or not at all. An earlier run is replaced only with `force`."""
-        report = render_page(self.certificate).encode()
-        write_folder(Path(run), {**self._files.contents, REPORT: report}, force=force)
-
-    def __str__(self) -> str:
-        return summarise(self.certificate)
-
-    def __repr__(self) -> str:
-        claims = self.certificate.claims
-        return (
-            f"<Result: {claims.status}, error_bound={claims.error_bound!r}, confidence={claims.confidence}>"
-        )
+    def _contents(self) -> Mapping[str, bytes]:
+        return self._files.contents
 
 
 def load(run: PathLike, *, model: nn.Module | None = None, backbone: PathLike | None = None) -> Result:

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -16,6 +17,7 @@ from riskcert.data.files import PathLike
 from riskcert.data.schema import Schema
 from riskcert.errors import InputError
 from riskcert.theory.certificate import FORMAT_VERSION, Certificate
+from riskcert.theory.evidence import Threshold
 from riskcert.theory.record import Record
 
 CERTIFICATE = "certificate.json"
@@ -58,6 +60,7 @@ class ModelFile(Record):
     centre: tuple[float, ...] | None = None
     spread: tuple[Annotated[float, Field(gt=0)], ...] | None = None
     backbone: BackboneFile | None = None
+    threshold: Threshold | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,43 +75,51 @@ class RunFiles:
 
     @classmethod
     def parse(cls, contents: Mapping[str, bytes], folder: Path = Path()) -> Self:
-        def parsed(name: str, parser: Callable[[bytes], Parsed]) -> Parsed:
-            try:
-                return parser(contents[name])
-            except ValidationError as error:
-                fault = error.errors()[0]
-                raise _damaged(folder / name, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
-            except (ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
-                raise _damaged(folder / name, str(error)) from None
-
         return cls(
             contents,
-            parsed(CERTIFICATE, lambda content: _parse_record(Certificate, content)),
-            parsed(MODEL, lambda content: _parse_record(ModelFile, content)),
-            parsed(WEIGHTS, safetensors.numpy.load),
-            parsed(WORKINGS, safetensors.numpy.load),
+            _parsed(folder / CERTIFICATE, contents[CERTIFICATE], partial(_parse_record, Certificate)),
+            _parsed(folder / MODEL, contents[MODEL], partial(_parse_record, ModelFile)),
+            _parsed(folder / WEIGHTS, contents[WEIGHTS], safetensors.numpy.load),
+            _parsed(folder / WORKINGS, contents[WORKINGS], safetensors.numpy.load),
         )
 
     @classmethod
     def read(cls, run: PathLike) -> Self:
-        if not isinstance(run, str | os.PathLike):
-            raise InputError(f"run is a {type(run).__name__}. Save the result, and give its folder.")
-        folder = Path(run)
-        if not folder.is_dir():
-            cause = "is not a folder" if folder.exists() else "does not exist"
-            raise InputError(f"{folder} {cause}. Give the run folder that `riskcert fit --out` wrote.")
-        contents = {}
-        for name in (CERTIFICATE, *HASHED):
-            try:
-                contents[name] = (folder / name).read_bytes()
-            except OSError as error:
-                raise InputError(
-                    f"Cannot read {folder / name}: {error.strerror}. Give a whole run folder, as "
-                    "`riskcert fit --out` wrote it."
-                ) from None
-            if name == CERTIFICATE:
-                _require_known_version(folder / name, contents[name])
-        return cls.parse(contents, folder)
+        if read_certificate(run).evidence.model.is_outside:
+            raise InputError(
+                f"{run} certifies a model that was trained elsewhere, and holds none. Use that model."
+            )
+        return cls.parse({name: _read(Path(run) / name) for name in (CERTIFICATE, *HASHED)}, Path(run))
+
+
+def read_certificate(run: PathLike) -> Certificate:
+    if not isinstance(run, str | os.PathLike):
+        raise InputError(f"run is a {type(run).__name__}. Save the result, and give its folder.")
+    if not (folder := Path(run)).is_dir():
+        cause = "is not a folder" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {cause}. Give the run folder that `riskcert fit --out` wrote.")
+    _require_known_version(path := folder / CERTIFICATE, content := _read(path))
+    return _parsed(path, content, partial(_parse_record, Certificate))
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Give a whole run folder, as `riskcert fit --out` wrote "
+            "it."
+        ) from None
+
+
+def _parsed(path: Path, content: bytes, parser: Callable[[bytes], Parsed]) -> Parsed:
+    try:
+        return parser(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise _damaged(path, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+    except (ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
+        raise _damaged(path, str(error)) from None
 
 
 def as_json(record: Record) -> bytes:

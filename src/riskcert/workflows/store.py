@@ -42,7 +42,9 @@ def require_other_file(path: Path, inputs: Iterable[Path]) -> None:
         raise InputError(f"{path} is one of this command's inputs. Name another file to write.")
 
 
-def write_folder(folder: Path, contents: Mapping[str, bytes], *, force: bool) -> None:
+def write_folder(
+    folder: Path, contents: Mapping[str, bytes], *, force: bool, replaced: Iterable[str] = ()
+) -> None:
     """Write beside the folder, then swap. Files that the user added to an earlier run are kept."""
     require_free_folder(folder, force=force)
     folder = folder.resolve()
@@ -58,7 +60,7 @@ def write_folder(folder: Path, contents: Mapping[str, bytes], *, force: bool) ->
                     draft,
                     symlinks=True,
                     dirs_exist_ok=True,
-                    ignore=lambda inside, _: contents if Path(inside) == folder else (),
+                    ignore=lambda inside, _: {*contents, *replaced} if Path(inside) == folder else (),
                 )
                 folder.rename(earlier)
             draft.rename(folder)

@@ -1,0 +1,66 @@
+"""The verb `certify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from riskcert.cli.output import Force, Json, LayoutFlags, PerClass, TableLayout, ThresholdFlag, finish
+from riskcert.workflows.certify import certify as certify_predictions
+from riskcert.workflows.store import require_free_folder
+
+
+def certify(
+    predictions: Path,
+    /,
+    *,
+    target: str,
+    prediction: str = "prediction",
+    unit: str | None = None,
+    out: Path | None = None,
+    classes: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    threshold: ThresholdFlag = None,
+    confidence: float = 0.95,
+    per_class: PerClass = True,
+    epsilon: float | None = None,
+    name: str = "unnamed",
+    model_file: Path | None = None,
+    layout: LayoutFlags = TableLayout(),
+    seed: int | None = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Certify a model that was trained anywhere, by its mistakes on units that it never saw.
+
+    Args:
+        predictions: A table of held-out rows, with each one's true label and the model's answer.
+        target: The column of true labels.
+        prediction: The column of predicted labels or, with --threshold, of that class's probabilities.
+        unit: The column that says whose row each is, where one person has several.
+        out: The folder to write. Without it, nothing is written.
+        classes: All the labels. By default those that occur, except with --epsilon.
+        confidence: The probability with which all the certificate's bounds hold together.
+        per_class: Also bound each class's error, with a fifth of the failure budget.
+        epsilon: Release the counts with noise, at this privacy budget for the held-out units.
+        name: What the report calls the model.
+        model_file: The model's file, whose SHA-256 the certificate then records.
+        seed: Makes the noise repeatable, for tests. A seeded release claims no privacy.
+    """
+    if out is not None:
+        require_free_folder(out, force=force)
+    result = certify_predictions(
+        predictions,
+        prediction,
+        target=target,
+        unit=unit,
+        classes=classes[0].split(",") if classes and len(classes) == 1 else classes,
+        threshold=threshold,
+        confidence=confidence,
+        per_class=per_class,
+        epsilon=epsilon,
+        name=name,
+        model_file=model_file,
+        seed=seed,
+        **layout.options(),
+    )
+    finish(result, out, force=force, json=json)

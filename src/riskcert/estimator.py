@@ -1,0 +1,163 @@
+"""riskcert as a scikit-learn classifier."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
+from torch import nn
+
+from riskcert.data.dataset import Dataset, place_of
+from riskcert.data.declaration import read_declaration
+from riskcert.data.files import PathLike
+from riskcert.data.frames import columns_of
+from riskcert.data.sources import read
+from riskcert.errors import InputError
+from riskcert.methods.settings import Method, PACBayes
+from riskcert.workflows.fit import fit
+
+# scikit-learn's tools expect a fit on tiny data to work. Its bound is then vacuous, and says so.
+_LEAST_UNITS = 5
+
+
+class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A classifier whose `fit` also issues a certificate.
+
+    A step that is fitted before it in a Pipeline, or a search around it, voids that certificate. Give it the
+    raw data frame instead: it learns scaling and levels from units that no bound counts.
+
+    Args:
+        method: The settings of `riskcert.fit`'s method. By default `PACBayes()`.
+        model: `linear`, `mlp`, `cnn` or a module, as in `riskcert.fit`.
+        features: As in `riskcert.fit`.
+        schema: A TOML file that declares a data frame's columns. A private method needs one.
+        confidence: The probability with which all the certificate's bounds hold together.
+        random_state: Makes the fit repeatable. It then claims no privacy.
+
+    Attributes:
+        certificate_: The certificate.
+        result_: What `riskcert.fit` returned, to print or save.
+
+    >>> x = np.random.default_rng(0).normal(size=(500, 3))
+    >>> from riskcert import HoldOut
+    >>> CertifiedClassifier(HoldOut(), random_state=0).fit(x, x[:, 0] > 0).certificate_.error_bound < 0.1
+    True
+    """
+
+    def __init__(
+        self,
+        method: Method | None = None,
+        *,
+        model: str | nn.Module = "linear",
+        features: str = "auto",
+        schema: PathLike | None = None,
+        confidence: float = 0.95,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.method = method
+        self.model = model
+        self.features = features
+        self.schema = schema
+        self.confidence = confidence
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:  # noqa: N803
+        """`X` is a data frame, whose columns may be categorical or have gaps, or an array, used as given.
+
+        `groups` holds an id for each row, where one person has several.
+        """
+        target = getattr(y, "name", None)
+        if hasattr(X, "columns"):
+            validate_data(self, X, y, skip_check_array=True)
+            rows, y = X, column_or_1d(y, warn=True)
+            assert_all_finite(y, input_name="y")
+            check_consistent_length(X, y, groups)
+        else:
+            rows, y = validate_data(self, X, y, allow_nd=True, ensure_min_samples=2)
+        check_classification_targets(y)
+        self.result_ = fit(
+            self._dataset(rows, y, groups, target),
+            PACBayes() if self.method is None else self.method,
+            model=self.model,
+            features=self.features,
+            confidence=self.confidence,
+            seed=self._seed(),
+            _least_units=_LEAST_UNITS,
+        )
+        self.certificate_ = self.result_.certificate
+        self._labels = self._labels_as_given(y)
+        self.classes_ = np.sort(self._labels)
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:  # noqa: N803
+        """The predictor that the certificate is about."""
+        rows = self._rows(X)
+        found, places = np.unique(self.result_.predict(rows), return_inverse=True)
+        return np.asarray(
+            self._labels[[place_of(label, self.result_.schema.classes) for label in found]][places]
+        )
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:  # noqa: N803
+        """In the order of `classes_`. The certificate says nothing about these."""
+        rows = self._rows(X)
+        return self.result_.predict_proba(rows)[:, np.argsort(self._labels)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        is_sampled = (
+            getattr(self.method, "randomised", False) or getattr(self.method, "sampler", None) == "sgld"
+        )
+        tags.non_deterministic = is_sampled
+        return tags
+
+    def _seed(self) -> int | None:
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        return self.random_state
+
+    def _dataset(self, rows: Any, y: NDArray[Any], groups: Any, target: object) -> Dataset:
+        if isinstance(rows, np.ndarray):
+            if self.schema is not None:
+                raise InputError("A schema needs named columns. Give a data frame, or leave out the schema.")
+            self._columns = None
+            return Dataset.from_arrays(rows, y, units=groups)
+        columns = columns_of(rows)
+        self._columns = [str(name) for name, _ in columns]
+        declared = None if self.schema is None else read_declaration(Path(self.schema))
+        name = (declared and declared.target) or (target if isinstance(target, str) and target else "target")
+        unit = None if groups is None else (declared and declared.unit) or "unit id"
+        if name in self._columns or len(set(self._columns)) < len(self._columns):
+            raise InputError(
+                f"X has two columns of one name, or one named {name!r} as y is. Drop or rename it."
+            )
+        table = {str(key): values for key, values in columns} | {name: y} | ({unit: groups} if unit else {})
+        return read(table, target=name, schema=self.schema, unit=unit)
+
+    def _labels_as_given(self, y: NDArray[Any]) -> NDArray[Any]:
+        """For each of the certificate's classes, y's own value for it."""
+        schema, given = self.result_.schema, np.unique(y)
+        places = {
+            place_of(label, schema.classes, schema.class_aliases): index for index, label in enumerate(given)
+        }
+        if len(places) < len(given):
+            raise InputError(
+                "Some labels in y differ only in spelling, and are read as one. Spell them alike."
+            )
+        if len(places) == len(schema.classes):
+            return np.asarray(given[[places[place] for place in range(len(places))]])
+        return np.array(schema.classes).astype(y.dtype if y.dtype.kind != "U" else str)
+
+    def _rows(self, rows: Any) -> Any:
+        check_is_fitted(self, "result_")
+        if self._columns is None:
+            return validate_data(self, rows, reset=False, allow_nd=True)
+        if not hasattr(rows, "columns"):
+            rows = check_array(rows, dtype=None, ensure_all_finite=False, input_name="X")
+        validate_data(self, rows, reset=False, skip_check_array=True)
+        values = rows.T if isinstance(rows, np.ndarray) else [column for _, column in columns_of(rows)]
+        return dict(zip(self._columns, values, strict=True))

@@ -1,0 +1,32 @@
+"""From wrong rows to tallies. Never imports torch, so that `certify` is quick."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riskcert.data.units import Indices, Units
+from riskcert.theory.tally import Errors, Tally
+
+
+def tally_errors(
+    wrong: NDArray[np.bool_], labels: Indices, visit: Indices, units: Units, classes: int
+) -> Errors:
+    """Given for each predicted row whether it was wrong, its label and the visit that it belongs to."""
+
+    def of_class(label: int) -> Tally:
+        having = len(np.unique(units.unit_of_row[units.labels == label]))
+        return Tally.count(wrong[labels == label], visit[labels == label], having)
+
+    return Errors(
+        overall=Tally.count(wrong, visit, len(units)), by_class=tuple(map(of_class, range(classes)))
+    )
+
+
+def tally_once(wrong: NDArray[np.bool_], units: Units) -> Tally:
+    """The tally of one visit to each unit, given which rows were wrong."""
+    return Tally.count(wrong, units.unit_of_row, len(units))
+
+
+def majority_baseline(units: Units) -> tuple[int, Tally]:
+    """The commonest class, and the mistakes of always answering it."""
+    majority = int(np.bincount(units.labels, units.row_weights).argmax())
+    return majority, tally_once(units.labels != majority, units)

@@ -1,0 +1,51 @@
+"""A private run's whole privacy curve, and the best membership attack that it allows."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from riskcert.theory.evidence import Evidence
+from riskcert.theory.guarantee import Guarantee
+from riskcert.theory.private_evidence import ReleasedEvidence
+from riskcert.theory.private_routes import spending
+from riskcert.theory.rounding import inflate
+
+_DELTAS = tuple(10 ** (-step / 4) for step in range(2, 33))
+
+
+class Point(NamedTuple):
+    delta: float
+    epsilon: float
+
+
+def curve_of(guarantees: Sequence[Guarantee], deltas: Sequence[float] = _DELTAS) -> list[Point]:
+    """For guarantees on disjoint groups of units, so that the worst of them holds for everyone."""
+    epsilons = [[guarantee.epsilon(delta) for delta in deltas] for guarantee in guarantees]
+    return [Point(delta, max(column)) for delta, *column in zip(deltas, *epsilons, strict=True)]
+
+
+def privacy_curve(evidence: Evidence) -> list[Point]:
+    """From the largest delta down. It is empty if the run claims no privacy."""
+    privacy, route = evidence.privacy, evidence.routes[0]
+    if privacy is None or evidence.seeded or not isinstance(route, ReleasedEvidence):
+        return []
+    deltas = sorted({*_DELTAS, privacy.delta}, reverse=True)
+    return curve_of(spending(route, privacy.training), deltas)
+
+
+def best_attack(curve: Sequence[Point], false_alarms: float) -> float:
+    """The most members that any test can name, if it wrongly names that part of the non-members.
+
+    The least over the curve of exp(epsilon) a + delta, and of 1 - exp(-epsilon) (1 - delta - a).
+
+    >>> round(best_attack([Point(delta=0, epsilon=1)], 0.01), 4)
+    0.0272
+    """
+    limits = (
+        min(
+            math.exp(min(epsilon, 700)) * false_alarms + delta,
+            1 - math.exp(-epsilon) * (1 - delta - false_alarms),
+        )
+        for delta, epsilon in curve
+    )
+    return min(1.0, inflate(min(limits, default=1.0)))

@@ -1,0 +1,39 @@
+"""A certificate that can be shown and saved."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from riskcert.data.files import PathLike
+from riskcert.report.page import render_card, render_page
+from riskcert.report.summary import summarise
+from riskcert.theory.certificate import Certificate
+from riskcert.workflows.run_files import CERTIFICATE, HASHED, REPORT, as_json
+from riskcert.workflows.store import write_folder
+
+
+class Certification:
+    """What `certify` returns. `print` gives the summary in plain words, and a notebook shows it as a card."""
+
+    def __init__(self, certificate: Certificate) -> None:
+        self._certificate = certificate
+
+    @property
+    def certificate(self) -> Certificate:
+        return self._certificate
+
+    def save(self, run: PathLike, *, force: bool = False) -> None:
+        """Write the run folder, whole or not at all. An earlier run is replaced only with `force`."""
+        contents = {**self._contents(), REPORT: render_page(self.certificate).encode()}
+        write_folder(Path(run), contents, force=force, replaced=HASHED)
+
+    def _contents(self) -> Mapping[str, bytes]:
+        return {CERTIFICATE: as_json(self.certificate)}
+
+    def __str__(self) -> str:
+        return summarise(self.certificate)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.certificate!r}>"
+
+    def _repr_html_(self) -> str:
+        return render_card(self.certificate)

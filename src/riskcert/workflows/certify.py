@@ -1,0 +1,196 @@
+"""Hold-out bounds for a model that was trained elsewhere. Only a private release loads torch."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from riskcert.data.dataset import Dataset
+from riskcert.data.declaration import Declaration
+from riskcert.data.doubts import unit_doubts
+from riskcert.data.files import PathLike, reading
+from riskcert.data.layout import Layout, LayoutOptions
+from riskcert.data.predictions import predicted_labels, probabilities, read_predictions
+from riskcert.data.publicity import public_doubts
+from riskcert.data.schema import Label
+from riskcert.data.screening import require_few_classes
+from riskcert.data.tables import Table
+from riskcert.data.units import Units, fingerprint
+from riskcert.errors import InputError, require_flag, require_number, warn_of
+from riskcert.methods.decisions import ThresholdSetting, require_threshold, threshold_of
+from riskcert.methods.tallying import tally_errors
+from riskcert.theory.budget import FailureBudget
+from riskcert.theory.certificate import Certificate, issue
+from riskcert.theory.evidence import (
+    DataFacts,
+    Evidence,
+    HoldOutEvidence,
+    ModelFacts,
+    RouteEvidence,
+    Threshold,
+)
+from riskcert.theory.guarantee import Guarantee
+from riskcert.theory.private_evidence import PrivacyEvidence, PrivateHoldOutEvidence
+from riskcert.theory.shares import share_weights
+from riskcert.workflows.certification import Certification
+from riskcert.workflows.facts import public_facts, with_exact_facts
+
+
+def certify(
+    source: Any,
+    prediction: str | Callable[[Any], Any] = "prediction",
+    *,
+    target: str | None = None,
+    unit: str | None = None,
+    classes: Sequence[Label] | None = None,
+    threshold: ThresholdSetting = None,
+    confidence: float = 0.95,
+    per_class: bool = True,
+    epsilon: float | None = None,
+    name: str = "unnamed",
+    model_file: PathLike | None = None,
+    seed: int | None = None,
+    **layout: Unpack[LayoutOptions],
+) -> Certification:
+    """Certify any model by its mistakes on units that it never saw.
+
+    Args:
+        source: A table of held-out rows, in a file or in memory, or a Dataset of arrays.
+        prediction: The column of the model's answers, or a function that gives one for each row. The function
+            gets the table without its target, or the Dataset's array.
+        target: The column of true labels.
+        unit: The column that says whose row each is, where one person has several.
+        classes: All the labels. By default those that occur, except in a private release.
+        threshold: For two classes, as in {"ill": 0.3}. The answers are then that class's probabilities.
+        confidence: The probability with which all the certificate's bounds hold together.
+        per_class: Also bound each class's error, with a fifth of the failure budget.
+        epsilon: Release the counts with noise, at this privacy budget for the held-out units.
+        name: What the report calls the model.
+        model_file: The model's file, whose SHA-256 the certificate then records.
+        seed: Makes the noise repeatable, for tests. A seeded release claims no privacy.
+        layout: How a table is written, as in `read`.
+
+    >>> rows = {"truth": [0, 1] * 200, "prediction": [1, 0] * 6 + [0, 1] * 194}
+    >>> round(certify(rows, target="truth", per_class=False).certificate.error_bound, 4)
+    0.0482
+    """
+    route = "hold-out" if epsilon is None else "private-hold-out"
+    require_flag("per_class", per_class)
+    require_threshold(threshold)
+    budget = FailureBudget.split(confidence, share_weights(route, per_class=per_class, sampled=False))
+    if classes is not None and np.ndim(classes) != 1:
+        raise InputError(f"classes is {classes!r}. List the labels, such as [0, 1].")
+    listed = None if classes is None else tuple(np.asarray(classes).tolist())
+    declared = Declaration(target=target, classes=listed, unit=unit, layout=Layout(**layout))
+    data, table, column = read_predictions(source, declared, prediction)
+    _require_classes(data, is_private=epsilon is not None)
+    rule = threshold_of(threshold, data.schema.classes)
+    units = _predicted_units(data, table, column, rule)
+    privacy = None
+    if epsilon is None:
+        facts, found = _exact_evidence(data, units)
+    else:
+        budgeted = require_number("epsilon", epsilon, 1e-6, 1e6)
+        nothing = Guarantee(relation="zero-out", unit=data.schema.unit or "row", mechanisms=())
+        privacy = PrivacyEvidence(epsilon=budgeted, delta=0, training=nothing)
+        facts, found = (
+            _facts(data),
+            _released(units, len(data.schema.classes), budgeted, seed, per_class=per_class),
+        )
+    evidence = Evidence(
+        software=f"riskcert {version('riskcert')}",
+        method="certify",
+        seeded=seed is not None,
+        warnings=warn_of(unit_doubts(data) if epsilon is None else public_doubts(data)),
+        data=facts,
+        model=ModelFacts(
+            name=str(name),
+            preset=False,
+            features="none",
+            trained_weights=None,
+            threshold=rule,
+            predictions=column if isinstance(prediction, str) else None,
+        ),
+        budget=budget,
+        routes=(found,),
+        saved_route=route,
+        test_errors=None,
+        privacy=privacy,
+    )
+    hashes = {} if model_file is None else {Path(model_file).name: file_hash(Path(model_file))}
+    return Certification(issue(evidence, hashes))
+
+
+def file_hash(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def recount(certificate: Certificate, source: Any, layout: Layout) -> Iterator[str]:
+    """The ways in which a table of predictions contradicts the certificate that was made from it."""
+    stated, model = certificate.evidence.data, certificate.evidence.model
+    if model.predictions is None or certificate.evidence.privacy is not None:
+        raise InputError(
+            "This certificate has no exact count from a table to make again. Leave out the data."
+        )
+    declared = Declaration(target=stated.target, classes=stated.classes, unit=stated.unit, layout=layout)
+    data, table, column = read_predictions(source, declared, model.predictions)
+    facts, route = _exact_evidence(data, _predicted_units(data, table, column, model.threshold))
+    if facts.fingerprint != stated.fingerprint:
+        yield "This table is not the one that was certified: their fingerprints differ."
+    elif (route,) != certificate.evidence.routes or facts.majority_errors != stated.majority_errors:
+        yield "The table's mistakes are not those that the certificate counts."
+
+
+def _require_classes(data: Dataset, *, is_private: bool) -> None:
+    if is_private and not data.schema.classes_declared:
+        raise InputError(
+            "A private release cannot take the classes from the data. List them with --classes (classes= "
+            "in Python)."
+        )
+    if len(data.schema.classes) < 2:
+        raise InputError(
+            "The labels are of only one class. List all the classes with --classes (classes= in Python)."
+        )
+    require_few_classes(data)
+
+
+def _predicted_units(data: Dataset, table: Table, column: str, threshold: Threshold | None) -> Units:
+    """Units whose inputs are the predicted classes."""
+    if threshold is None:
+        predicted = predicted_labels(table, column, data.schema.classes)
+    else:
+        place = list(map(str, data.schema.classes)).index(threshold.label)
+        predicted = np.where(probabilities(table, column) > threshold.probability, place, 1 - place)
+    return Units.arrange(predicted, data.labels, data.unit_of_row)
+
+
+def _facts(data: Dataset) -> DataFacts:
+    return public_facts(data.schema, data.units).model_copy(update={"columns": None})
+
+
+def _exact_evidence(data: Dataset, units: Units) -> tuple[DataFacts, RouteEvidence]:
+    wrong, classes = units.inputs != units.labels, len(data.schema.classes)
+    errors = tally_errors(wrong, units.labels, units.unit_of_row, units, classes)
+    facts = with_exact_facts(_facts(data), units, fingerprint(units.inputs, units.labels, units.starts))
+    return facts, HoldOutEvidence(name="hold-out", training_units=0, errors=errors)
+
+
+def _released(
+    units: Units, classes: int, epsilon: float, seed: int | None, *, per_class: bool
+) -> RouteEvidence:
+    from riskcert.methods.releasing import release_hold_out
+    from riskcert.workflows.predictor import seeded_stream
+
+    stream = seeded_stream(seed)
+    rows = units.random_rows(stream.child("counted rows").uniform(len(units)).numpy())
+    wrong, labels = units.inputs[rows] != units.labels[rows], units.labels[rows]
+    overall, by_class = release_hold_out(
+        wrong, labels, classes, epsilon, stream.child("count noise"), per_class=per_class
+    )
+    return PrivateHoldOutEvidence(
+        name="private-hold-out", training_units=0, overall=overall, by_class=by_class
+    )

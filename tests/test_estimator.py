@@ -1,0 +1,51 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
+
+import riskcert as rc
+
+QUICK = rc.CertifiedClassifier(rc.HoldOut(steps=15), random_state=0)
+
+
+@pytest.fixture(scope="module")
+def frame(patients):
+    return pd.read_csv(patients)
+
+
+@pytest.mark.filterwarnings("ignore::riskcert.DataWarning")
+@parametrize_with_checks([QUICK])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_column_names_are_checked():
+    check_dataframe_column_names_consistency("CertifiedClassifier", QUICK)
+
+
+def test_frames_with_categories_and_gaps_survive_clone_pickle_and_a_pipeline(frame, patients):
+    x, y = frame.drop(columns="outcome"), frame["outcome"]
+    x = x.assign(code=pd.Categorical(np.arange(400) % 3 * 10))
+    fitted = clone(make_pipeline(FunctionTransformer(), QUICK)).fit(x, y)
+    copy = pickle.loads(pickle.dumps(fitted))
+    assert copy[-1].certificate_ == fitted[-1].certificate_
+    assert copy.predict(x).tolist() == fitted[-1].result_.predict(x).tolist()
+    assert copy.score(x, y) > 0.85
+    assert {c.name: c.levels for c in copy[-1].result_.schema.inputs.columns}["code"] == ("0", "10", "20")
+    table = pl.read_csv(patients)
+    assert clone(QUICK).fit(table.drop("outcome"), table["outcome"]).score(table.drop("outcome"), y) > 0.85
+
+
+def test_a_private_fit_takes_a_schema_and_groups(frame, study):
+    x, y = frame.drop(columns="outcome"), frame["outcome"]
+    private = rc.CertifiedClassifier(rc.DPSGD(epsilon=5, delta=1e-4, epochs=10), schema=study)
+    private.fit(x, y, groups=np.arange(400) // 2)
+    assert (private.certificate_.epsilon, private.certificate_.evidence.data.units) == (5, 200)
+    assert private.classes_.tolist() == ["ill", "well"]  # the schema has them in the other order
+    assert private.classes_[private.predict_proba(x).argmax(1)].tolist() == private.predict(x).tolist()
