@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 from examples import write_patients
 
@@ -26,15 +28,51 @@ def _in_a_folder_with_patients(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::riskcert.DataWarning", "ignore::riskcert.MixingWarning")
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/gibbs.md", "docs/privacy.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/gibbs.md", "docs/privacy.md", "docs/board.md"]
+)
 def test_python_examples(page):
     names = {}
     exec("\n".join(blocks(page, "python")), names)
     assert 0 < names["result"].certificate.error_bound < 0.5
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/privacy.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/privacy.md", "docs/board.md"])
 def test_commands(page):
+    pl.read_csv("patients.csv").with_columns(prediction=pl.lit("ill")).write_csv("held-out.csv")
+    run_commands(page)
+
+
+def test_the_tutorial_on_a_table_of_flchains_form(capsys):
+    rng, rows = np.random.default_rng(0), 3000
+    age = rng.integers(50, 100, rows)
+    died = age + rng.normal(0, 8, rows) > 85
+    columns = {name: rng.lognormal(0, 0.4, rows).round(2) for name in ("kappa", "lambda", "creatinine")}
+    columns |= {
+        name: rng.integers(*ends, rows)
+        for name, ends in [
+            ("sample.yr", (1995, 2004)),
+            ("flc.grp", (1, 11)),
+            ("mgus", (0, 2)),
+            ("futime", (0, 5000)),
+        ]
+    }
+    columns |= {
+        "age": age,
+        "sex": rng.choice(["F", "M"], rows),
+        "death": died * 1,
+        "chapter": np.where(died, "Blood", "NA"),
+    }
+    pl.DataFrame(columns).write_csv("flchain.csv")
+    Path("flchain.toml").write_text(*blocks("docs/tutorial.md", "toml"))
+    run_commands("docs/tutorial.md")
+    out, err = capsys.readouterr()
+    assert re.findall(r"Warning: Column '(\w+)'", err) == ["futime", "chapter"]
+    assert "Choose `riskcert fit dp-sgd" in out
+    assert (rc.check("run").certificate.epsilon, len(pl.read_csv("predictions.csv"))) == (1, rows)
+
+
+def run_commands(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     statuses = [main(shlex.split(line)[1:]) for line in lines if line.startswith("riskcert")]
     assert set(statuses) == {0}

@@ -76,7 +76,7 @@ def test_the_parts_add_up_to_the_bound(private_result, auto_result):
         assert (parts["measured"], min(parts.values()) >= 0) == (certificate.claims.measured_error, True)
 
 
-def test_sensitivity_is_rounded_down_and_is_the_rare_classs():
+def test_sensitivity_is_rounded_down_and_is_the_conditions():
     rows = {"y": ["ill"] * 20 + ["well"] * 80, "prediction": ["well"] * 100}
     assert wording.detection_rates(rc.certify(rows, target="y").certificate) == [
         "Sensitivity: it is right on at least 0.0% of true 'ill' cases.",

@@ -18,6 +18,9 @@ def test_every_kind_of_route_has_a_stored_run():
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
 def test_a_stored_run_checks_and_predicts_as_it_did(run):
+    if run.name.startswith("outside"):
+        assert rc.check(run).problems == ()
+        return
     data = run.parent / ("bars.npz" if run.name.startswith("bars") else "patients.csv")
     assert rc.check(run, data).problems == ()
     result = rc.load(run)

@@ -41,7 +41,11 @@ class Plot(NamedTuple):
 
 
 def segments(certificate: Certificate) -> list[Segment]:
-    return [Segment(part, *_MEANINGS[part], size) for part, size in bound_parts(certificate).items()]
+    return [
+        Segment(part, *_MEANINGS[part], size)
+        for part, size in bound_parts(certificate).items()
+        if size > 5e-5 or part == "measured"
+    ]
 
 
 def privacy_plot(curve: Sequence[Point], stated_delta: float) -> Plot:

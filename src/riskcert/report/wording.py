@@ -8,8 +8,36 @@ from riskcert.theory.evidence import AnnealedEvidence, LangevinEvidence
 from riskcert.theory.guarantee import GaussianSteps
 from riskcert.theory.leakage import Point, best_attack
 from riskcert.theory.private_evidence import PrivacyEvidence
+from riskcert.theory.route_claims import ClassClaim
 
-_YES = ("1", "1.0", "yes", "y", "true", "positive")
+_PRESENT = (
+    "1",
+    "1.0",
+    "yes",
+    "y",
+    "true",
+    "positive",
+    "ill",
+    "sick",
+    "malignant",
+    "abnormal",
+    "dead",
+    "died",
+)
+_ABSENT = (
+    "0",
+    "0.0",
+    "no",
+    "n",
+    "false",
+    "negative",
+    "well",
+    "healthy",
+    "benign",
+    "normal",
+    "alive",
+    "control",
+)
 
 ROUTE_TITLES = {
     "data-free": "PAC-Bayes, data-free prior",
@@ -65,7 +93,8 @@ def headline(certificate: Certificate) -> str:
 
 
 def budget(privacy: PrivacyEvidence) -> str:
-    return f"epsilon {epsilon_text(privacy.epsilon)} and delta {privacy.delta!r}"
+    delta = Decimal(repr(privacy.delta)).normalize()
+    return f"epsilon {epsilon_text(privacy.epsilon)} and delta {delta:{'g' if 0 < delta < 1e-9 else 'f'}}"
 
 
 def privacy(certificate: Certificate) -> str:
@@ -185,10 +214,8 @@ def decision_notes(certificate: Certificate) -> list[str]:
         weighted = [
             f"{w:g} for {label!r}" for label, w in zip(classes, model.class_weights, strict=False) if w != 1
         ]
-        notes.append(
-            f"Training used class weights ({', '.join(weighted) or 'all 1'}). The bounds count every "
-            "mistake alike."
-        )
+        listed = ", ".join(weighted) or "all 1"
+        notes.append(f"Training used class weights ({listed}). The bounds count every mistake alike.")
     return notes
 
 
@@ -202,29 +229,28 @@ def unit_note(certificate: Certificate) -> str:
 
 
 def detection_rates(certificate: Certificate) -> list[str]:
-    """Sensitivity and specificity. The condition is the threshold's class, a yes, or the rarer class."""
+    """Sensitivity and specificity. Where the labels do not show which is the condition, the text says so."""
     if len(classes := certificate.claims.classes) != 2:
         return []
-    threshold = certificate.evidence.model.threshold
-    positive, negative = sorted(
-        classes,
-        key=lambda c: (
-            threshold is None or c.label != threshold.label,
-            c.label.casefold() not in _YES,
-            c.units,
-        ),
-    )
+
+    def leaning(claim: ClassClaim) -> int:
+        return (claim.label.casefold() in _ABSENT) - (claim.label.casefold() in _PRESENT)
+
+    positive, negative = sorted(classes, key=lambda claim: (leaning(claim), claim.units))
+    proviso = f", if {positive.label!r} is the condition" if leaning(positive) == leaning(negative) else ""
+    cases = "cases" if certificate.evidence.data.unit is None else "rows, when every unit weighs the same"
     return [
-        f"{name}: it is right on at least {least_percent(claim.error_bound)} of true {claim.label!r} cases."
-        for name, claim in (("Sensitivity", positive), ("Specificity", negative))
+        f"{name}: it is right on at least {least_percent(claim.error_bound)} of true {claim.label!r} {cases}."
+        for name, claim in ((f"Sensitivity{proviso}", positive), ("Specificity", negative))
     ]
 
 
 def attack_note(curve: Sequence[Point]) -> str:
     often, seldom = (bound_percent(best_attack(curve, rate)) for rate in (0.01, 0.001))
     return (
-        f"Even the best possible attack can name at most {often} of the people who were in the data, if it "
-        f"may wrongly name 1% of those who were not. At 0.1% false alarms, it can name at most {seldom}."
+        f"Even the best possible attack can expect to name at most {often} of the people who were in the "
+        "data, if it may wrongly name 1% of those who were not. At 0.1% false alarms, that is at most "
+        f"{seldom}."
     )
 
 
