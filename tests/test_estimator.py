@@ -49,3 +49,11 @@ def test_a_private_fit_takes_a_schema_and_groups(frame, study):
     assert (private.certificate_.epsilon, private.certificate_.evidence.data.units) == (5, 200)
     assert private.classes_.tolist() == ["ill", "well"]  # the schema has them in the other order
     assert private.classes_[private.predict_proba(x).argmax(1)].tolist() == private.predict(x).tolist()
+
+
+def test_predictions_keep_the_spelling_of_y_unless_that_would_leak(frame, study, tmp_path):
+    (schema := tmp_path / "s.toml").write_text(study.read_text().replace('"ill"]', '"ill", "unsure"]'))
+    x, y = frame.drop(columns="outcome"), frame["outcome"].str.title()
+    assert clone(QUICK).set_params(schema=schema).fit(x, y).score(x, y) > 0.85
+    with pytest.raises(rc.InputError, match="must not show how y is spelt"):
+        rc.CertifiedClassifier(rc.DPSGD(epsilon=1, delta=1e-4), schema=schema).fit(x, y)

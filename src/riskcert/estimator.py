@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import nn
 
-from riskcert.data.dataset import Dataset, place_of
+from riskcert.data.dataset import Dataset, one_per_row, place_of
 from riskcert.data.declaration import read_declaration
 from riskcert.data.files import PathLike
 from riskcert.data.frames import columns_of
+from riskcert.data.schema import Schema
 from riskcert.data.sources import read
 from riskcert.errors import InputError
 from riskcert.methods.settings import Method, PACBayes
@@ -74,13 +75,15 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if hasattr(X, "columns"):
             validate_data(self, X, y, skip_check_array=True)
             rows, y = X, column_or_1d(y, warn=True)
-            assert_all_finite(y, input_name="y")
+            one_per_row(y, "y", len(y))
             check_consistent_length(X, y, groups)
         else:
             rows, y = validate_data(self, X, y, allow_nd=True, ensure_min_samples=2)
         check_classification_targets(y)
+        data = self._dataset(rows, y, groups, target)
+        self._labels = self._labels_as_given(y, data.schema)
         self.result_ = fit(
-            self._dataset(rows, y, groups, target),
+            data,
             PACBayes() if self.method is None else self.method,
             model=self.model,
             features=self.features,
@@ -89,7 +92,6 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             _least_units=_LEAST_UNITS,
         )
         self.certificate_ = self.result_.certificate
-        self._labels = self._labels_as_given(y)
         self.classes_ = np.sort(self._labels)
         return self
 
@@ -105,6 +107,13 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """In the order of `classes_`. The certificate says nothing about these."""
         rows = self._rows(X)
         return self.result_.predict_proba(rows)[:, np.argsort(self._labels)]
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """A notebook shows the claims below scikit-learn's own diagram."""
+        bundle: dict[str, str] = super()._repr_mimebundle_(**options)
+        if hasattr(self, "result_") and "text/html" in bundle:
+            bundle["text/html"] += self.result_._repr_html_()
+        return bundle
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -138,9 +147,9 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         table = {str(key): values for key, values in columns} | {name: y} | ({unit: groups} if unit else {})
         return read(table, target=name, schema=self.schema, unit=unit)
 
-    def _labels_as_given(self, y: NDArray[Any]) -> NDArray[Any]:
+    def _labels_as_given(self, y: NDArray[Any], schema: Schema) -> NDArray[Any]:
         """For each of the certificate's classes, y's own value for it."""
-        schema, given = self.result_.schema, np.unique(y)
+        given = np.unique(y)
         places = {
             place_of(label, schema.classes, schema.class_aliases): index for index, label in enumerate(given)
         }
@@ -148,9 +157,14 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 "Some labels in y differ only in spelling, and are read as one. Spell them alike."
             )
-        if len(places) == len(schema.classes):
-            return np.asarray(given[[places[place] for place in range(len(places))]])
-        return np.array(schema.classes).astype(y.dtype if y.dtype.kind != "U" else str)
+        labels = np.array(schema.classes, dtype=object)
+        is_respelt = any(str(given[index]) != str(labels[place]) for place, index in places.items())
+        if hasattr(self.method, "epsilon") and is_respelt and schema.classes_declared:
+            raise InputError(
+                f"A private fit must not show how y is spelt. Write its labels as {list(labels)}."
+            )
+        labels[list(places)] = given[list(places.values())]
+        return labels.astype(str if y.dtype.kind == "U" else y.dtype)
 
     def _rows(self, rows: Any) -> Any:
         check_is_fitted(self, "result_")

@@ -12,7 +12,7 @@ from riskcert.cli import main
 from riskcert.report import wording
 from riskcert.report.page import render_comparison, render_page
 from riskcert.theory.guarantee import GaussianSteps
-from riskcert.theory.leakage import best_attack, curve_of
+from riskcert.theory.leakage import best_attack, curve_of, privacy_curve
 from riskcert.theory.margins import bound_parts
 
 
@@ -23,8 +23,13 @@ def test_printed_bounds_are_rounded_up(bound, text):
     assert wording.bound_percent(bound) == text
 
 
-def test_a_printed_confidence_is_never_rounded():
-    assert [wording.confidence_percent(c) for c in (0.95, 0.9, 0.99999)] == ["95%", "90%", "99.999%"]
+def test_a_printed_confidence_is_never_rounded_up():
+    assert [wording.confidence_percent(c) for c in (0.95, 0.9, 0.99999, 2 / 3)] == [
+        "95%",
+        "90%",
+        "99.999%",
+        "66.66%",
+    ]
 
 
 def test_the_page_and_the_summary_show_every_route_and_class(auto_result):
@@ -106,3 +111,14 @@ def test_report_rebuilds_compares_and_vouches_for_no_failed_run(auto_result, tmp
     assert all(text in Path("comparison.html").read_text() for text in ("CONDITIONAL", "which is 90%"))
     edit_certificate(Path("a"), lambda content: content["claims"].update(error_bound=0.001))
     assert (main(["report", "a", "--out", "new.html"]), Path("new.html").exists()) == (1, False)
+
+
+def test_labels_1_and_2_do_not_say_which_is_the_condition():
+    rows = {"y": [1] * 300 + [2] * 100, "prediction": [1] * 400}
+    assert "if '2' is the condition" in wording.detection_rates(rc.certify(rows, target="y").certificate)[0]
+
+
+def test_a_swapped_unit_is_charged_for_two_class_counts():
+    rows = {"y": [0, 1] * 100, "prediction": [0] * 200}
+    evidence = rc.certify(rows, target="y", classes=[0, 1], epsilon=1).certificate.evidence
+    assert [privacy_curve(evidence, swapped=swapped)[0].epsilon for swapped in (False, True)] == [1, 1.5]

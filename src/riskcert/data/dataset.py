@@ -51,7 +51,7 @@ class Dataset:
         inputs = as_inputs(x, "x")
         if inputs.ndim == 1:
             inputs = inputs[:, None]
-        found, labels = np.unique(_one_per_row(y, "y", len(inputs)), return_inverse=True)
+        found, labels = np.unique(one_per_row(y, "y", len(inputs)), return_inverse=True)
         schema = Schema(
             inputs=ArrayInputs(
                 shape=inputs.shape[1:],
@@ -106,7 +106,7 @@ def place_of(label: object, classes: Sequence[Label], aliases: Aliases = ()) -> 
 
 
 def units_from_ids(units: Any, rows: int) -> NDArray[np.int64]:
-    ids = _one_per_row(units, "units", rows)
+    ids = one_per_row(units, "units", rows)
     return number_units(
         np.array([canonical_id(text) for text in ids.tolist()]) if ids.dtype.kind == "U" else ids
     )
@@ -118,7 +118,7 @@ def number_units(ids: NDArray[Any]) -> NDArray[np.int64]:
     return np.argsort(np.argsort(first_row))[unit]
 
 
-def _one_per_row(values: Any, name: str, rows: int) -> NDArray[Any]:
+def one_per_row(values: Any, name: str, rows: int) -> NDArray[Any]:
     array = as_array(values, name)
     if array.shape not in ((rows,), (rows, 1)):
         raise InputError(

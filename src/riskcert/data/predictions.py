@@ -26,6 +26,9 @@ def read_predictions(
     source: Any, declared: Declaration, prediction: str | Callable[[Any], Any]
 ) -> tuple[Dataset, Table, str]:
     """The labels and units, and the table and the column that hold the model's answers."""
+    if not (isinstance(prediction, str) or callable(prediction)):
+        raise InputError("prediction is neither a column's name nor a function. Put the answers in a column.")
+    source = source.collect() if isinstance(source, pl.LazyFrame) else source
     if isinstance(source, Dataset):
         if not (callable(prediction) and isinstance(source.inputs, np.ndarray)) or declared.named_columns:
             raise InputError("A Dataset must hold arrays, and needs a predict function and no column names.")

@@ -179,7 +179,9 @@ def _private_routes(
         "private-hold-out": (
             f"dp-sgd {budget}",
             hold_out,
-            "A private model, with noisy counts from a hold-out.",
+            "A private model, with noisy counts from a hold-out. That is 3,000 units from 10,000 to 60,000 "
+            "in all, so a larger --hold-out can meet a bound sooner. Delta must stay below one in the "
+            "units.",
         ),
         "generalisation": (
             f"dp-sgd {budget} --hold-out 0",

@@ -17,6 +17,7 @@ def render_page(certificate: Certificate) -> str:
         saved=saved_evidence(certificate),
         segments=charts.segments(certificate),
         curve=curve,
+        swapped=best_attack(privacy_curve(certificate.evidence, swapped=True), 0.01),
         plot=charts.privacy_plot(curve, certificate.delta or 0) if curve else None,
     )
 

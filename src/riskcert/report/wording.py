@@ -1,7 +1,7 @@
 """The sentences that the summary and the page share. Every figure comes from the certificate."""
 
 from collections.abc import Sequence
-from decimal import ROUND_CEILING, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from riskcert.theory.certificate import Certificate, saved_evidence
 from riskcert.theory.evidence import AnnealedEvidence, LangevinEvidence
@@ -75,7 +75,10 @@ def percent(rate: float | None) -> str:
 
 
 def confidence_percent(confidence: float) -> str:
-    return f"{(Decimal(repr(confidence)) * 100).normalize():f}%"
+    """Exact or, if it has many digits, rounded down."""
+    percentage = Decimal(repr(confidence)) * 100
+    places = Decimal(10) ** (min((100 - percentage).adjusted(), 0) - 2)
+    return f"{percentage.quantize(places, ROUND_FLOOR).normalize():f}%"
 
 
 def route_title(name: str) -> str:
@@ -162,8 +165,8 @@ def class_note(certificate: Certificate) -> str:
     if certificate.evidence.privacy is not None:
         return (
             "Each class's bound is on the error on one random row of a new unit, when that row is of the "
-            "class. It does not bound the error over all rows of the class, which is higher if units with "
-            "many rows are harder."
+            "class. A unit whose rows are mostly of other classes counts for little. It does not bound the "
+            "error over all rows of the class, which is higher if units with many rows are harder."
         )
     return (
         "Each class's bound is on the part of a unit's rows of that class that is wrong, averaged over new "
@@ -190,7 +193,7 @@ def training(certificate: Certificate) -> str:
     """What was trained, on what."""
     data, model = certificate.evidence.data, certificate.evidence.model
     if model.is_outside:
-        return f"The model ({model.name}) was trained elsewhere, and is certified on {data.units:,} held-out units."
+        return f"The model ({model.name}) was trained elsewhere, and tested on {data.units:,} held-out units."
     features = "" if model.features == "none" else f" on fixed {model.features!r} features"
     features = features if model.backbone is None else f" on features from the pretrained {model.backbone!r}"
     rows = "" if data.unit is None or data.rows is None else f" ({data.rows:,} rows)"
@@ -236,9 +239,13 @@ def detection_rates(certificate: Certificate) -> list[str]:
     def leaning(claim: ClassClaim) -> int:
         return (claim.label.casefold() in _ABSENT) - (claim.label.casefold() in _PRESENT)
 
-    positive, negative = sorted(classes, key=lambda claim: (leaning(claim), claim.units))
-    proviso = f", if {positive.label!r} is the condition" if leaning(positive) == leaning(negative) else ""
-    cases = "cases" if certificate.evidence.data.unit is None else "rows, when every unit weighs the same"
+    is_plain = sorted(map(leaning, classes)) == [-1, 1]
+    positive, negative = sorted(classes, key=leaning if is_plain else lambda claim: claim.units)
+    proviso = f", if {positive.label!r} is the condition" if not is_plain else ""
+    cases = "cases"
+    if certificate.evidence.data.unit is not None:
+        is_sampled = certificate.evidence.privacy is not None
+        cases = "cases, among one random row of each unit" if is_sampled else "rows, averaged over units"
     return [
         f"{name}: it is right on at least {least_percent(claim.error_bound)} of true {claim.label!r} {cases}."
         for name, claim in ((f"Sensitivity{proviso}", positive), ("Specificity", negative))
@@ -249,7 +256,7 @@ def attack_note(curve: Sequence[Point]) -> str:
     often, seldom = (bound_percent(best_attack(curve, rate)) for rate in (0.01, 0.001))
     return (
         f"Even the best possible attack can expect to name at most {often} of the people who were in the "
-        "data, if it may wrongly name 1% of those who were not. At 0.1% false alarms, that is at most "
+        "data, if it may wrongly name 1% of the others. At 0.1% false alarms, that is at most "
         f"{seldom}."
     )
 

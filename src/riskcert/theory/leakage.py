@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from riskcert.theory.evidence import Evidence
-from riskcert.theory.guarantee import Guarantee
+from riskcert.theory.guarantee import Guarantee, PureMechanism
 from riskcert.theory.private_evidence import ReleasedEvidence
 from riskcert.theory.private_routes import spending
 from riskcert.theory.rounding import inflate
@@ -24,13 +24,23 @@ def curve_of(guarantees: Sequence[Guarantee], deltas: Sequence[float] = _DELTAS)
     return [Point(delta, max(column)) for delta, *column in zip(deltas, *epsilons, strict=True)]
 
 
-def privacy_curve(evidence: Evidence) -> list[Point]:
-    """From the largest delta down. It is empty if the run claims no privacy."""
+def privacy_curve(evidence: Evidence, *, swapped: bool = False) -> list[Point]:
+    """From the largest delta down, or empty if the run claims no privacy.
+
+    `swapped` is for one unit replaced by another, and not zeroed.
+    """
     privacy, route = evidence.privacy, evidence.routes[0]
     if privacy is None or evidence.seeded or not isinstance(route, ReleasedEvidence):
         return []
     deltas = sorted({*_DELTAS, privacy.delta}, reverse=True)
-    return curve_of(spending(route, privacy.training), deltas)
+    guarantees = spending(route, privacy.training)
+    if swapped:
+        *trained, released = (g.model_copy(update={"relation": "replace-one"}) for g in guarantees)
+        if (by_class := getattr(route, "by_class", None)) is not None:  # a swap moves two of these counts
+            again = (PureMechanism(epsilon=by_class.epsilon),)
+            released += released.model_copy(update={"mechanisms": again})
+        guarantees = (*trained, released)
+    return curve_of(guarantees, deltas)
 
 
 def best_attack(curve: Sequence[Point], false_alarms: float) -> float:

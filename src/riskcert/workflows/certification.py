@@ -24,7 +24,10 @@ class Certification:
     def save(self, run: PathLike, *, force: bool = False) -> None:
         """Write the run folder, whole or not at all. An earlier run is replaced only with `force`."""
         contents = {**self._contents(), REPORT: render_page(self.certificate).encode()}
-        write_folder(Path(run), contents, force=force, replaced=HASHED)
+        # An earlier fit's model must not stay beside another certificate. A user's own model file may.
+        is_fit = all(Path(run, name).exists() for name in HASHED)
+        own = {file.name for file in self.certificate.files}
+        write_folder(Path(run), contents, force=force, replaced=set(HASHED) - own if is_fit else ())
 
     def _contents(self) -> Mapping[str, bytes]:
         return {CERTIFICATE: as_json(self.certificate)}

@@ -115,15 +115,19 @@ def find_problems(files: RunFiles) -> tuple[str, ...]:
 
 
 def _report_problems(path: Path, certificate: Certificate) -> Iterator[str]:
-    """The page has no hash, so that a later release can redraw it. Its headline must be the certificate's."""
+    """The page has no hash, so that a later release can redraw it. Its bounds must be the certificate's."""
+    classes = certificate.claims.classes
     figures = (
         f"{wording.confidence_percent(certificate.confidence)} confidence",
         f"at most {wording.bound_percent(certificate.error_bound)}",
         *([] if certificate.evidence.privacy is None else [wording.budget(certificate.evidence.privacy)]),
+        *(f">{wording.bound_percent(claim.error_bound)}<" for claim in classes),
+        *(f"at least {wording.least_percent(c.error_bound)}" for c in classes if len(classes) == 2),
     )
+    page = read_bytes(path) if path.is_file() else None
     for figure in figures:
-        if path.is_file() and figure.encode() not in read_bytes(path):
-            yield f"{REPORT} does not say {figure!r}, as the certificate does."
+        if page is not None and figure.encode() not in page:
+            yield f"{REPORT} does not say {figure.strip('<>')!r}, as the certificate does."
 
 
 def _members(files: RunFiles) -> int | None:
