@@ -1,5 +1,6 @@
 """The models and the made-up data that benchmarks/speed.py times."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,9 +24,7 @@ class Workload(NamedTuple):
 
 
 def dense(*widths: int) -> nn.Module:
-    layers = [
-        layer for pair in zip(widths, widths[1:], strict=False) for layer in (nn.Linear(*pair), nn.ReLU())
-    ]
+    layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 

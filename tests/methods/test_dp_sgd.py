@@ -50,7 +50,7 @@ def test_a_private_run_learns_checks_and_predicts(published, big_study, tmp_path
 def test_what_ran_is_what_is_charged(big_study, monkeypatch, hold_out):
     calls, counts, noisy_mean = [], [], private_steps.noisy_mean
 
-    def spy(clipper, clip, noise, rate, stream):
+    def spy(clipper, clip, noise, rate, stream, team):
         calls.append((clipper.units, noise, rate, stream.key))
         return noisy_mean(clipper, clip, noise, rate, stream)
 
@@ -73,10 +73,10 @@ def test_held_out_people_are_never_trained_on(monkeypatch):
     data = rc.Dataset.from_arrays(people[:, None] * 1.0, people % 2, units=people)
     trained, counted, total, sample = set(), [], Clipper.sum, releasing.sampled_mistakes
 
-    def spy_on_sum(self, units, clip):
+    def spy_on_sum(self, units, *others):
         assert set(self._sizes) == {3}
         trained.update(self._examples.tensors[0].flatten().tolist())
-        return total(self, units, clip)
+        return total(self, units, *others)
 
     def spy_on_count(classifier, units, stream):
         counted.extend(np.unique(units.inputs))

@@ -1,5 +1,6 @@
 """The verbs that train: `fit` and `demo`."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -48,7 +49,7 @@ class FitOptions:
         confidence: The probability with which all the certificate's bounds hold together.
         seed: Makes the run repeatable. A seeded run claims no privacy, and keeping the best of several seeds
             voids the certificate.
-        device: Where to train. Only cpu is supported.
+        device: Where to train: cpu, cuda, or such as cuda:1.
     """
 
     out: Path
@@ -214,6 +215,8 @@ def _fit(path: Path, method: Method, options: FitOptions, checkpoint: Path | Non
     data = read_data(path, options)
     from riskcert.workflows.fit import fit  # torch is slow to import, so bad input is refused first
 
+    # Under torchrun, every process would otherwise spend the whole budget.
+    distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
     result = fit(
         data,
         method,
@@ -223,8 +226,12 @@ def _fit(path: Path, method: Method, options: FitOptions, checkpoint: Path | Non
         confidence=options.confidence,
         test=options.test,
         seed=options.seed,
-        device=options.device,
+        device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        if distributed and options.device == "cuda"
+        else options.device,
+        distributed=distributed,
         checkpoint=checkpoint,
         progress=True,
     )
-    finish(result, options.out, force=options.force, json=options.json)
+    if not distributed or os.environ["RANK"] == "0":
+        finish(result, options.out, force=options.force, json=options.json)

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import polars as pl
 from cyclopts import Parameter
 
+from riskcert.cli.clusters import on_cluster
 from riskcert.cli.fitting import FitOptions, GibbsFlags, GibbsPriorFlags, read_data
 from riskcert.cli.output import print_json
-from riskcert.errors import InputError
 from riskcert.methods.prior_settings import GibbsPrior
 from riskcert.methods.settings import SGLD_ONLY, Gibbs
 
@@ -35,6 +35,7 @@ def sweep(
     routes: Annotated[tuple[_Route, ...], _Several] = ("one-stage", "two-stage"),
     labels: Annotated[tuple[Literal["true", "random"], ...], _Several] = ("true", "random"),
     jobs: int = -1,
+    cluster: str | None = None,
     method: Annotated[_SweepFlags, Parameter(name="*", group="Method")] = _SweepFlags(),
     gibbs_prior: GibbsPriorFlags = GibbsPrior(),
 ) -> None:
@@ -47,9 +48,8 @@ def sweep(
             `annealed` is annealing with a data-free prior.
         labels: `random` draws every label uniformly from the classes.
         jobs: Cells to run at once. -1 is one for each core.
+        cluster: The address of a Dask scheduler to run the cells on. Its workers get the data.
     """
-    if options.device != "cpu":
-        raise InputError(f"The device {options.device!r} is not supported. Use cpu.")
     dataset = read_data(data, options)
     from riskcert.workflows.sweep import FIGURE, TABLE, sweep  # torch is slow to import
 
@@ -60,22 +60,24 @@ def sweep(
         "two-stage": replace(sgld, prior=gibbs_prior),
         "annealed": replace(sgld, prior="data-free", sampler="anneal", **unset),
     }
-    table = sweep(
-        dataset,
-        {route: methods[route] for route in routes},
-        taus or [float(f"{dataset.units * 10 ** (0.75 * step - 2):.1g}") for step in range(5)],
-        out=options.out,
-        labels=labels,
-        model=options.model,
-        features=options.features,
-        image_size=options.image_size,
-        confidence=options.confidence,
-        test=options.test,
-        seed=options.seed,
-        jobs=jobs,
-        force=options.force,
-        progress=True,
-    )
+    with on_cluster(cluster):
+        table = sweep(
+            dataset,
+            {route: methods[route] for route in routes},
+            taus or [float(f"{dataset.units * 10 ** (0.75 * step - 2):.1g}") for step in range(5)],
+            out=options.out,
+            labels=labels,
+            model=options.model,
+            features=options.features,
+            image_size=options.image_size,
+            confidence=options.confidence,
+            test=options.test,
+            seed=options.seed,
+            device=options.device,
+            jobs=jobs,
+            force=options.force,
+            progress=True,
+        )
     written = {"table": str(options.out / TABLE), "figure": str(options.out / FIGURE)}
     if options.json:
         print_json({"rows": table.to_dicts(), **written})

@@ -1,4 +1,4 @@
-"""Labelled arrays in files: an .npz file, a folder of IDX files, or CIFAR's binary files."""
+"""Labelled arrays in files: an .npz file, or a folder of .npy files, IDX files or CIFAR's binary files."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -20,14 +20,27 @@ _CIFAR_NAMES = ("batches.meta.txt", "fine_label_names.txt")
 
 def holds_arrays(path: Path) -> bool:
     if path.is_dir():
-        return any(path.glob("*ubyte*")) or any(path.glob("*.bin")) or (path / "data_batch_1").exists()
-    return path.suffix.lower() in (".npz", ".bin") or path.name.endswith(("ubyte", "ubyte.gz"))
+        return any(any(path.glob(pattern)) for pattern in ("*ubyte*", "*.bin", "data_batch_1", "x.npy"))
+    return path.suffix.lower() in (".npz", ".npy", ".bin") or path.name.endswith(("ubyte", "ubyte.gz"))
+
+
+def has_named_arrays(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" or (path / "x.npy").exists()
+
+
+def _named_arrays(path: Path, *names: str, optional: str | None = None) -> dict[str, NDArray[Any]]:
+    if not path.is_dir():
+        return arrays.read_npz(path, *names, optional=optional)
+    present = [optional] if optional and (path / f"{optional}.npy").exists() else []
+    return {name: arrays.map_npy(path / f"{name}.npy") for name in (*names, *present)}
 
 
 def read_arrays(path: Path, target: str | None, unit: str | None, *, need_units: bool = True) -> Dataset:
-    if path.suffix.lower() == ".npz":
+    if path.suffix.lower() == ".npy":
+        raise InputError(f"{path} is one array. Give a folder that holds x.npy and y.npy.")
+    if has_named_arrays(path):
         needed = ["x", target or "y", *([unit] if unit is not None and need_units else [])]
-        found = arrays.read_npz(path, *needed, optional=unit)
+        found = _named_arrays(path, *needed, optional=unit)
         data = Dataset.from_arrays(found["x"], found[target or "y"], units=found.get(unit or ""))
         return replace(data, schema=data.schema.model_copy(update={"target": target, "unit": unit}))
     if target is not None or unit is not None:
@@ -42,8 +55,10 @@ def read_arrays(path: Path, target: str | None, unit: str | None, *, need_units:
 
 
 def read_array_inputs(path: Path) -> NDArray[Any]:
-    if path.suffix.lower() == ".npz":
-        return arrays.as_inputs(arrays.read_npz(path, "x")["x"], "x")
+    if path.suffix.lower() == ".npy":
+        return arrays.as_inputs(arrays.map_npy(path), "x")
+    if has_named_arrays(path):
+        return arrays.as_inputs(_named_arrays(path, "x")["x"], "x")
     if _is_cifar(path):
         return np.asarray(_read_cifar(path).inputs)
     return arrays.read_idx(_idx_file(path, _main_part(path), "images") if path.is_dir() else path, 3)

@@ -1,6 +1,7 @@
 """Arrays from IDX files, from .npz files and from memory."""
 
 import math
+import tokenize
 import zipfile
 import zlib
 from pathlib import Path
@@ -28,14 +29,20 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
 
 
 def as_inputs(values: Any, name: str) -> NDArray[Any]:
-    """Finite numbers, with one row in each entry of the first axis."""
-    array = as_array(values, name)
+    """Finite numbers, with one row in each entry of the first axis. A memory-mapped array stays on disk."""
+    array = (
+        values if isinstance(values, np.memmap) and values.size and values.ndim else as_array(values, name)
+    )
     if array.dtype.kind not in "biuf":
         raise InputError(
             f"{name} holds {array.dtype} values, not numbers. Convert it, or read a table with riskcert.read."
         )
     if array.dtype.kind == "f":
-        usable = (np.abs(array) <= np.finfo(np.float32).max).reshape(len(array), -1).all(axis=1)
+        parts = np.array_split(array, min(len(array), array.size // 2**22 + 1))
+        largest = np.finfo(np.float32).max
+        usable = np.concatenate(
+            [(np.abs(part) <= largest).reshape(len(part), -1).all(axis=1) for part in parts]
+        )
         if not usable.all():
             raise InputError(
                 f"{name}[{usable.argmin()}] holds NaN, an infinity or a number beyond float32. Arrays are "
@@ -76,6 +83,15 @@ def read_npz(path: Path, *names: str, optional: str | None = None) -> dict[str, 
         if name not in found:
             raise InputError(f"{path} has no array {name!r}, only {held}. Save one under that name.")
     return found
+
+
+def map_npy(path: Path) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError, SyntaxError, tokenize.TokenError) as error:
+        raise InputError(
+            f"Cannot map {path} ({error}). Write it with numpy.save, using no object array."
+        ) from None
 
 
 def find_idx(folder: Path, part: str, kind: str) -> Path | None:

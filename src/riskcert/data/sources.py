@@ -36,8 +36,9 @@ def read(
 
     Args:
         source: A table in a file (text, a workbook or Parquet) or in memory (a data frame, a dict of columns
-            or a list of dicts); a folder of images for each class; an .npz file with arrays `x` and `y`; or a
-            folder of IDX files or of CIFAR's binary files.
+            or a list of dicts); a folder of images for each class; an .npz file with arrays `x` and `y`, or a
+            folder with x.npy and y.npy, which stay on disk; or a folder of IDX files or of CIFAR's binary
+            files.
         target: The column to predict. For an .npz file, the array of labels if it is not `y`.
         schema: A TOML file that declares a table's columns. What it leaves open is learnt at `fit`, from
             units that are set aside.
@@ -90,8 +91,7 @@ def read_like(source: Any, schema: Schema, *, need_units: bool, layout: Layout =
     form, kind = schema.inputs, _kind(source)
     _require_form(kind, schema)
     if kind == "arrays":
-        is_npz = Path(source).suffix.lower() == ".npz"
-        names = (schema.target, schema.unit) if is_npz else (None, None)
+        names = (schema.target, schema.unit) if array_sets.has_named_arrays(Path(source)) else (None, None)
         return array_sets.read_arrays(Path(source), *names, need_units=need_units)
     if kind == "images":
         return image_sets.read_image_folders(_folder(source), schema.unit, is_training=False)

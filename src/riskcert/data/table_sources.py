@@ -10,7 +10,7 @@ from riskcert.data.grids import Request
 from riskcert.data.tables import Table
 from riskcert.errors import InputError
 
-_OTHER_FORMATS = (".feather", ".npy", ".pkl", ".json", ".jsonl", ".sav", ".dta", ".rds", ".sas7bdat", ".arff")
+_OTHER_FORMATS = (".feather", ".pkl", ".json", ".jsonl", ".sav", ".dta", ".rds", ".sas7bdat", ".arff")
 
 
 def open_table(source: Any, request: Request) -> Table:

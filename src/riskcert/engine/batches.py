@@ -20,8 +20,9 @@ class Batch(NamedTuple):
 
 
 def whole_batch(network: Network, units: Units) -> Batch:
+    """Its inputs are the units' own, which may be on disk, and must not be changed."""
     weights = torch.tensor(units.training_weights, dtype=torch.float32)
-    return Batch(network.as_inputs(units.inputs), torch.tensor(units.labels), weights)
+    return Batch(network.as_inputs(units.inputs, copy=False), torch.tensor(units.labels), weights)
 
 
 def shuffled_batches(network: Network, units: Units, size: int) -> Iterator[Batch]:

@@ -13,6 +13,7 @@ from torch import nn
 from riskcert.engine.dense import dense_layers, output_moments
 from riskcert.engine.isolation import map_alone
 from riskcert.engine.network import Network, Tensors
+from riskcert.engine.products import float32_products
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 
@@ -64,7 +65,7 @@ class Classifier:
 
     def rough_scores(self, rows: NDArray[Any]) -> torch.Tensor:
         """Scores at `weights`, in plain batches: quick, and good for making choices, but never evidence."""
-        module = self.network.copy_module(self.weights)
+        module = self.network.working_module(self.weights)
         with as_certified():
             return torch.cat([self.network.run(module, {}, inputs) for inputs in self._batches(rows)])
 
@@ -115,7 +116,7 @@ def require_decided(classes: NDArray[Any]) -> NDArray[Any]:
 @contextmanager
 def as_certified() -> Iterator[None]:
     """No gradients, and the module's own precision even inside a caller's autocast block."""
-    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), float32_products():
         yield
 
 

@@ -1,6 +1,7 @@
 """The sum of the units' gradients, each clipped, so that no unit can move it by more than the clip."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from torch import nn
 
 from riskcert.data.units import Indices, Units
 from riskcert.engine.classifier import failures_explained
+from riskcert.engine.dense import is_altered
 from riskcert.engine.examples import Examples
+from riskcert.engine.isolated_gradients import IsolatedGradients, Shortcuts
 from riskcert.engine.isolation import vectorised
 from riskcert.engine.network import Network, Tensors
 from riskcert.engine.objective import ClassLoss, Loss, Objective, row_losses
@@ -19,16 +22,21 @@ from riskcert.engine.private_inspection import (
     require_no_batch_state,
     require_no_gradient_hooks,
 )
-from riskcert.engine.unit_gradients import IsolatedGradients, UnitGradients
+from riskcert.engine.products import LARGE, Precision, float32_products, is_coarse
+from riskcert.engine.randomness import Stream
+from riskcert.engine.unit_gradients import UnitGradients, widened
 from riskcert.errors import InputError
 
 # Rounding must not carry a scaled gradient past the clip.
 _MARGIN = 1 - 1e-6
 _LARGEST_NORM = 1e18
-# One pass is quickest on parts that stay in the processor's cache.
-_ONE_PASS_BYTES = 96 * 2**20
+# Gradients are quickest in parts that stay in the processor's cache.
+_QUICKEST_BYTES = 64 * 2**20
+# oneDNN compiles a kernel for each size of batch that it meets, so sizes are padded to multiples of this.
+_PADDING = 16
 
-_Gradients = Callable[[Sequence[torch.Tensor]], dict[str, UnitGradients]]
+# None means that this way failed, and that the sum must start again in another.
+_Gradients = Callable[[Sequence[torch.Tensor]], dict[str, UnitGradients] | None]
 
 
 class _NeedsLoopError(Exception):
@@ -50,94 +58,144 @@ class Clipper:
         *,
         shrink: torch.Tensor | None = None,
         memory_limit: float = 512,
+        precision: Precision = "float32",
     ) -> None:
         if not isinstance(model, nn.Module) or not callable(loss):
             raise InputError("Give an nn.Module, and then a function loss_fn(outputs, targets).")
         self.model, self.units = model, len(starts) - 1
         self._loss, self._examples, self._objective = loss, examples, Objective(model, loss, examples)
         self._starts, self._sizes = starts, np.diff(starts)
+        self._has_one_row_each = bool((self._sizes == 1).all())
         self._shrink = None if shrink is None else shrink.double().clamp(0, 1)
-        self._most_bytes = memory_limit * 2**20
+        self._most_bytes, self._coarse = memory_limit * 2**20, is_coarse(precision)
         self._probe, self._row_bytes = inspect_objective(self._objective, examples)
-        self._loops = False
+        self._shortcuts = Shortcuts()
 
-    def sum(self, units: Indices, clip: float) -> Tensors:
-        """Over the listed units, which must be distinct."""
+    def sum(self, units: Indices, clip: float, dropout: Stream | None = None) -> Tensors:
+        """Over the listed units, which must be distinct. `dropout` seeds whatever is random in the model."""
         # Layers may have been unfrozen, hooked or put in training mode since the last call.
         trained: Tensors = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
-        total = {
-            name: torch.zeros_like(p, dtype=torch.promote_types(p.dtype, torch.float32))
-            for name, p in trained.items()
-        }
         require_no_gradient_hooks(trained)
-        if (layers := self._plain_layers()) is not None:
-            try:
-                self._add(total, self._one_pass(layers, trained), units, clip, layers)
-            except _NeedsLoopError:
-                self._loops = True
-                return self.sum(units, clip)
-            return total
+        layers = self._plain_layers(trained)
+        is_fixed = layers is not None and self._is_stock_loss() and nn.Dropout not in map(type, layers)
+        device = next(iter(trained.values())).device
+        with nullcontext() if dropout is None or is_fixed else dropout.seeding_torch():
+            total = None
+            while total is None:
+                if layers is None or self._shortcuts.loops:
+                    total = self._isolated_sum(units, clip, device)
+                else:
+                    total = self._one_pass_sum(layers, trained, units, clip, device)
+        return total or {name: widened(torch.zeros_like(p)) for name, p in trained.items()}
+
+    def _isolated_sum(self, units: Indices, clip: float, device: torch.device) -> Tensors | None:
         require_no_batch_state(self._objective)
-        isolated = IsolatedGradients(self._objective, self._probe, loops=self._loops)
+        isolated = IsolatedGradients(self._objective, self._probe, self._shortcuts)
+        # A transformer's one unit may fill the cache, and is still quicker among others.
+        parts = self._parts(units, lambda _: isolated.listed_bytes, least=32, pads=False)
         with failures_explained():
-            self._add(total, isolated, units, clip, None)
+            total = self._add(isolated, parts, clip, device)
         isolated.require_unchanged()
-        self._loops = isolated.loops
         return total
+
+    def _one_pass_sum(
+        self, layers: list[nn.Module], trained: Tensors, units: Indices, clip: float, device: torch.device
+    ) -> Tensors | None:
+        def gradients(tensors: Sequence[torch.Tensor]) -> dict[str, UnitGradients] | None:
+            try:
+                with _no_autocast(device):
+                    found = one_pass_gradients(
+                        layers,
+                        tensors[0],
+                        lambda outputs: self._slopes(outputs, tensors),
+                        coarse=self._coarse,
+                    )
+            except _NeedsLoopError:
+                self._shortcuts.loops = True
+                return None
+            return {name: found[id(parameter)] for name, parameter in trained.items()}
+
+        def listed_bytes(rows: int) -> int:
+            is_listed = lists_gradients(layers, self._examples.tensors[0].ndim, rows)
+            return is_listed * sum(p.nbytes for p in trained.values())
+
+        pads = any(p.ndim > 2 or p.numel() >= LARGE for p in trained.values())
+        return self._add(gradients, self._parts(units, listed_bytes, least=1, pads=pads), clip, device)
 
     def _add(
         self,
-        total: Tensors,
         gradients: _Gradients,
-        units: Indices,
+        parts: Iterator[tuple[Indices, torch.Tensor]],
         clip: float,
-        layers: list[nn.Module] | None,
-    ) -> None:
-        device = next(iter(total.values())).device
-        for chosen, rows in self._parts(units, sum(t.nbytes for t in total.values()), layers):
-            found = gradients(self._examples.take(rows, device))
-            norms = torch.stack([part.squared_norms() for part in found.values()]).sum(0).sqrt()
-            limit = _MARGIN * clip * (1 if self._shrink is None else self._shrink[chosen].to(device))
-            factors = torch.where((norms > 0) & (norms < _LARGEST_NORM), (limit / norms).clamp(max=1), 0)
-            with torch.autocast(device.type, enabled=False):
+        device: torch.device,
+    ) -> Tensors | None:
+        total: Tensors = {}
+        for chosen, rows in parts:
+            if (found := gradients(self._examples.take(rows, device))) is None:
+                return None
+            norms = torch.stack([part.squared_norms() for part in found.values()]).sum(0).sqrt_()
+            factors = torch.full_like(norms, _MARGIN * clip)
+            if self._shrink is not None:
+                factors[: len(chosen)] *= self._shrink[chosen].to(device)
+            factors.div_(norms).clamp_(max=1).nan_to_num_(0)[len(chosen) :] = 0
+            usable = None
+            if not norms.max().item() < _LARGEST_NORM:
+                factors *= (usable := norms < _LARGEST_NORM)
+            with _no_autocast(device), float32_products():
                 for name, part in found.items():
-                    total[name] += part.weighted_sum(factors)
+                    added = part.weighted_sum(factors, usable)
+                    total[name] = total[name].add_(added) if name in total else added
+            del found, part  # before the next part's are made
+        return total
 
     def _parts(
-        self, units: Indices, gradient_bytes: int, layers: list[nn.Module] | None
+        self, units: Indices, listed_bytes: Callable[[int], int], *, least: int, pads: bool
     ) -> Iterator[tuple[Indices, torch.Tensor]]:
-        """Units of one size that fit in memory together, and their rows, with axes (unit, row)."""
-        sizes = self._sizes[units]
-        most = self._most_bytes if layers is None else min(self._most_bytes, _ONE_PASS_BYTES)
-        for size in np.unique(sizes):
-            is_listed = layers is None or lists_gradients(layers, self._examples.tensors[0].ndim, size)
-            # A listed gradient is also held in float64, for its norm.
-            each = 3 * self._row_bytes * size + 4 * gradient_bytes * is_listed
-            alike = units[sizes == size]
-            for chosen in np.array_split(alike, -(-len(alike) // max(1, int(most // each)))):
-                yield chosen, torch.from_numpy(self._starts[chosen, None] + np.arange(size))
+        """Units of one size that fit in memory together, and their rows, with axes (unit, row).
 
-    def _plain_layers(self) -> list[nn.Module] | None:
+        Rows beyond those of the units are padding.
+        """
+        sizes = self._sizes[units]
+        for size in ([1] if len(units) else []) if self._has_one_row_each else np.unique(sizes):
+            each = 3 * self._row_bytes * size + 2 * listed_bytes(size)
+            quickest = max(least, _QUICKEST_BYTES // each) if self._is_on_cpu() else len(units)
+            most = max(1, int(min(quickest, self._most_bytes // each)))
+            alike = units[sizes == size]
+            step = -(-len(alike) // -(-len(alike) // most))
+            multiple = _PADDING if pads and step >= 2 * _PADDING else 1
+            step += -step % multiple
+            for start in range(0, len(alike), step):
+                chosen = alike[start : start + step]
+                padded = np.resize(chosen, len(chosen) + -len(chosen) % multiple) if multiple > 1 else chosen
+                yield chosen, torch.from_numpy(self._starts[padded, None] + np.arange(size))
+
+    def _is_on_cpu(self) -> bool:
+        return all(tensor.is_cpu for tensor in self._probe)
+
+    def _plain_layers(self, trained: Tensors) -> list[nn.Module] | None:
         has_state = (
             isinstance(self._loss, nn.Module) and type(self._loss).__module__ != "torch.nn.modules.loss"
         )
-        if has_state or self._loops or not self._examples.has_one_input:
+        if has_state or self._shortcuts.loops or not self._examples.has_one_input:
             return None
-        return plain_layers(self.model, self._examples.tensors[0].ndim)
+        return plain_layers(self.model, self._examples.tensors[0].ndim, trained.values())
 
-    def _one_pass(self, layers: list[nn.Module], trained: Tensors) -> _Gradients:
-        def gradients(tensors: Sequence[torch.Tensor]) -> dict[str, UnitGradients]:
-            found = one_pass_gradients(layers, tensors[0], lambda outputs: self._slopes(outputs, tensors))
-            return {name: found[id(parameter)] for name, parameter in trained.items()}
-
-        return gradients
+    def _is_stock_loss(self) -> bool:
+        """Whether the loss is known to treat each row alone, given one tensor of targets."""
+        loss: Any = self._loss
+        if type(loss) is not nn.CrossEntropyLoss:
+            return isinstance(loss, ClassLoss)
+        is_plain = loss.reduction == "none" and loss.weight is None and not is_altered(loss)
+        return is_plain and self._examples.has_one_target
 
     def _slopes(self, outputs: torch.Tensor, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         """The slope of each unit's mean loss in its outputs. A user's loss sees one unit at a time."""
         units, rows = tensors[0].shape[:2]
         if isinstance(self._loss, ClassLoss):
-            losses = self._loss(outputs.requires_grad_(), tensors[1].flatten())
-            return torch.autograd.grad(losses.sum() / rows, outputs)[0]
+            return self._loss.slopes(outputs, tensors[1].flatten()) / rows
+        if self._is_stock_loss():
+            losses = row_losses(self._loss, outputs.requires_grad_(), tensors[1].flatten(0, 1), units * rows)
+            return torch.autograd.grad(losses, outputs, torch.full_like(losses, 1 / rows))[0]
 
         def loss(own: torch.Tensor, targets: Any) -> torch.Tensor:
             return row_losses(self._loss, own.clone(), targets, rows).mean()
@@ -152,12 +210,20 @@ class Clipper:
         return found["slopes"].flatten(0, 1)
 
 
-def class_clipper(network: Network, module: nn.Module, units: Units, memory_limit: float = 512) -> Clipper:
+def _no_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    return (
+        torch.autocast(device.type, enabled=False)
+        if torch.is_autocast_enabled(device.type)
+        else nullcontext()
+    )
+
+
+def class_clipper(network: Network, module: nn.Module, units: Units, **options: Any) -> Clipper:
     """For cross-entropy. A class's weight scales its clip as well as its loss, or clipping would undo it."""
     examples = Examples.of(network.as_inputs(units.inputs, copy=False), torch.tensor(units.labels))
     if units.class_weights is None:
-        return Clipper(module, ClassLoss(), examples, units.starts, memory_limit=memory_limit)
+        return Clipper(module, ClassLoss(), examples, units.starts, **options)
     weights = np.array(units.class_weights) / max(units.class_weights)
     shrink = torch.tensor(np.add.reduceat(weights[units.labels], units.starts[:-1]) / units.sizes)
     loss = ClassLoss(torch.tensor(weights))
-    return Clipper(module, loss, examples, units.starts, shrink=shrink, memory_limit=memory_limit)
+    return Clipper(module, loss, examples, units.starts, shrink=shrink, **options)

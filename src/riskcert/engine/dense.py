@@ -13,7 +13,8 @@ ELEMENTWISE = (
     *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
     *(nn.Identity, nn.Dropout),
 )
-_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class DenseLayer:
 
     def activate(self, values: torch.Tensor) -> torch.Tensor:
         for step in self.before:
-            values = step(values.clone())  # the step may work in place
+            values = step(values.clone() if getattr(step, "inplace", False) else values)
         return values
 
     def apply(self, weights: Tensors, inputs: torch.Tensor) -> torch.Tensor:
@@ -88,5 +89,6 @@ def output_moments(
 
 
 def is_altered(module: nn.Module) -> bool:
-    hooked = any(getattr(module, f"_{h}") or getattr(nn.modules.module, f"_global_{h}") for h in _HOOKS)
-    return hooked or "forward" in vars(module)
+    own, shared = vars(module), vars(nn.modules.module)
+    hooks = (*map(own.get, _HOOKS), *map(shared.get, _GLOBAL_HOOKS))
+    return any(hooks) or "forward" in own

@@ -3,6 +3,7 @@
 import copy
 import math
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -23,7 +24,7 @@ _CHECKPOINTS = 30
 def train(network: Network, units: Units, steps: int | None, stream: Stream, track: Track) -> Network:
     """The network with its trained weights, and buffers, as its start."""
     with stream.seeding_torch(), torch.enable_grad():
-        if is_linear(network):
+        if is_linear(network) and not isinstance(units.inputs, np.memmap):
             state = _logistic_regression(network, units, steps or 150, track)
         else:
             state = _adam(network, units, steps, track)
@@ -54,7 +55,7 @@ def _adam(network: Network, units: Units, steps: int | None, track: Track) -> Te
     rows = len(fitting.labels)
     size = 128 if rows > 5000 else 32
     steps = steps or min(max(20 * rows // size, 1000), 10_000)
-    module = network.copy_module().train()
+    module = network.working_module().train()
     optimiser = torch.optim.AdamW(
         [p for p in module.parameters() if p.requires_grad], 3e-3, weight_decay=0.05
     )
@@ -85,16 +86,18 @@ def _logistic_regression(network: Network, units: Units, steps: int, track: Trac
     """L-BFGS, with the ridge penalty that does best on validation units, on columns scaled to one range."""
     (layer,) = dense_layers(network)
     whole = whole_batch(network, units)
-    inputs = whole.inputs.flatten(1)
+    inputs = whole.inputs.flatten(1).to(network.device, copy=True)
     centre = inputs.mean(0) if layer.bias else inputs.new_zeros(inputs.shape[1])
-    reach = inputs.sub_(centre).abs().amax(0)
+    reach = torch.maximum(inputs.sub_(centre).amax(0), -inputs.amin(0))
     reach[reach <= 1e-6 * centre.abs() + 1e-30] = math.inf
     whole = whole._replace(inputs=inputs.div_(reach))
     split = len(_set_validation_aside(units)[0].labels)
     validation = Batch(*(part[:split] for part in whole))
     fitting = Batch(*(part[split % len(inputs) :] for part in whole))
     outputs = len(network.trained[layer.weight])
-    linear = nn.Linear(inputs.shape[1], outputs, bias=layer.bias is not None, dtype=inputs.dtype)
+    linear = nn.Linear(inputs.shape[1], outputs, bias=layer.bias is not None, dtype=inputs.dtype).to(
+        network.device
+    )
     nn.init.zeros_(linear.weight)
 
     def solve(batch: Batch, ridge: float) -> None:

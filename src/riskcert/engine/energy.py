@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
-from torch.nn import functional
 
 from riskcert.data.units import Units
 from riskcert.engine.batches import Batch, whole_batch
-from riskcert.engine.dense import dense_layers
-from riskcert.engine.isolation import map_alone
-from riskcert.engine.network import Network, Tensors, named_tensors, rewrites_itself
+from riskcert.engine.network import Network
+from riskcert.engine.stacks import Stack
 
 _ACTIVATIONS_AT_ONCE = 2**19
 
@@ -38,8 +37,9 @@ class Energy:
         self.network, self.lmax = network, lmax
         self._whole = whole_batch(network, replace(units, class_weights=None))
         self._weights = torch.tensor(units.row_weights / len(units.labels))
-        self._layers = dense_layers(network)
-        self._module = network.copy_module()
+        if not isinstance(units.inputs, np.memmap):
+            self._whole = self._whole._replace(inputs=self._whole.inputs.to(network.device))
+        self._stack = Stack(network)
         self._dtype = next(iter(network.trained.values())).dtype
 
     def value(self, weights: torch.Tensor) -> torch.Tensor:
@@ -69,50 +69,26 @@ class Energy:
 
     def estimate(self, weights: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """L~ and its gradient on a minibatch from `epoch`."""
-        leaf = weights.detach().to(self._dtype).requires_grad_()
+        named = self.network.unflatten(weights.detach().to(self.network.device))
+        leaves = [part.requires_grad_() for part in named.values()]
         with torch.enable_grad():
-            losses = bounded_losses(self._scores(leaf, batch.inputs, shared=False), batch.labels, self.lmax)
+            losses = bounded_losses(
+                self._stack.scores(named, batch.inputs, shared=False), batch.labels, self.lmax
+            )
             means = (losses * batch.weights).mean(1)
-            return means.detach(), torch.autograd.grad(means.sum(), leaf)[0]
+            slopes = torch.autograd.grad(means.sum(), leaves, materialize_grads=True)
+        return means.detach(), torch.cat([slope.reshape(len(weights), -1) for slope in slopes], 1).cpu()
 
     def _parts(self, weights: torch.Tensor) -> Iterator[torch.Tensor]:
-        widths = [len(self.network.trained[layer.weight]) for layer in self._layers]
+        widths = [len(self.network.trained[layer.weight]) for layer in self._stack.layers]
         width = max(widths) if widths else math.prod(self.network.input_shape)
         step = min(max(_ACTIVATIONS_AT_ONCE // (len(weights) * width), 256), 2048)
         parts = self._whole.inputs, self._whole.labels, self._weights
         for inputs, labels, shares in zip(*(part.split(step) for part in parts), strict=True):
-            scores = self._scores(weights, inputs, shared=True)
+            scores = self._stack.scores(
+                self.network.unflatten(weights.to(self.network.device)), inputs, shared=True
+            )
             yield (
                 within_range(bounded_losses(scores, labels.expand(len(weights), -1), self.lmax), self.lmax)
                 @ shares
             )
-
-    def _require_unchanged(self) -> None:
-        """Annealing's proof needs L~ to be one fixed function."""
-        now = dict(named_tensors(self._module))
-        for name, start in named_tensors(self.network.template):
-            if name not in self.network.trained and not torch.equal(now[name], start):
-                raise rewrites_itself(name)
-
-    def _scores(self, weights: torch.Tensor, inputs: torch.Tensor, *, shared: bool) -> torch.Tensor:
-        """Shape (chains, classes, rows). Unless the inputs are `shared`, they have a chain axis too."""
-        network, named = self.network, self.network.unflatten(weights)
-        if not self._layers:
-
-            def one_chain(module: torch.nn.Module, rows: torch.Tensor, own: Tensors) -> Tensors:
-                return {"scores": network.run(module, own, rows.clone()).T}
-
-            each = inputs.expand(len(weights), *inputs.shape) if shared else inputs
-            scores = map_alone(one_chain, self._module, each, named)["scores"]
-            self._require_unchanged()
-            return scores
-        values = inputs.flatten(1 if shared else 2).mT
-        for layer in self._layers:
-            matrix, values = named[layer.weight], layer.activate(values)
-            if values.ndim == 2:  # one product for all chains reads the inputs once
-                values = (matrix.flatten(0, 1) @ values).unflatten(0, matrix.shape[:2])
-            else:
-                values = matrix @ values
-            if layer.bias:
-                values = values + named[layer.bias].unsqueeze(2)
-        return functional.pad(values, (0, 0, 1, 0)) if values.shape[1] == 1 else values

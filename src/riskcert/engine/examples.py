@@ -59,6 +59,10 @@ class Examples:
     def has_one_input(self) -> bool:
         return isinstance(self.form[0], _Slot)
 
+    @property
+    def has_one_target(self) -> bool:
+        return isinstance(self.form[1], _Slot)
+
     def reordered(self, rows: Any) -> Self:
         return replace(self, tensors=tuple(tensor[rows] for tensor in self.tensors))
 

@@ -7,12 +7,14 @@ import copy
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
 from riskcert.engine.network import Tensors, named_tensors
+
+Module = TypeVar("Module", bound=nn.Module)
 
 # function(module, *entries) gives named results for one entry of each argument.
 PerEntry = Callable[..., Tensors]
@@ -41,9 +43,9 @@ def vectorised(
         return None
 
 
-def amnesic(module: nn.Module) -> nn.Module:
-    """A copy that shares the tensors: whatever it stores in an attribute is dropped with it."""
-    memo: dict[int, Any] = {id(tensor): tensor for _, tensor in named_tensors(module)}
+def amnesic(module: Module, *, shares_tensors: bool = True) -> Module:
+    """A quick copy: whatever it stores in an attribute is dropped with it."""
+    memo: dict[int, Any] = {id(t): t for _, t in named_tensors(module)} if shares_tensors else {}
     # deepcopy alone would spend most of a loop's time on each layer's dozen empty tables of hooks.
     plain = [m for m in module.modules() if not (hasattr(m, "__deepcopy__") or isinstance(m, nn.RNNBase))]
     memo |= {id(layer): object.__new__(type(layer)) for layer in plain}

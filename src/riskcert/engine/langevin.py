@@ -64,13 +64,13 @@ def run_langevin(
     watched = math.ceil(taus.count(taus[-1]) * per_epoch / 2)
     every = math.ceil(watched / _TRACE_LENGTH)
     remaining = len(taus) * per_epoch
-    losses, spreads, recent = [], [], []
+    losses, spreads, recent, noises = [], [], [], stream.child("noise")
     with stream.seeding_torch():
         for epoch in track("sampling", len(taus)):
             step = LangevinStep(first_step / math.sqrt(epoch + 1), taus[epoch], prior.scale, dtype)
             for batch in energy.epoch(chains, batch_size):
                 loss, gradient = energy.estimate(centre + offset, batch)
-                step(offset, gradient, noise.normal_())
+                step(offset, gradient, noises.fill_normal(noise))
                 remaining -= 1
                 if remaining < watched:
                     recent.append(loss)

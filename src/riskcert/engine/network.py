@@ -35,6 +35,7 @@ class Network:
     input_dtype: torch.dtype
     classes: int
     standardisation: Standardisation | None = None
+    device: str = "cpu"  # where training computes. Weights are kept, and mistakes counted, on the CPU
 
     @cached_property
     def trained(self) -> Tensors:
@@ -83,6 +84,10 @@ class Network:
             self.set_weights(module, weights)
         return module
 
+    def working_module(self, weights: torch.Tensor | None = None) -> nn.Module:
+        """The same, on the device."""
+        return self.copy_module(weights).to(self.device)
+
     def set_weights(self, module: nn.Module, weights: torch.Tensor) -> None:
         for name, value in self.unflatten(weights).items():
             module.get_parameter(name).detach().copy_(value)
@@ -94,12 +99,16 @@ class Network:
         return replace(self, template=module)
 
     def run(self, module: nn.Module, weights: Tensors, inputs: torch.Tensor) -> torch.Tensor:
-        """One score for each row and class, from a copy of the template."""
+        """One score for each row and class, on the CPU, from a copy of the template on any device."""
+        if self.device != "cpu":
+            device = next(module.parameters()).device
+            weights, inputs = {name: part.to(device) for name, part in weights.items()}, inputs.to(device)
         outputs = torch.func.functional_call(module, weights, (inputs,))
         return self.as_scores(getattr(outputs, "logits", outputs).reshape(len(inputs), -1))
 
     def as_scores(self, outputs: torch.Tensor) -> torch.Tensor:
         """A single output for two classes is the second one's score, against 0 for the first."""
+        outputs = outputs.cpu()
         return functional.pad(outputs, (1, 0)) if self.classes == 2 and outputs.shape[1] == 1 else outputs
 
     @contextmanager

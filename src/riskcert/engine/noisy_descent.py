@@ -32,7 +32,7 @@ def noisy_descent(
     """
     noise_per_step = noise_multiplier * CLIP / len(units)
     step_size = drift * (1 - _MOMENTUM) / (noise_per_step * math.sqrt(steps))
-    module, weights = network.copy_module(), network.start
+    module, weights = network.working_module(), network.start
     clipper = class_clipper(network, module, units)
     velocity = torch.zeros_like(weights)
     for step in track("learning the prior", steps):

@@ -1,26 +1,39 @@
 """The sampled Gaussian mechanism on gradients: take units at random, clip, sum, and add noise."""
 
+import torch
+
 from riskcert.engine.clipping import Clipper
 from riskcert.engine.network import Tensors
 from riskcert.engine.randomness import Stream
+from riskcert.engine.team import ALONE, Team
 
 # A float32 sum is rounded at each addition. This much of the clip is left for that.
 _ROUNDING_ROOM = 1e-3
 
 
 def noisy_mean(
-    clipper: Clipper, clip: float, noise_multiplier: float, sample_rate: float, stream: Stream
+    clipper: Clipper,
+    clip: float,
+    noise_multiplier: float,
+    sample_rate: float,
+    stream: Stream,
+    *,
+    team: Team = ALONE,
 ) -> Tensors:
     """The sum over a Poisson sample, plus N(0, (noise_multiplier x clip)^2), over the sample's expected size.
 
-    An empty sample gets its noise like any other. The result is in float64.
+    An empty sample gets its noise like any other. A team splits the sample, and only its leader adds noise.
     """
     units = stream.child("sample").poisson_sample(clipper.units, sample_rate)
-    with stream.child("dropout").seeding_torch():
-        sums = clipper.sum(units, clip * (1 - _ROUNDING_ROOM))
-    sizes = [total.numel() for total in sums.values()]
-    noises = stream.child("noise").normal(sum(sizes)).mul_(noise_multiplier * clip).split(sizes)
-    return {
-        name: noise.to(total.device).view(total.shape).add_(total).div_(sample_rate * clipper.units)
-        for (name, total), noise in zip(sums.items(), noises, strict=True)
-    }
+    own, dropout = units[team.rank :: team.size], stream.child(f"dropout {team.rank}")
+    sums = team.added(clipper.sum(own, clip * (1 - _ROUNDING_ROOM), dropout))
+    expected, sizes = sample_rate * clipper.units, [total.numel() for total in sums.values()]
+    noises = torch.empty(sum(sizes), dtype=torch.float32)
+    if team.leads:
+        stream.child("noise").fill_normal(noises, noise_multiplier * clip / expected)
+    return team.shared_tensors(
+        {
+            name: noise.to(total).view(total.shape).add_(total, alpha=1 / expected)
+            for (name, total), noise in zip(sums.items(), noises.split(sizes), strict=True)
+        }
+    )

@@ -1,6 +1,7 @@
 """A model and its loss as one module, which gives a loss for each row."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -19,6 +20,15 @@ class ClassLoss:
 
     def __init__(self, weights: torch.Tensor | None = None) -> None:
         self._weights = weights
+
+    def slopes(self, outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """Of each row's loss, in its outputs."""
+        scores = outputs.reshape(len(labels), -1)
+        padded = functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+        slopes = padded.softmax(1).scatter_add_(1, labels[:, None], padded.new_full((len(labels), 1), -1))
+        if self._weights is not None:
+            slopes *= self._weights.to(slopes)[labels, None]
+        return slopes[:, -scores.shape[1] :].reshape(outputs.shape)
 
     def __call__(self, outputs: Any, labels: torch.Tensor) -> torch.Tensor:
         scores = getattr(outputs, "logits", outputs).reshape(len(labels), -1)
@@ -40,9 +50,10 @@ class Objective(nn.Module):
             examples.assemble(tensors)
         )
 
-    def forward(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    def forward(self, tensors: Sequence[torch.Tensor], watch: Any = None) -> torch.Tensor:
         inputs, targets = self._assemble(tensors)
-        return row_losses(self.loss, call(self.model, inputs), targets, len(tensors[0]))
+        with watch or nullcontext():
+            return row_losses(self.loss, call(self.model, inputs), targets, len(tensors[0]))
 
 
 def row_losses(loss: Loss, outputs: Any, targets: Any, rows: int) -> torch.Tensor:

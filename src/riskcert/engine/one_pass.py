@@ -3,7 +3,7 @@
 It rests on structure, never on a probe: each layer here is known to treat each row alone.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,37 +12,46 @@ from torch.nn import functional
 
 from riskcert.engine.dense import ELEMENTWISE, is_altered
 from riskcert.engine.models import StandardImages
-from riskcert.engine.unit_gradients import Listed, UnitGradients, squared_row_norms, usable
+from riskcert.engine.products import LARGE, frozen_linear, product, product_of_rounded, rounded
+from riskcert.engine.unit_gradients import Listed, UnitGradients, squared_row_norms, without_dropped
 
 _POOLS = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d)
 _WEIGHTED = (nn.Linear, nn.Conv2d, nn.GroupNorm, nn.LayerNorm)
 
 
 class Outer(NamedTuple):
-    """A dense layer's gradient for one row is an outer product, so its norm is a product of norms."""
+    """A dense layer's gradient for one row is an outer product, so its norm is a product of norms.
+
+    If it is `coarse`, bfloat16 can hold its inputs.
+    """
 
     slopes: torch.Tensor
     inputs: torch.Tensor
+    coarse: bool
 
     def squared_norms(self) -> torch.Tensor:
-        return squared_row_norms(self.slopes) * squared_row_norms(self.inputs)
+        # A square that underflows must not hide a vast partner.
+        return squared_row_norms(self.slopes).add_(1e-34).mul_(squared_row_norms(self.inputs).add_(1e-34))
 
-    def weighted_sum(self, factors: torch.Tensor) -> torch.Tensor:
-        scaled = usable(self.slopes, factors) * factors.to(self.slopes.dtype)[:, None]
-        return scaled.T @ usable(self.inputs, factors)
+    def weighted_sum(self, factors: torch.Tensor, usable: torch.Tensor | None) -> torch.Tensor:
+        slopes, inputs = without_dropped(self.slopes, usable), without_dropped(self.inputs, usable)
+        if not self.coarse:
+            return product((slopes * factors.to(slopes.dtype)[:, None]).T, inputs)
+        # Rounding to bfloat16 can add a 256th, which is taken off first.
+        return product_of_rounded(rounded(slopes * (factors * (1 - 2**-8)).float()[:, None]).T, inputs)
 
 
-def plain_layers(model: nn.Module, input_axes: int) -> list[nn.Module] | None:
+def plain_layers(
+    model: nn.Module, input_axes: int, trained: Collection[torch.Tensor] | None = None
+) -> list[nn.Module] | None:
     """The model's layers in order, if each is stock, unhooked, sees a row axis and owns its weights."""
-    if any(map(is_altered, model.modules())):
-        return None
     layers, axes = list(_leaves(model)), input_axes
     for layer in layers:
-        if (found := _axes_after(layer, axes)) is None:
+        if (found := _axes_after(layer, axes)) is None or is_altered(layer):
             return None
         axes = found
     owned = [id(p) for layer in layers for _, p in _trained(layer)]
-    trained = [p for p in model.parameters() if p.requires_grad]
+    trained = trained or [p for p in model.parameters() if p.requires_grad]
     is_plain = all(type(p) is nn.Parameter and p.dtype in (torch.float32, torch.float64) for p in trained)
     return layers if is_plain and sorted(owned) == sorted(map(id, trained)) else None
 
@@ -58,30 +67,34 @@ def lists_gradients(layers: Sequence[nn.Module], input_axes: int, rows_per_unit:
 
 
 def one_pass_gradients(
-    layers: Sequence[nn.Module], inputs: torch.Tensor, output_slopes: Callable[[torch.Tensor], torch.Tensor]
+    layers: Sequence[nn.Module],
+    inputs: torch.Tensor,
+    output_slopes: Callable[[torch.Tensor], torch.Tensor],
+    *,
+    coarse: bool,
 ) -> dict[int, UnitGradients]:
     """Gradients by the id of their parameter. The first two axes of `inputs` are (unit, row)."""
     units, values = len(inputs), inputs.flatten(0, 1)
     visited, outputs = [], []
-    with torch.enable_grad(), torch.autocast(inputs.device.type, enabled=False):
+    with torch.enable_grad():
         for layer in layers:
             if type(layer) is nn.Conv2d:  # pooling is several times quicker in this layout
                 values = torch.empty_like(values, memory_format=torch.channels_last).copy_(values)
             entering = values.detach()
-            values = _forward(layer, values.clone() if getattr(layer, "inplace", False) else values)
-            if _trained(layer):
-                visited.append((layer, entering))
+            values = _forward(layer, values.clone() if getattr(layer, "inplace", False) else values, coarse)
+            if trained := _trained(layer):
+                visited.append((layer, entering, trained))
                 outputs.append(values if values.requires_grad else values.requires_grad_())
         slopes = torch.autograd.grad(values, outputs, output_slopes(values.detach()))
         return {
-            id(parameter): _gradients(layer, name, entering, slope, units)
-            for (layer, entering), slope in zip(visited, slopes, strict=True)
-            for name, parameter in _trained(layer)
+            id(parameter): _gradients(layer, name, entering, slope, units, coarse)
+            for (layer, entering, trained), slope in zip(visited, slopes, strict=True)
+            for name, parameter in trained
         }
 
 
 def _leaves(module: Any) -> Iterator[nn.Module]:
-    if type(module) is nn.Sequential:
+    if type(module) is nn.Sequential and not is_altered(module):
         for child in module._modules.values():
             yield from _leaves(child)
     else:
@@ -89,8 +102,10 @@ def _leaves(module: Any) -> Iterator[nn.Module]:
 
 
 def _trained(layer: nn.Module) -> list[tuple[str, torch.Tensor]]:
-    pairs = [(name, getattr(layer, name)) for name in ("weight", "bias") if type(layer) in _WEIGHTED]
-    return [(name, p) for name, p in pairs if p is not None and p.requires_grad]
+    pairs = layer._parameters.items() if type(layer) in _WEIGHTED else ()
+    return [
+        (name, p) for name, p in pairs if name in ("weight", "bias") and p is not None and p.requires_grad
+    ]
 
 
 def _axes_after(layer: Any, axes: int) -> int | None:
@@ -110,7 +125,7 @@ def _axes_after(layer: Any, axes: int) -> int | None:
     return 4 if kind is StandardImages and axes in (3, 4) else None
 
 
-def _forward(layer: Any, values: torch.Tensor) -> torch.Tensor:
+def _forward(layer: Any, values: torch.Tensor, coarse: bool) -> torch.Tensor:
     """With the weights detached, so that the backward pass computes no gradient of the whole batch."""
     if type(layer) not in _WEIGHTED:
         result: torch.Tensor = layer.forward(values)
@@ -124,13 +139,18 @@ def _forward(layer: Any, values: torch.Tensor) -> torch.Tensor:
     assert weight is not None
     if type(layer) is nn.Conv2d:
         return functional.conv2d(values, weight, bias, layer.stride, layer.padding)
-    return functional.linear(values, weight, bias)
+    return frozen_linear(values, weight, bias, coarse=coarse)
 
 
 def _gradients(
-    layer: Any, name: str, inputs: torch.Tensor, slopes: torch.Tensor, units: int
+    layer: Any, name: str, inputs: torch.Tensor, slopes: torch.Tensor, units: int, coarse: bool
 ) -> UnitGradients:
-    kind, shape = type(layer), getattr(layer, name).shape
+    if (kind := type(layer)) is nn.Linear and slopes.shape[:-1] == (units,):
+        if name == "bias":
+            return Listed(slopes)
+        coarse = coarse and layer.weight.numel() >= LARGE and inputs.dtype == torch.float32
+        return Outer(slopes, rounded(inputs) if coarse else inputs, coarse)
+    shape = getattr(layer, name).shape
     if name == "weight" and kind is nn.GroupNorm:
         slopes = slopes * functional.group_norm(inputs.contiguous(), layer.num_groups, eps=layer.eps)
     elif name == "weight" and kind is nn.LayerNorm:
@@ -145,7 +165,7 @@ def _gradients(
         return Listed((slopes.mT @ windows).unflatten(2, (*shape[2:], shape[1])), axes=(0, 3, 1, 2))
     inputs = inputs.reshape(units, -1, shape[1])
     # For several rows or tokens, norms from Gram matrices could cancel to nothing. The product is exact.
-    return Outer(slopes[:, 0], inputs[:, 0]) if slopes.shape[1] == 1 else Listed(slopes.mT @ inputs)
+    return Listed(slopes.mT @ inputs)
 
 
 def _windows(layer: Any, images: torch.Tensor) -> torch.Tensor:

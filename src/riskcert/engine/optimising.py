@@ -65,6 +65,7 @@ class Descent:
             return tensors[entry["tensor"]] if is_reference else entry
 
         module, optimiser, self._mean, self._averaged = json.loads(json.dumps(values), object_hook=resolve)
+        self._mean = {name: mean.to(self._trained[name].device) for name, mean in self._mean.items()}
         self._module.load_state_dict(module)
         self._optimiser.load_state_dict(
             optimiser | {"state": {int(k): v for k, v in optimiser["state"].items()}}

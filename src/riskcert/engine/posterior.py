@@ -108,8 +108,10 @@ def _dense_leads(network: Network) -> Leads:
     layers = dense_layers(network)
 
     def leads(mean: torch.Tensor, scale: torch.Tensor, batch: Batch) -> torch.Tensor:
-        named = network.unflatten(mean), network.unflatten(scale.square())
-        centre, spread = output_moments(layers, *named, batch.inputs, torch.randn_like)
+        named = (network.unflatten(flat.to(network.device)) for flat in (mean, scale.square()))
+        centre, spread = output_moments(
+            layers, next(named), next(named), batch.inputs.to(network.device), torch.randn_like
+        )
         return losses.margins(network.as_scores(centre), network.as_scores(spread), batch.labels)
 
     return leads
@@ -117,7 +119,7 @@ def _dense_leads(network: Network) -> Leads:
 
 def _sampled_leads(network: Network) -> Leads:
     """Any module, at two opposite draws, with the 0-1 loss smoothed over part of the scores' spread."""
-    module = network.copy_module()
+    module = network.working_module()
 
     def leads(mean: torch.Tensor, scale: torch.Tensor, batch: Batch) -> torch.Tensor:
         noise = scale * torch.randn_like(mean)

@@ -1,7 +1,8 @@
 """Named streams of cryptographic randomness.
 
 torch's own generator keeps 32 seed bits and cuts its normals short, so it only orders batches, sets
-starting weights and drives SGLD. Splits, privacy noise and posterior draws come from AES-256 in counter mode.
+starting weights and drives dropout. Splits, privacy noise and posterior draws come from AES-256 in counter
+mode.
 """
 
 import hmac
@@ -9,13 +10,17 @@ import math
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fractions import Fraction
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from numpy.typing import NDArray
+
+# So many stay in the processor's cache.
+_PAIRS_AT_ONCE = 2**15
+_ZEROS = memoryview(bytes(8 * _PAIRS_AT_ONCE))
 
 
 class Stream:
@@ -23,7 +28,6 @@ class Stream:
 
     def __init__(self, key: bytes) -> None:
         self.key = key
-        self._cipher = Cipher(algorithms.AES(self._derive("values")), modes.CTR(bytes(16))).encryptor()
         self._children: set[str] = set()
 
     @classmethod
@@ -45,6 +49,32 @@ class Stream:
         radius, angle = first.log_().mul_(-2).sqrt_(), second.mul_(2 * math.pi)
         return torch.cat([angle.cos().mul_(radius), angle.sin_().mul_(radius)])[:count].view(shape)
 
+    def fill_normal(self, out: torch.Tensor, deviation: float = 1.0) -> torch.Tensor:
+        """Normals in float32, several times sooner.
+
+        Small uniforms get 53 more bits, to reach 10.8 deviations.
+        """
+        flat = out.view(-1).numpy()
+        pairs = min((len(flat) + 1) // 2, _PAIRS_AT_ONCE)
+        raw, work = bytearray(8 * pairs + 16), np.empty((3, pairs), np.float32)
+        for start in range(0, len(flat), 2 * pairs):
+            part = flat[start : start + 2 * pairs]
+            count = (len(part) + 1) // 2
+            self._cipher.update_into(_ZEROS[: 8 * count], raw)
+            sizes, turns = np.frombuffer(raw, "<u4", count), np.frombuffer(raw, "<i4", count, 4 * count)
+            radius, angle, wave = work[:, :count]
+            np.multiply(sizes, np.float32(2.0**-32), out=radius, dtype=np.float32)
+            if len(small := np.flatnonzero(sizes < 2**12)):
+                radius[small] = (sizes[small] + self.uniform(len(small)).numpy()) * 2.0**-32
+            np.sqrt(np.multiply(np.log(radius, out=radius), np.float32(-2), out=radius), out=radius)
+            radius *= np.float32(deviation)
+            np.multiply(turns, np.float32(math.pi * 2.0**-31), out=angle, dtype=np.float32)
+            np.multiply(np.cos(angle, out=wave), radius, out=part[:count])
+            np.multiply(
+                np.sin(angle, out=wave)[: len(part) - count], radius[: len(part) - count], out=part[count:]
+            )
+        return out
+
     def uniform(self, *shape: int) -> torch.Tensor:
         """Multiples of 2^-53 in (0, 1]."""
         whole = torch.from_numpy((self._words(math.prod(shape)) >> np.uint64(11)).view(np.int64))
@@ -61,7 +91,13 @@ class Stream:
         """Each of 0, ..., size - 1 independently, with a probability that is `rate` rounded down to 2^-64."""
         if rate >= 1:
             return np.arange(size)
-        return np.flatnonzero(self._words(size) < np.uint64(int(Fraction(rate) * 2**64)))
+        # The first byte of a unit's 64 bits settles all but one case in 256.
+        top, rest = divmod(int(math.ldexp(rate, 64)), 2**56)
+        first = np.frombuffer(self._cipher.update(bytes(size)), np.uint8)
+        possible = np.flatnonzero(first <= top)
+        taken = first[possible] < top
+        taken[~taken] = self._words(len(taken) - int(taken.sum())) >> np.uint64(8) < np.uint64(rest)
+        return possible[taken]
 
     def exactly_below(self, limit: int) -> int:
         """Exactly uniform on 0, ..., limit - 1, however large the limit."""
@@ -74,9 +110,16 @@ class Stream:
     @contextmanager
     def seeding_torch(self) -> Iterator[None]:
         """Seed torch's global generator from this stream, and give the caller's state back afterwards."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(self._words(1)[0]))
+        devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+        with torch.random.fork_rng(devices=devices):
+            torch.default_generator.manual_seed(seed := int(self._words(1)[0]))
+            if devices:
+                torch.cuda.manual_seed_all(seed)
             yield
+
+    @cached_property
+    def _cipher(self) -> CipherContext:
+        return Cipher(algorithms.AES(self._derive("values")), modes.CTR(bytes(16))).encryptor()
 
     def _words(self, count: int) -> NDArray[np.uint64]:
         return np.frombuffer(self._cipher.update(bytes(8 * count)), dtype="<u8")

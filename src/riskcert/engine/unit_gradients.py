@@ -1,16 +1,10 @@
-"""Each unit's gradient, for any module, computed with no other unit in sight."""
+"""The forms in which several units' gradients of one parameter are held."""
 
-import copy
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import torch
-from torch import nn
 
-from riskcert.engine.isolation import amnesic, vectorised
-from riskcert.engine.network import Tensors, require_same_state
-from riskcert.engine.objective import Objective, keeps_state
-from riskcert.engine.randomness import Stream
+_BLOCK = 1024
 
 
 class UnitGradients(Protocol):
@@ -18,8 +12,8 @@ class UnitGradients(Protocol):
 
     def squared_norms(self) -> torch.Tensor: ...
 
-    def weighted_sum(self, factors: torch.Tensor) -> torch.Tensor:
-        """Units with a factor of 0 are left out, even if their gradient is not finite."""
+    def weighted_sum(self, factors: torch.Tensor, usable: torch.Tensor | None) -> torch.Tensor:
+        """Units that are not `usable` are left out, even if their gradient is not finite."""
 
 
 class Listed(NamedTuple):
@@ -31,81 +25,67 @@ class Listed(NamedTuple):
     gradients: torch.Tensor
     axes: tuple[int, ...] | None = None
 
+    @classmethod
+    def of(cls, gradients: torch.Tensor) -> "Listed":
+        """In the order in which they lie in memory, so that they need no copy."""
+        order = [0, *sorted(range(1, gradients.ndim), key=gradients.stride, reverse=True)]
+        return cls(gradients.permute(order), tuple(order.index(axis) - 1 for axis in range(1, len(order))))
+
     def squared_norms(self) -> torch.Tensor:
         return squared_row_norms(self.gradients.reshape(len(self.gradients), -1))
 
-    def weighted_sum(self, factors: torch.Tensor) -> torch.Tensor:
-        rows = self.gradients.reshape(len(factors), -1)
-        # In half precision, rounding would carry a clipped gradient past the clip.
-        rows = usable(rows, factors).to(torch.promote_types(rows.dtype, torch.float32))
+    def weighted_sum(self, factors: torch.Tensor, usable: torch.Tensor | None) -> torch.Tensor:
+        rows = widened(without_dropped(self.gradients.reshape(len(factors), -1), usable))
         total = (factors.to(rows.dtype) @ rows).view(self.gradients.shape[1:])
         return total if self.axes is None else total.permute(self.axes)
 
 
-def squared_row_norms(rows: torch.Tensor) -> torch.Tensor:
-    # float32 would lose digits over a long row, or overflow.
-    norms: torch.Tensor = torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64)
-    return norms.square()
+class Scattered(NamedTuple):
+    """An embedding's gradients: one slope for each entry of its table that a unit looked up."""
 
+    owners: torch.Tensor
+    entries: torch.Tensor
+    slopes: torch.Tensor
+    units: int
+    table_size: int
 
-def usable(rows: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
-    """Zero the rows that are dropped, since 0 x NaN is NaN."""
-    return rows if factors.all() else torch.where(factors[:, None] > 0, rows, 0)
+    @classmethod
+    def of(cls, entries: torch.Tensor, slopes: torch.Tensor, table_size: int) -> "Scattered":
+        """From axes (unit, look-up).
 
-
-class IsolatedGradients:
-    """Works on a copy, so that the data leaves no trace in the caller's module."""
-
-    def __init__(self, objective: Objective, probe: Sequence[torch.Tensor], *, loops: bool) -> None:
-        self._probe = probe
-        self._original, self._objective = objective, copy.deepcopy(objective)
-        self._trained = {n: p for n, p in self._objective.model.named_parameters() if p.requires_grad}
-        self.loops = loops
-
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> dict[str, UnitGradients]:
-        """The gradient of each unit's mean loss. The tensors' first two axes are (unit, row)."""
-        stacked = None
-        if not self.loops:
-            with torch.no_grad():
-                stacked = vectorised(self._gradient, self._objective, tensors, randomness="different")
-        if stacked is None:
-            self.loops = True
-            before = self._probe_gradient()
-            each = [self._plain_gradient([t[unit] for t in tensors]) for unit in range(len(tensors[0]))]
-            _require_same_gradient(before, self._probe_gradient())
-            stacked = {name: torch.stack([one.pop(name) for one in each]) for name in self._trained}
-        return {name: Listed(gradients) for name, gradients in stacked.items()}
-
-    def require_unchanged(self) -> None:
-        require_same_state(self._original, self._objective, prefix="model.")
-
-    def _gradient(self, alone: nn.Module, tensors: Sequence[torch.Tensor]) -> Tensors:
-        def loss(weights: Tensors) -> torch.Tensor:
-            named = {f"model.{name}": value for name, value in weights.items()}
-            losses: torch.Tensor = torch.func.functional_call(alone, named, (tensors,))
-            return losses.mean()
-
-        gradient: Tensors = torch.func.grad(loss)({n: p.detach() for n, p in self._trained.items()})
-        return gradient
-
-    def _probe_gradient(self) -> torch.Tensor:
-        """A loop copies the module for each unit, but not a closure or a global.
-
-        This shows state in those.
+        A unit's slopes for one entry are added first, as its gradient has them.
         """
-        with Stream.from_seed(0).seeding_torch():
-            return torch.cat([part.flatten() for part in self._plain_gradient(self._probe).values()]).double()
+        keys = entries + table_size * torch.arange(len(entries), device=entries.device)[:, None]
+        distinct, place = keys.flatten().unique(return_inverse=True)
+        flat = widened(slopes.flatten(0, 1))
+        merged = flat.new_zeros(len(distinct), flat.shape[1]).index_add_(0, place, flat)
+        return cls(distinct // table_size, distinct % table_size, merged, len(entries), table_size)
 
-    def _plain_gradient(self, tensors: Sequence[torch.Tensor]) -> Tensors:
-        with torch.enable_grad():
-            loss = amnesic(self._objective)(tensors).mean()
-        if not loss.requires_grad:
-            return {name: torch.zeros_like(p) for name, p in self._trained.items()}
-        found = torch.autograd.grad(loss, list(self._trained.values()), materialize_grads=True)
-        return {name: gradient.to_dense() for name, gradient in zip(self._trained, found, strict=True)}
+    def squared_norms(self) -> torch.Tensor:
+        squares = squared_row_norms(self.slopes)
+        return squares.new_zeros(self.units).index_add_(0, self.owners, squares)
+
+    def weighted_sum(self, factors: torch.Tensor, usable: torch.Tensor | None) -> torch.Tensor:
+        slopes = without_dropped(self.slopes, None if usable is None else usable[self.owners])
+        scaled = slopes * factors.to(slopes.dtype)[self.owners, None]
+        return scaled.new_zeros(self.table_size, scaled.shape[1]).index_add_(0, self.entries, scaled)
 
 
-def _require_same_gradient(before: torch.Tensor, after: torch.Tensor) -> None:
-    reach = float(before.nan_to_num(0, 0, 0).abs().max())
-    if not torch.allclose(before, after, rtol=0, atol=1e-5 * reach, equal_nan=True):
-        raise keeps_state()
+def squared_row_norms(rows: torch.Tensor) -> torch.Tensor:
+    """In float64. float32 would lose digits over a long row, so that is taken in blocks."""
+    rows = widened(rows)
+    if (whole := rows.shape[1] - rows.shape[1] % _BLOCK) > _BLOCK:
+        blocks = torch.linalg.vector_norm(rows[:, :whole].unflatten(1, (-1, _BLOCK)), dim=2)
+        return squared_row_norms(blocks.double()) + squared_row_norms(rows[:, whole:])
+    norms: torch.Tensor = torch.linalg.vector_norm(rows, dim=1)
+    return norms.double().square_()
+
+
+def widened(values: torch.Tensor) -> torch.Tensor:
+    """In half precision, rounding would carry a clipped gradient past the clip."""
+    return values.float() if values.element_size() < 4 else values
+
+
+def without_dropped(rows: torch.Tensor, usable: torch.Tensor | None) -> torch.Tensor:
+    """Zero the rows that are dropped, since 0 x NaN is NaN."""
+    return rows if usable is None else torch.where(usable[:, None], rows, 0)

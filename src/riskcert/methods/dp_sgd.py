@@ -98,21 +98,28 @@ def _standardised(recipe: Recipe, training: Units, task: Task) -> Network:
         found = standardise(
             training, recipe.numeric, recipe.standardising, task.stream.child("standardising")
         )
-        task.checkpoint.save({"standardisation": found})
+        task.checkpoint.save({"standardisation": task.team.shared(found)})
     stored = map(tuple, task.checkpoint.values["standardisation"])
     return replace(task.network, standardisation=Standardisation(*stored))
 
 
 def _train(recipe: Recipe, network: Network, units: Units, task: Task) -> Network:
     settings, mechanism, checkpoint = recipe.settings, recipe.descent, task.checkpoint
-    module = train_without_batch_state(network.copy_module())
+    module = train_without_batch_state(network.working_module())
     descent = Descent(module, private_effort.optimiser_for(settings, network, mechanism, len(units)))
     if "descent" in checkpoint.values:
         descent.restore(checkpoint.values["descent"], checkpoint.tensors)
     charged = checkpoint.values.get("steps", 0)
-    clipper = class_clipper(network, module, units, settings.memory_limit)
+    clipper = class_clipper(
+        network, module, units, memory_limit=settings.memory_limit, precision=settings.precision
+    )
     steps = PrivateSteps(
-        clipper, private_effort.clip_for(settings, network), mechanism, task.stream.child("steps"), charged
+        clipper,
+        private_effort.clip_for(settings, network),
+        mechanism,
+        task.stream.child("steps"),
+        charged,
+        task.team,
     )
 
     def save(charged: int) -> None:
@@ -130,7 +137,7 @@ def _train(recipe: Recipe, network: Network, units: Units, task: Task) -> Networ
             descent.step(average=steps.charged > (1 - settings.average) * mechanism.steps)
     finally:
         save(steps.charged)
-    network.set_weights(module, network.flatten(descent.weights()))
+    network.set_weights(module, network.flatten(task.team.shared_tensors(descent.weights())))
     return network.with_state(module.state_dict())
 
 
@@ -143,13 +150,14 @@ def _release_once(recipe: Recipe, classifier: Classifier, units: Units, task: Ta
     if "release" not in checkpoint.values:
         evidence = _release(recipe, classifier, units, task)
         checkpoint.save({"release": evidence.model_dump(), "predictions": predicted})
-    if checkpoint.values["predictions"] != predicted:
+    if checkpoint.is_kept and checkpoint.values["predictions"] != predicted:
         raise InputError(
             "With the checkpoint's weights, this model predicts otherwise than the one that was certified. "
             "Use that model's code, or name another checkpoint. A new run on the same people spends a new "
             "budget."
         )
-    released: ReleasedEvidence = TypeAdapter(ReleasedEvidence).validate_python(checkpoint.values["release"])
+    release = task.team.shared(checkpoint.values["release"])
+    released: ReleasedEvidence = TypeAdapter(ReleasedEvidence).validate_python(release)
     return released
 
 

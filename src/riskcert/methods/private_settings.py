@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from riskcert.errors import InputError, require_flag, require_number, require_optional_count
 from riskcert.methods.decisions import ThresholdSetting, require_class_weights, require_threshold
@@ -34,6 +34,8 @@ class DPSGD:
         standardise: Centre and scale a table's numeric columns by noisy statistics, within the same budget.
             By default, if there are enough units for that to pay.
         memory_limit: About how many megabytes the gradients may take. A larger batch is split.
+        precision: `bfloat16` rounds the factors of large dense layers' products, which is quicker and never
+            exceeds the clip. `auto` does so where the processor has it built in.
         per_class: Also bound each class's error, with a fifth of the failure budget. It needs a hold-out.
     """
 
@@ -51,6 +53,7 @@ class DPSGD:
     threshold: ThresholdSetting = None
     standardise: bool | None = None
     memory_limit: float = MEMORY_LIMIT
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
     per_class: bool = True
 
     def __post_init__(self) -> None:
@@ -73,10 +76,16 @@ class DPSGD:
         require_flag("per_class", self.per_class)
         require_class_weights(self.class_weights)
         require_threshold(self.threshold)
+        require_precision(self.precision)
 
 
 def require_clip(clip: float) -> float:
     return require_number("clip", clip, 1e-12, 1e12)
+
+
+def require_precision(precision: str) -> None:
+    if precision not in ("auto", "float32", "bfloat16"):
+        raise InputError(f"precision is {precision!r}. Use 'auto', 'float32' or 'bfloat16'.")
 
 
 def require_steps(epochs: float | None, batch_size: int | None, clip: float, memory_limit: float) -> None:

@@ -1,6 +1,7 @@
 """Publishing a classifier's mistakes with noise. Nothing here fails, or shows anything, because of a row."""
 
 import numpy as np
+import torch
 
 from riskcert.data.units import Units
 from riskcert.engine.classifier import Classifier
@@ -19,7 +20,8 @@ _TYPICAL_ERROR = 0.05
 def sampled_mistakes(classifier: Classifier, units: Units, stream: Stream) -> tuple[np.ndarray, np.ndarray]:
     """For one random row of each unit, whether it is wrong, and its label. NaN scores are a mistake."""
     rows = units.random_rows(stream.uniform(len(units)).numpy())
-    scores, labels = classifier.scores(units.inputs[rows]), units.labels[rows]
+    parts = np.array_split(rows, -(-len(rows) // 20_000))
+    scores, labels = torch.cat([classifier.scores(units.inputs[part]) for part in parts]), units.labels[rows]
     return classifier.decide(scores) != labels, labels
 
 

@@ -12,6 +12,7 @@ from riskcert.engine.losses import TEMPERATURES
 from riskcert.engine.network import Network
 from riskcert.engine.progress import Track
 from riskcert.engine.randomness import Stream
+from riskcert.engine.team import ALONE, Team
 from riskcert.errors import InputError
 from riskcert.methods.checkpointing import Checkpoint
 from riskcert.theory.budget import FailureBudget
@@ -32,6 +33,7 @@ class Task:
     stream: Stream
     track: Track
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    team: Team = ALONE
     handicap: float = 0.0  # the declared threshold, in logits
 
     @property

@@ -1,5 +1,6 @@
 """The one `fit`: prepare the data, run a method's routes, and certify the best."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -35,6 +36,7 @@ from riskcert.engine.network import Network
 from riskcert.engine.private_inspection import require_no_batch_state
 from riskcert.engine.progress import Track, untracked
 from riskcert.engine.randomness import Stream
+from riskcert.engine.team import ALONE, Team
 from riskcert.errors import InputError, MixingWarning, warn_of
 from riskcert.methods.checkpointing import Checkpoint
 from riskcert.methods.decisions import class_weights_of, threshold_of
@@ -71,6 +73,7 @@ def fit(
     device: str = "cpu",
     progress: bool = False,
     checkpoint: PathLike | None = None,
+    distributed: bool = False,
     _least_units: int = LEAST_UNITS,
 ) -> Result:
     """Train a classifier and certify its error.
@@ -88,10 +91,12 @@ def fit(
         test: Labelled data to report an error on. It affects no choice and no bound.
         seed: Makes the run repeatable. A seeded run claims no privacy, and keeping the best of several
             seeds voids the certificate.
-        device: Where to train. Only `cpu` is supported.
+        device: Where to train: `cpu`, `cuda` or such as `cuda:1`. Mistakes are always counted on the CPU.
         progress: Show progress on standard error.
         checkpoint: For a private method, a file that records its progress and the privacy spent. The same
             call resumes from it. It is for the data's owner, and must not be published.
+        distributed: For `DPSGD`, share each step among the processes that torchrun started. Every one makes
+            the same call and gets the same result. Only rank 0 keeps the checkpoint.
     """
     require_arguments(data, method, model, device)
     require_confidence(confidence)
@@ -101,14 +106,33 @@ def fit(
         require_public_schema(data)
         if isinstance(model, nn.Module):
             require_no_batch_state(model)
-    elif checkpoint is not None:
-        raise InputError("Only a private method keeps a checkpoint. Leave it out.")
+    elif checkpoint is not None or distributed:
+        raise InputError(
+            "Only dp-sgd keeps a checkpoint, or runs on several processes. Run this one plainly."
+        )
     screen(data, _least_units)
     warn_of(unconfirmed_notices(data))
-    job = _Job(data, method, model, features, image_size, confidence, test, seed is not None, progress)
-    with open_checkpoint(checkpoint) as opened:
+    team = Team.joined() if distributed else ALONE
+    job = _Job(
+        data,
+        method,
+        model,
+        features,
+        image_size,
+        confidence,
+        test,
+        seed is not None,
+        str(device),
+        progress and team.leads,
+        team,
+    )
+    if team.size > 1:
+        team.require_same(_identity(job) | {"seed": digest(seed)})
+        stream = Stream(team.shared(stream.key))
+    with open_checkpoint(checkpoint if team.leads else None) as opened:
         if isinstance(opened, CheckpointFile):
             opened.require_same_run(_identity(job) | {"seed": digest(seed)})
+        opened.values, opened.tensors = team.shared((opened.values, opened.tensors))
         return _run(job, stream, opened)
 
 
@@ -122,7 +146,9 @@ class _Job:
     confidence: float
     test: Any
     seeded: bool
+    device: str
     progress: bool
+    team: Team
 
     def track(self, heading: str) -> Track:
         return show_progress(heading) if self.progress else untracked
@@ -134,7 +160,7 @@ def _identity(job: _Job) -> dict[str, Any]:
     model = job.model
     return {
         "data or schema": data_fingerprint(job.data),
-        "settings": changed_settings(replace(job.method, memory_limit=DPSGD.memory_limit)),
+        "settings": changed_settings(replace(job.method, memory_limit=DPSGD.memory_limit, precision="auto")),
         "model": model if isinstance(model, str) else module_form(model),
         "features": job.features,
         "image size": job.image_size,
@@ -152,13 +178,14 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
     schema = learn_schema(data, rank, set_aside)
     features, schema = _features(job, schema)
     network = build_network(model, schema, features, stream.child("starting weights"))
+    network = replace(network.with_state(job.team.shared(network.template.state_dict())), device=job.device)
     planned = plan(job.method, job.confidence, schema, data.units, network)
     threshold = threshold_of(job.method.threshold, schema.classes)
     handicap = 0.0 if threshold is None else threshold.handicap(schema.classes, 1.0)
     class_weights = class_weights_of(getattr(job.method, "class_weights", None), schema.classes)
 
     test_units = _test_units(job, schema, features)
-    units, fingerprint = prepare(data, schema, features, rank, job.track("data"))
+    units, fingerprint = prepare(data, schema, features, rank, job.track("data"), network.input_dtype)
     units = replace(units, class_weights=class_weights)
     facts = public_facts(schema, data.units, set_aside)
     facts = facts if is_private else with_exact_facts(facts, units, fingerprint)
@@ -170,7 +197,17 @@ def _run(job: _Job, stream: Stream, checkpoint: Checkpoint) -> Result:
             track = job.track(name)
             own_stream, unit = stream.child(f"route {name}"), schema.unit or "row"
             task = Task(
-                name, units, set_aside, unit, network, planned.budget, own_stream, track, checkpoint, handicap
+                name,
+                units,
+                set_aside,
+                unit,
+                network,
+                planned.budget,
+                own_stream,
+                track,
+                checkpoint,
+                job.team,
+                handicap,
             )
             outcomes.append(route(task))
     warn_of(mixing_doubts(outcome.evidence for outcome in outcomes), MixingWarning)
@@ -217,8 +254,13 @@ def require_arguments(data: object, method: object, model: object, device: objec
         )
     if not isinstance(model, nn.Module) and model not in PRESETS:
         raise InputError(f"model is {model!r}. Give one of {', '.join(PRESETS)}, or an nn.Module instance.")
-    if str(device) != "cpu":
-        raise InputError(f"The device {str(device)!r} is not supported. Use cpu.")
+    if (kind := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))) is None:
+        raise InputError(f"The device {str(device)!r} is not supported. Use cpu, cuda, or such as cuda:1.")
+    if kind[0] != "cpu" and int(kind[1] or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"There is no device {kind[0]}: torch sees {torch.cuda.device_count()} GPUs. Use cpu, or install "
+            "torch's CUDA build."
+        )
     if torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu"):
         raise InputError("fit cannot run under torch.inference_mode or autocast. Call it outside that block.")
 

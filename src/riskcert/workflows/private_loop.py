@@ -4,17 +4,21 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from riskcert.data.dataset import units_from_ids
 from riskcert.data.files import PathLike
-from riskcert.data.units import Units
+from riskcert.data.units import Units, fingerprint
 from riskcert.engine.clipping import Clipper
 from riskcert.engine.examples import Examples
 from riskcert.engine.network import Tensors
 from riskcert.engine.objective import Loss
+from riskcert.engine.products import Precision
+from riskcert.engine.randomness import Stream
+from riskcert.engine.team import ALONE, Team
 from riskcert.errors import InputError, require_count, require_number
-from riskcert.methods.private_settings import MEMORY_LIMIT, require_clip, require_steps
+from riskcert.methods.private_settings import MEMORY_LIMIT, require_clip, require_precision, require_steps
 from riskcert.methods.private_steps import PrivateSteps
 from riskcert.theory.calibration import (
     calibrated_steps,
@@ -24,6 +28,7 @@ from riskcert.theory.calibration import (
 )
 from riskcert.theory.guarantee import Guarantee
 from riskcert.workflows.checkpoints import CheckpointFile, open_checkpoint
+from riskcert.workflows.identity import module_form
 from riskcert.workflows.predictor import seeded_stream
 
 
@@ -72,11 +77,14 @@ class PrivateLoop:
         checkpoint: A file that counts each step before it is taken. A loop on the same file takes only the
             steps that are left. It holds no weights: save those, and the optimiser, as you always do.
         memory_limit: About how many megabytes the gradients may take. A larger batch is split.
+        precision: `auto`, `float32` or `bfloat16`, as in `DPSGD`.
+        distributed: Share each step among the processes of torch.distributed, which must all have the same
+            data. The model's weights are first set to those of rank 0, which alone keeps the checkpoint.
         seed: Makes the noise repeatable, for tests. A seeded loop has no guarantee.
     """
 
     # So that setting `loop.clip`, say, is an error and not a change that silently does nothing.
-    __slots__ = ("_checkpoint", "_delta", "_identity", "_seeded", "_steps", "_unit")
+    __slots__ = ("_checkpoint", "_delta", "_identity", "_seeded", "_steps", "_team", "_unit")
 
     def __init__(
         self,
@@ -93,12 +101,15 @@ class PrivateLoop:
         units: Any = None,
         checkpoint: PathLike | None = None,
         memory_limit: float = MEMORY_LIMIT,
+        precision: Precision = "auto",
+        distributed: bool = False,
         seed: int | None = None,
     ) -> None:
         require_budget(epsilon, delta)
         require_steps(
             require_number("epochs", epochs), require_count("batch_size", batch_size), clip, memory_limit
         )
+        require_precision(precision)
         examples = Examples.of(inputs, targets)
         if not len(examples):
             raise InputError("The inputs have no rows. Give all the rows to train on.")
@@ -107,9 +118,13 @@ class PrivateLoop:
         require_small_delta(delta, len(arranged))
         if units is not None:
             examples = examples.reordered(arranged.labels)
-        clipper = Clipper(model, loss_fn, examples, arranged.starts, memory_limit=memory_limit)
+        clipper = Clipper(
+            model, loss_fn, examples, arranged.starts, memory_limit=memory_limit, precision=precision
+        )
         mechanism = calibrated_steps(epsilon, delta, *sampling_schedule(len(arranged), batch_size, epochs))
-        self._steps = PrivateSteps(clipper, clip, mechanism, seeded_stream(seed))
+        self._team = team = Team.joined() if distributed else ALONE
+        stream = Stream(team.shared(seeded_stream(seed).key))
+        self._steps = PrivateSteps(clipper, clip, team.shared(mechanism), stream, team=team)
         self._delta, self._seeded, self._unit = delta, seed is not None, "row" if units is None else "unit id"
         self._checkpoint = checkpoint
         self._identity = {
@@ -117,6 +132,14 @@ class PrivateLoop:
             "units and steps": [len(arranged), mechanism.sample_rate, mechanism.steps],
             "seeding": self._seeded,
         }
+        if team.size > 1:
+            data = fingerprint(
+                arranged.starts, *(t.cpu().flatten().view(torch.uint8).numpy() for t in examples.tensors)
+            )
+            team.require_same(
+                self._identity | {"clip": float(clip), "model": module_form(model), "data": data}
+            )
+            model.load_state_dict(team.shared({name: t.cpu() for name, t in model.state_dict().items()}))
         self._charge(0)
 
     def __iter__(self) -> Iterator[int]:
@@ -151,11 +174,12 @@ class PrivateLoop:
 
     def _charge(self, steps: int) -> bool:
         """Whether the budget has room. The file is read each time, so two loops on it share one budget."""
-        with open_checkpoint(self._checkpoint) as checkpoint:
-            if isinstance(checkpoint, CheckpointFile):
+        charged = self.steps_taken
+        if self._checkpoint is not None and self._team.leads:
+            with open_checkpoint(self._checkpoint) as checkpoint:
+                assert isinstance(checkpoint, CheckpointFile)
                 checkpoint.require_same_run(self._identity)
-            self._steps.charged = max(self.steps_taken, checkpoint.values.get("steps", 0))
-            has_room = self.steps_taken + steps <= len(self)
-            if has_room:
-                checkpoint.save({"steps": self.steps_taken + steps})
-        return has_room
+                charged = max(charged, checkpoint.values.get("steps", 0))
+                checkpoint.save({"steps": min(charged + steps, len(self))})
+        self._steps.charged = self._team.shared(charged)
+        return self.steps_taken + steps <= len(self)

@@ -43,6 +43,7 @@ def sweep(
     confidence: float = 0.95,
     test: Any = None,
     seed: int | None = None,
+    device: str = "cpu",
     jobs: int = -1,
     force: bool = False,
     progress: bool = False,
@@ -56,11 +57,12 @@ def sweep(
         methods: Gibbs settings, under the names that the table and the figure give them.
         labels: `true`, `random` (uniform over the classes, in the test data too), or both.
         test: As in `fit`. Without it, a fifth of the units is set aside for testing.
-        jobs: Cells to run at once, through joblib. -1 is one for each core.
+        jobs: Cells to run at once, through joblib, and so on any backend that is set for it. -1 is one for
+            each core.
         force: Start anew in a folder that holds a sweep with other settings or data.
     """
     _require_grid(methods, taus, labels, jobs)
-    require_arguments(data, Gibbs(), model, "cpu")
+    require_arguments(data, Gibbs(), model, device)
     screen(data)
     test = (
         data.default_test
@@ -85,7 +87,13 @@ def sweep(
         for name in methods
         for tau in taus
     }
-    options = {"model": model, "features": features, "image_size": image_size, "confidence": confidence}
+    options = {
+        "model": model,
+        "features": features,
+        "image_size": image_size,
+        "confidence": confidence,
+        "device": device,
+    }
     calls = [
         joblib.delayed(_run_cell)(
             *versions[kind], dataclasses.replace(methods[name], tau=tau), kind, name, path, seed, options
@@ -94,7 +102,9 @@ def sweep(
         if not path.exists()
     ]
     finished = joblib.Parallel(jobs, return_as="generator_unordered")(calls)
-    for done, _ in enumerate(finished, start=len(paths) - len(calls) + 1):
+    for done, (path, row) in enumerate(finished, start=len(paths) - len(calls) + 1):
+        # Written here, since a worker may be on another machine.
+        write_file(path, json.dumps(row).encode(), force=True)
         if progress:
             print(f"sweep: {done} of {len(paths)} cells", file=sys.stderr, flush=True)
     rows: list[Row] = [_read_json(path) for path in paths.values()]
@@ -123,7 +133,7 @@ def _require_grid(methods: object, taus: Sequence[float], labels: Sequence[str],
 
 def _run_cell(
     data: Dataset, test: Dataset, method: Gibbs, labels: str, name: str, path: Path, seed: int, options: Any
-) -> None:
+) -> tuple[Path, Row]:
     with warnings.catch_warnings():
         # The row records them, and the caller is warned once for the whole sweep.
         warnings.simplefilter("ignore", DataWarning)
@@ -132,7 +142,7 @@ def _run_cell(
             result = fit(data, method, test=test, seed=int(digest([seed, path.stem]), 16), **options)
         except InputError as error:
             raise InputError(f"In {name!r} at tau = {method.tau:g}, on {labels} labels: {error}") from None
-    write_file(path, json.dumps(sweep_row(result.certificate, labels, name)).encode(), force=True)
+    return path, sweep_row(result.certificate, labels, name)
 
 
 def _open_folder(

@@ -1,0 +1,95 @@
+"""Matrix products, by the quickest route that this processor has."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Literal
+
+import torch
+from torch.nn import functional
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+# Below this many weights, a product takes less time than choosing a better route to it.
+LARGE = 2**16
+
+
+@cache
+def _has_onednn() -> bool:
+    """torch's default library runs at half speed on some processors."""
+    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+@cache
+def _has_bfloat16() -> bool:
+    return _has_onednn() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def is_coarse(precision: Precision) -> bool:
+    """Whether large products round their factors to bfloat16."""
+    return precision == "bfloat16" or (precision == "auto" and _has_bfloat16())
+
+
+@contextmanager
+def float32_products(factors: str = "ieee") -> Iterator[None]:
+    """Whatever the caller set: torch.set_float32_matmul_precision would round where nothing allows for it."""
+    backends: tuple[Any, ...] = (torch.backends.mkldnn.matmul, torch.backends.cuda.matmul)  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    backends[0].fp32_precision, backends[1].fp32_precision = factors, "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
+
+
+def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """left @ right, in their own precision and with no gradient."""
+    is_large = left.numel() * right.shape[1] >= 64 * LARGE and min(*left.shape, right.shape[1]) >= 8
+    if is_large and left.is_cpu and left.dtype == torch.float32 and _has_onednn():
+        found: torch.Tensor = torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+        return found
+    return left @ right
+
+
+def product_of_rounded(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """For float32 factors that bfloat16 can hold. The sums stay in float32."""
+    with float32_products("bf16"):
+        return left @ right
+
+
+def rounded(values: torch.Tensor) -> torch.Tensor:
+    return values.bfloat16().float()
+
+
+def frozen_linear(
+    values: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *, coarse: bool
+) -> torch.Tensor:
+    """A dense layer that passes slopes back to its inputs only."""
+    if weight.numel() < LARGE or weight.dtype != torch.float32:
+        return functional.linear(values, weight, bias)
+    if coarse:
+        found = functional.linear(values.bfloat16(), weight.bfloat16()).float()
+    else:
+        found = tracked_product(values.flatten(0, -2), weight.T).unflatten(0, values.shape[:-1])
+    return found if bias is None else found + bias
+
+
+def tracked_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """`product`, with gradients."""
+    found: torch.Tensor = _Product.apply(left, right)  # type: ignore[no-untyped-call]
+    return found
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(left, right)
+        return product(left, right)
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+        (left, right), (needs_left, needs_right) = ctx.saved_tensors, ctx.needs_input_grad
+        return product(slopes[0], right.T) if needs_left else None, product(
+            left.T, slopes[0]
+        ) if needs_right else None
