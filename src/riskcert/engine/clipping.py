@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 from riskcert.data.units import Indices, Units
 from riskcert.engine.classifier import failures_explained
 from riskcert.engine.dense import is_altered
+from riskcert.engine.dense_pass import dense_sum, is_dense_stack
 from riskcert.engine.examples import Examples
 from riskcert.engine.isolated_gradients import IsolatedGradients, Shortcuts
 from riskcert.engine.isolation import vectorised
@@ -31,7 +33,7 @@ from riskcert.errors import InputError
 _MARGIN = 1 - 1e-6
 _LARGEST_NORM = 1e18
 # Gradients are quickest in parts that stay in the processor's cache.
-_QUICKEST_BYTES = 64 * 2**20
+_QUICKEST_BYTES = 128 * 2**20
 # oneDNN compiles a kernel for each size of batch that it meets, so sizes are padded to multiples of this.
 _PADDING = 16
 
@@ -66,10 +68,13 @@ class Clipper:
         self._loss, self._examples, self._objective = loss, examples, Objective(model, loss, examples)
         self._starts, self._sizes = starts, np.diff(starts)
         self._has_one_row_each = bool((self._sizes == 1).all())
-        self._shrink = None if shrink is None else shrink.double().clamp(0, 1)
+        self._shrink = None if shrink is None else shrink.double().clamp(0, 1).numpy()
         self._most_bytes, self._coarse = memory_limit * 2**20, is_coarse(precision)
         self._probe, self._row_bytes = inspect_objective(self._objective, examples)
         self._shortcuts = Shortcuts()
+        targets = examples.tensors[-1]
+        is_index = examples.has_one_target and targets.dtype == torch.int64 and targets.ndim == 1
+        self._label_range = (int(targets.min()), int(targets.max())) if is_index and len(targets) else None
 
     def sum(self, units: Indices, clip: float, dropout: Stream | None = None) -> Tensors:
         """Over the listed units, which must be distinct. `dropout` seeds whatever is random in the model."""
@@ -84,6 +89,8 @@ class Clipper:
             while total is None:
                 if layers is None or self._shortcuts.loops:
                     total = self._isolated_sum(units, clip, device)
+                elif (loss := self._dense_loss(layers)) is not None:
+                    total = self._dense_sum(layers, loss, trained, units, clip, device)
                 else:
                     total = self._one_pass_sum(layers, trained, units, clip, device)
         return total or {name: widened(torch.zeros_like(p)) for name, p in trained.items()}
@@ -91,11 +98,33 @@ class Clipper:
     def _isolated_sum(self, units: Indices, clip: float, device: torch.device) -> Tensors | None:
         require_no_batch_state(self._objective)
         isolated = IsolatedGradients(self._objective, self._probe, self._shortcuts)
-        # A transformer's one unit may fill the cache, and is still quicker among others.
-        parts = self._parts(units, lambda _: isolated.listed_bytes, least=32, pads=False)
+        # vmap's overhead for each part outweighs the cache.
+        parts = self._parts(units, lambda _: isolated.listed_bytes, 2 * _QUICKEST_BYTES, pads=False)
         with failures_explained():
             total = self._add(isolated, parts, clip, device)
         isolated.require_unchanged()
+        return total
+
+    def _dense_sum(
+        self,
+        layers: list[nn.Module],
+        loss: ClassLoss,
+        trained: Tensors,
+        units: Indices,
+        clip: float,
+        device: torch.device,
+    ) -> Tensors:
+        total: Tensors = {}
+        pads = any(p.numel() >= LARGE for p in trained.values())
+        with _no_autocast(device), float32_products():
+            for chosen, rows in self._parts(units, lambda _: 0, _QUICKEST_BYTES, pads=pads):
+                inputs, labels = self._examples.take(rows[:, 0], device)
+                factors = partial(self._factors, chosen, clip)
+                sums = dense_sum(layers, inputs.flatten(1), labels, loss, factors, coarse=self._coarse)
+                for name, parameter in trained.items():
+                    total[name] = (
+                        total[name].add_(sums[id(parameter)]) if name in total else sums[id(parameter)]
+                    )
         return total
 
     def _one_pass_sum(
@@ -120,7 +149,9 @@ class Clipper:
             return is_listed * sum(p.nbytes for p in trained.values())
 
         pads = any(p.ndim > 2 or p.numel() >= LARGE for p in trained.values())
-        return self._add(gradients, self._parts(units, listed_bytes, least=1, pads=pads), clip, device)
+        return self._add(
+            gradients, self._parts(units, listed_bytes, _QUICKEST_BYTES, pads=pads), clip, device
+        )
 
     def _add(
         self,
@@ -134,13 +165,7 @@ class Clipper:
             if (found := gradients(self._examples.take(rows, device))) is None:
                 return None
             norms = torch.stack([part.squared_norms() for part in found.values()]).sum(0).sqrt_()
-            factors = torch.full_like(norms, _MARGIN * clip)
-            if self._shrink is not None:
-                factors[: len(chosen)] *= self._shrink[chosen].to(device)
-            factors.div_(norms).clamp_(max=1).nan_to_num_(0)[len(chosen) :] = 0
-            usable = None
-            if not norms.max().item() < _LARGEST_NORM:
-                factors *= (usable := norms < _LARGEST_NORM)
+            factors, usable = self._factors(chosen, clip, norms)
             with _no_autocast(device), float32_products():
                 for name, part in found.items():
                     added = part.weighted_sum(factors, usable)
@@ -148,8 +173,20 @@ class Clipper:
             del found, part  # before the next part's are made
         return total
 
+    def _factors(
+        self, units: Indices, clip: float, norms: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """What scales each gradient to within its clip, and which gradients are usable if not all are."""
+        found = norms.cpu().numpy()
+        limits = _MARGIN * clip * (1 if self._shrink is None else self._shrink[units])
+        usable, factors = found < _LARGEST_NORM, np.zeros(len(found))  # padding keeps a factor of 0
+        factors[: len(units)] = limits / np.fmax(found[: len(units)], limits + 1e-300)
+        if usable.all():
+            return torch.from_numpy(factors).to(norms.device), None
+        return torch.from_numpy(factors * usable).to(norms.device), torch.from_numpy(usable).to(norms.device)
+
     def _parts(
-        self, units: Indices, listed_bytes: Callable[[int], int], *, least: int, pads: bool
+        self, units: Indices, listed_bytes: Callable[[int], int], quickest: int, *, pads: bool
     ) -> Iterator[tuple[Indices, torch.Tensor]]:
         """Units of one size that fit in memory together, and their rows, with axes (unit, row).
 
@@ -158,8 +195,8 @@ class Clipper:
         sizes = self._sizes[units]
         for size in ([1] if len(units) else []) if self._has_one_row_each else np.unique(sizes):
             each = 3 * self._row_bytes * size + 2 * listed_bytes(size)
-            quickest = max(least, _QUICKEST_BYTES // each) if self._is_on_cpu() else len(units)
-            most = max(1, int(min(quickest, self._most_bytes // each)))
+            fitting, quick = int(self._most_bytes // each), max(32, quickest // each)
+            most = max(1, min(fitting, quick) if self._is_on_cpu() else fitting)
             alike = units[sizes == size]
             step = -(-len(alike) // -(-len(alike) // most))
             multiple = _PADDING if pads and step >= 2 * _PADDING else 1
@@ -187,6 +224,18 @@ class Clipper:
             return isinstance(loss, ClassLoss)
         is_plain = loss.reduction == "none" and loss.weight is None and not is_altered(loss)
         return is_plain and self._examples.has_one_target
+
+    def _dense_loss(self, layers: list[Any]) -> ClassLoss | None:
+        """The loss, if the model and the loss are simple enough for `dense_sum`."""
+        inputs, loss = self._examples.tensors[0], cast(Any, self._loss)
+        is_flat = inputs.ndim == 2 or type(layers[0]) is nn.Flatten
+        if not (self._has_one_row_each and self._label_range and is_flat and is_dense_stack(layers)):
+            return None
+        if isinstance(loss, ClassLoss):
+            return loss
+        is_usual = self._is_stock_loss() and not loss.label_smoothing and loss.ignore_index < 0
+        low, high = self._label_range
+        return ClassLoss() if is_usual and 0 <= low <= high < layers[-1].out_features > 1 else None
 
     def _slopes(self, outputs: torch.Tensor, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         """The slope of each unit's mean loss in its outputs. A user's loss sees one unit at a time."""

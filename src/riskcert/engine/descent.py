@@ -107,7 +107,7 @@ def _logistic_regression(network: Network, units: Units, steps: int, track: Trac
 
         def objective() -> torch.Tensor:
             optimiser.zero_grad()
-            penalty = ridge / 2 * linear.weight.square().sum() / len(batch.labels)
+            penalty = ridge / 2 * linear.weight.square().sum().cpu() / len(batch.labels)
             value = _loss(network.as_scores(linear(batch.inputs)), batch) + penalty
             value.backward()
             return value

@@ -67,8 +67,10 @@ class Energy:
     def batches_per_epoch(self, batch_size: int) -> int:
         return max(1, len(self._weights) // batch_size)
 
-    def estimate(self, weights: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """L~ and its gradient on a minibatch from `epoch`."""
+    def estimate(
+        self, weights: torch.Tensor, batch: Batch, out: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """L~ and its gradient on a minibatch from `epoch`. `out` may be `weights` itself."""
         named = self.network.unflatten(weights.detach().to(self.network.device))
         leaves = [part.requires_grad_() for part in named.values()]
         with torch.enable_grad():
@@ -77,7 +79,9 @@ class Energy:
             )
             means = (losses * batch.weights).mean(1)
             slopes = torch.autograd.grad(means.sum(), leaves, materialize_grads=True)
-        return means.detach(), torch.cat([slope.reshape(len(weights), -1) for slope in slopes], 1).cpu()
+        return means.detach(), torch.cat(
+            [slope.reshape(len(weights), -1).cpu() for slope in slopes], 1, out=out
+        )
 
     def _parts(self, weights: torch.Tensor) -> Iterator[torch.Tensor]:
         widths = [len(self.network.trained[layer.weight]) for layer in self._stack.layers]

@@ -68,10 +68,9 @@ class Examples:
 
     def take(self, rows: torch.Tensor, device: torch.device) -> list[torch.Tensor]:
         """Copies of the listed rows, with the axes of `rows` in front."""
-        return [
-            tensor.index_select(0, rows.flatten().to(tensor.device)).unflatten(0, rows.shape).to(device)
-            for tensor in self.tensors
-        ]
+        flat = rows.flatten()
+        taken = (tensor.index_select(0, flat.to(tensor.device)).to(device) for tensor in self.tensors)
+        return [tensor.view(*rows.shape, *tensor.shape[1:]) for tensor in taken]
 
     def assemble(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, Any]:
         """Inputs and targets in their given form. They are copies, since a module may change them."""

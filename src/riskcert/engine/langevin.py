@@ -59,7 +59,7 @@ def run_langevin(
     dtype = torch.float32 if least_noise.min() > 1e-3 else torch.float64
     centre, precision = prior.mean.to(dtype), (prior.scale**-2).to(dtype)
     offset = torch.zeros(chains, len(centre), dtype=dtype)
-    noise = torch.empty(offset.shape, dtype=torch.float32)
+    noise, work = torch.empty(offset.shape, dtype=torch.float32), torch.empty_like(offset)
     per_epoch = energy.batches_per_epoch(batch_size)
     watched = math.ceil(taus.count(taus[-1]) * per_epoch / 2)
     every = math.ceil(watched / _TRACE_LENGTH)
@@ -69,14 +69,14 @@ def run_langevin(
         for epoch in track("sampling", len(taus)):
             step = LangevinStep(first_step / math.sqrt(epoch + 1), taus[epoch], prior.scale, dtype)
             for batch in energy.epoch(chains, batch_size):
-                loss, gradient = energy.estimate(centre + offset, batch)
+                loss, gradient = energy.estimate(torch.add(centre, offset, out=work), batch, out=work)
                 step(offset, gradient, noises.fill_normal(noise))
                 remaining -= 1
                 if remaining < watched:
                     recent.append(loss)
                     if remaining % every == 0:
                         losses.append(torch.stack(recent).mean(0))
-                        spreads.append(offset.square() @ precision / len(centre))
+                        spreads.append(torch.square(offset, out=work) @ precision / len(centre))
                         recent.clear()
             _require_stable(offset.square() @ precision, len(centre), taus[-1] * energy.lmax, step_size)
     return Chains(prior.mean + offset, torch.stack(losses, 1), torch.stack(spreads, 1))

@@ -28,7 +28,7 @@ class ClassLoss:
         slopes = padded.softmax(1).scatter_add_(1, labels[:, None], padded.new_full((len(labels), 1), -1))
         if self._weights is not None:
             slopes *= self._weights.to(slopes)[labels, None]
-        return slopes[:, -scores.shape[1] :].reshape(outputs.shape)
+        return (slopes if padded is scores else slopes[:, 1:]).reshape(outputs.shape)
 
     def __call__(self, outputs: Any, labels: torch.Tensor) -> torch.Tensor:
         scores = getattr(outputs, "logits", outputs).reshape(len(labels), -1)

@@ -89,7 +89,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
-        (left, right), (needs_left, needs_right) = ctx.saved_tensors, ctx.needs_input_grad
-        return product(slopes[0], right.T) if needs_left else None, product(
-            left.T, slopes[0]
-        ) if needs_right else None
+        (left, right), (needs_left, needs_right), (slope,) = ctx.saved_tensors, ctx.needs_input_grad, slopes
+        # A weight's gradient gets the weight's own layout, so that nothing has to transpose it.
+        for_right = product(slope.T, left).T if needs_right else None
+        return product(slope, right.T) if needs_left else None, for_right

@@ -39,11 +39,12 @@ class Stack:
         for layer in self.layers:
             matrix, values = weights[layer.weight], layer.activate(values)
             if values.ndim == 2:  # one product for all reads the inputs once
-                values = tracked_product(matrix.flatten(0, 1), values).unflatten(0, matrix.shape[:2])
+                values = tracked_product(values.T, matrix.flatten(0, 1).T).T.unflatten(0, matrix.shape[:2])
+            elif count == 1:
+                values = tracked_product(values.squeeze(0).T, matrix.squeeze(0).T).T.unsqueeze(0)
             elif matrix.numel() >= count * LARGE:
-                values = torch.stack(
-                    [tracked_product(*pair) for pair in zip(matrix.unbind(), values.unbind(), strict=True)]
-                )
+                pairs = zip(matrix.unbind(), values.mT.unbind(), strict=True)
+                values = torch.stack([tracked_product(rows, own.T) for own, rows in pairs]).mT
             else:
                 values = matrix @ values
             if layer.bias:
