@@ -1,6 +1,7 @@
 """Ways in which such software has issued false error certificates. Each test rules out one kind."""
 
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -190,10 +191,10 @@ def test_a_column_that_is_filled_in_exactly_when_the_outcome_occurred_is_reporte
 def test_no_two_uses_of_randomness_share_a_stream(patients, monkeypatch):
     keys, build = [], Stream.__init__
     monkeypatch.setattr(Stream, "__init__", lambda self, key: keys.append(key) or build(self, key))
-    uses, normal = {}, Stream.normal
-    monkeypatch.setattr(
-        Stream, "normal", lambda s, *n: uses.update({s.key: uses.get(s.key, 0) + 1}) or normal(s, *n)
-    )
+    uses = Counter()
+    for name in ("normal", "fill_normal"):
+        draw = getattr(Stream, name)
+        monkeypatch.setattr(Stream, name, lambda s, *a, draw=draw: uses.update([s.key]) or draw(s, *a))
     method = rc.PACBayes(prior=rc.PrivatePrior(steps=7), steps=5, draws=3)
     certificate = rc.fit(rc.read(patients, target="outcome"), method, seed=5).certificate
     probe_key = Stream.from_seed(0).key
