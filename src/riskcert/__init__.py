@@ -12,7 +12,7 @@ from riskcert.data.schema import Schema
 from riskcert.data.sources import read
 from riskcert.errors import DataWarning, InputError, MixingWarning
 from riskcert.methods.prior_settings import DataFreePrior, GibbsPrior, PrivatePrior, PureDPPrior, SplitPrior
-from riskcert.methods.private_settings import DPSGD
+from riskcert.methods.private_settings import DPSGD, PATE
 from riskcert.methods.settings import Gibbs, HoldOut, PACBayes
 from riskcert.theory.budget import FailureBudget
 from riskcert.theory.certificate import Certificate
@@ -20,16 +20,21 @@ from riskcert.theory.guarantee import Guarantee
 from riskcert.workflows.certification import Certification
 from riskcert.workflows.certify import certify
 from riskcert.workflows.check import CheckResult, check
+from riskcert.workflows.ledger import Ledger
 
 if TYPE_CHECKING:
     from riskcert.estimator import CertifiedClassifier
     from riskcert.workflows.fit import fit
+    from riskcert.workflows.label import Labels, label
     from riskcert.workflows.private_loop import PrivateLoop, clipped_gradient_sum
     from riskcert.workflows.result import Result, load
+    from riskcert.workflows.select import Candidate, select
     from riskcert.workflows.sweep import sweep
 
 __all__ = [
     "DPSGD",
+    "PATE",
+    "Candidate",
     "Certificate",
     "Certification",
     "CertifiedClassifier",
@@ -43,6 +48,8 @@ __all__ = [
     "Guarantee",
     "HoldOut",
     "InputError",
+    "Labels",
+    "Ledger",
     "MixingWarning",
     "PACBayes",
     "PrivateLoop",
@@ -55,14 +62,20 @@ __all__ = [
     "check",
     "clipped_gradient_sum",
     "fit",
+    "label",
     "load",
     "read",
+    "select",
     "sweep",
     "theory",
 ]
 
 # These load torch, which takes seconds, so they wait until they are used.
 _LAZY = {
+    "Candidate": "workflows.select",
+    "select": "workflows.select",
+    "Labels": "workflows.label",
+    "label": "workflows.label",
     "CertifiedClassifier": "estimator",
     "fit": "workflows.fit",
     "load": "workflows.result",

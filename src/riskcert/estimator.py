@@ -36,6 +36,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         model: `linear`, `mlp`, `cnn` or a module, as in `riskcert.fit`.
         features: As in `riskcert.fit`.
         schema: A TOML file that declares a data frame's columns. A private method needs one.
+        public: For `PATE`, public unlabelled rows in the form of X.
         confidence: The probability with which all the certificate's bounds hold together.
         random_state: Makes the fit repeatable. It then claims no privacy.
 
@@ -56,6 +57,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         model: str | nn.Module = "linear",
         features: str = "auto",
         schema: PathLike | None = None,
+        public: Any = None,
         confidence: float = 0.95,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -63,6 +65,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.model = model
         self.features = features
         self.schema = schema
+        self.public = public
         self.confidence = confidence
         self.random_state = random_state
 
@@ -88,6 +91,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             model=self.model,
             features=self.features,
             confidence=self.confidence,
+            public=self.public,
             seed=self._seed(),
             _least_units=_LEAST_UNITS,
         )

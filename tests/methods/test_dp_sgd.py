@@ -65,7 +65,7 @@ def test_what_ran_is_what_is_charged(big_study, monkeypatch, hold_out):
     }
     assert len({call[3] for call in calls}) == len(calls) == descent.steps
     assert counts == [route.overall.epsilon, *([route.by_class.epsilon] * 4 if hold_out else [])]
-    assert 1.99 < max(part.epsilon(1e-5) for part in spending(route, training)) <= 2
+    assert 1.99 < max(part.epsilon(1e-5) for part in spending(route, evidence.privacy)) <= 2
 
 
 def test_held_out_people_are_never_trained_on(monkeypatch):
@@ -251,7 +251,7 @@ def test_a_table_needs_a_declared_schema(patients):
 
 
 def test_the_private_data_is_no_test_data(halfspace):
-    with pytest.raises(rc.InputError, match="exact error"):
+    with pytest.raises(rc.InputError, match="test data is the private data"):
         rc.fit(halfspace, quick(), test=halfspace)
 
 

@@ -9,7 +9,18 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from riskcert.cli import certifying, checking, drafting, fitting, planning, predicting, reporting, sweeping
+from riskcert.cli import (
+    certifying,
+    checking,
+    drafting,
+    fitting,
+    labelling,
+    ledgers,
+    planning,
+    predicting,
+    reporting,
+    sweeping,
+)
 from riskcert.errors import DataWarning, InputError
 
 
@@ -25,13 +36,14 @@ def build_app() -> App:
     fit.command(fitting.gibbs)
     fit.command(fitting.hold_out)
     fit.command(fitting.dp_sgd)
+    fit.command(fitting.pate)
     plan = App(name="plan", help=planning.routes.__doc__)
     plan.default(planning.routes)
     plan.command(planning.dp_sgd)
     for method in ("hold-out", "pac-bayes", "pate"):
         plan.command(planning.one_method(method), name=method)
     for command in (
-        *(fitting.demo, drafting.schema, plan, fit, predicting.predict),
+        *(fitting.demo, drafting.schema, plan, fit, predicting.predict, labelling.label, ledgers.ledger),
         *(certifying.certify, checking.check, reporting.report, sweeping.sweep),
     ):
         app.command(command)

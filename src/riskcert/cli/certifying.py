@@ -26,6 +26,7 @@ def certify(
     name: str = "unnamed",
     model_file: Path | None = None,
     layout: LayoutFlags = TableLayout(),
+    ledger: Path | None = None,
     seed: int | None = None,
     force: Force = False,
     json: Json = False,
@@ -44,6 +45,7 @@ def certify(
         epsilon: Release the counts with noise, at this privacy budget for the held-out units.
         name: What the report calls the model.
         model_file: The model's file, whose SHA-256 the certificate then records.
+        ledger: The held-out data's ledger, to charge --epsilon to.
         seed: Makes the noise repeatable, for tests. A seeded release claims no privacy.
     """
     if out is not None:
@@ -60,6 +62,7 @@ def certify(
         epsilon=epsilon,
         name=name,
         model_file=model_file,
+        ledger=ledger,
         seed=seed,
         **layout.options(),
     )

@@ -4,13 +4,16 @@ from pathlib import Path
 
 from riskcert.cli.output import Json, LayoutFlags, TableLayout, print_json
 from riskcert.report.summary import summarise
+from riskcert.report.wording import epsilon_text
+from riskcert.theory.totals import total_of
+from riskcert.workflows.check import CheckResult
 from riskcert.workflows.check import check as check_run
 
 
 def check(
     run: Path,
     /,
-    *,
+    *others: Path,
     data: Path | None = None,
     layout: LayoutFlags = TableLayout(),
     backbone: str | None = None,
@@ -20,10 +23,13 @@ def check(
 
     Args:
         run: The run folder.
+        others: Further runs on the same people, for the privacy that they all spend.
         data: The data that the run was fitted on, to count its mistakes again.
         backbone: Where the run's pretrained backbone now is, if it has moved.
     """
-    found = check_run(run, data, backbone=backbone, **layout.options())
+    found, *rest = (check_run(each, data, backbone=backbone, **layout.options()) for each in (run, *others))
+    if rest:
+        return _show_total([run, *others], [found, *rest], json=json)
     if json:
         claims = found.certificate.claims.model_dump()
         # A failed check vouches for nothing, so it repeats no claim.
@@ -48,3 +54,28 @@ def check(
     else:
         print("FAILED. Do not rely on this certificate.", *found.problems, sep="\n- ")
     return 0 if found else 1
+
+
+def _show_total(runs: list[Path], results: list[CheckResult], *, json: bool) -> int:
+    problems = [
+        f"{run}: {problem}" for run, found in zip(runs, results, strict=True) for problem in found.problems
+    ]
+    total = None if problems else total_of([found.certificate.evidence for found in results])
+    if json:
+        figures = dict.fromkeys(("epsilon", "delta", "planned_epsilon")) if total is None else total._asdict()
+        print_json({"ok": not problems, "problems": problems, "runs": len(runs), **figures})
+    elif problems:
+        print("FAILED. Do not rely on these certificates.", *problems, sep="\n- ")
+    elif total is None:
+        print(
+            f"All {len(runs)} runs passed. Together they claim no privacy: not all are private for one unit."
+        )
+    else:
+        print(
+            f"All {len(runs)} runs passed. On the same people they spend epsilon {total.epsilon:g} and "
+            f"delta {total.delta:g}."
+        )
+        print(
+            f"If all their settings were fixed beforehand, epsilon is {epsilon_text(total.planned_epsilon)}."
+        )
+    return 1 if problems else 0

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -17,12 +17,13 @@ from riskcert.cli.output import (
     ThresholdFlag,
     finish,
 )
+from riskcert.cli.searching import read_search
 from riskcert.data.dataset import Dataset
 from riskcert.data.demo import demo_data
 from riskcert.data.sources import read
 from riskcert.errors import InputError
 from riskcert.methods.prior_settings import GibbsPrior, PriorName
-from riskcert.methods.private_settings import DPSGD
+from riskcert.methods.private_settings import DPSGD, PATE
 from riskcert.methods.settings import Gibbs, HoldOut, Method, PACBayes
 from riskcert.theory.budget import require_confidence
 from riskcert.workflows.store import require_free_folder
@@ -71,6 +72,23 @@ class FitOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class _RunOptions(FitOptions):
+    search: Annotated[
+        Path | None, Parameter(help="A TOML file of settings to choose among. The choice is paid for.")
+    ] = None
+    ledger: Annotated[
+        Path | None, Parameter(help="The data's ledger. A private run is charged to it first, or refused.")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PATEFlags(PATE):
+    teacher: Literal["linear", "mlp", "cnn", "trees", "forest"] = "linear"
+    threshold: ThresholdFlag = None
+    per_class: PerClass = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class _PACBayesFlags(PACBayes):
     prior: PriorName = "auto"
     class_weights: ClassWeights = None
@@ -102,7 +120,7 @@ class _DPSGDFlags(DPSGD):
 
 
 GibbsPriorFlags = Annotated[GibbsPrior, Parameter(group="Gibbs prior", negative=None, negative_none=())]
-_Options = Annotated[FitOptions, Parameter(name="*")]
+_Options = Annotated[_RunOptions, Parameter(name="*")]
 
 
 def pac_bayes(
@@ -169,7 +187,24 @@ def dp_sgd(
     """
     if checkpoint is not None and checkpoint.resolve().is_relative_to(options.out.resolve()):
         raise InputError("The checkpoint is secret, and the run folder is for publishing. Put it elsewhere.")
-    _fit(data, method, options, checkpoint)
+    _fit(data, method, options, checkpoint=checkpoint)
+
+
+def pate(
+    data: Path,
+    /,
+    *,
+    public: Path,
+    options: _Options,
+    method: Annotated[PATEFlags, Parameter(name="*", group="Method")],
+) -> None:
+    """Train secret teachers, and save a private student that their noisy votes taught on public data.
+
+    Args:
+        data: A table, a folder of images, an .npz file, or IDX or CIFAR files.
+        public: Public rows of the same form. They need no labels.
+    """
+    _fit(data, method, options, public=public)
 
 
 def demo(*, out: Path | None = None, seed: int = 0, force: Force = False, json: Json = False) -> None:
@@ -209,29 +244,45 @@ def _with_prior(method: PACBayes | Gibbs, prior: GibbsPrior) -> Method:
     return replace(method, prior=prior)
 
 
-def _fit(path: Path, method: Method, options: FitOptions, checkpoint: Path | None = None) -> None:
+def _fit(
+    path: Path,
+    method: Method,
+    options: _RunOptions,
+    *,
+    checkpoint: Path | None = None,
+    public: Path | None = None,
+) -> None:
     require_confidence(options.confidence)
     require_free_folder(options.out, force=options.force)
-    data = read_data(path, options)
-    from riskcert.workflows.fit import fit  # torch is slow to import, so bad input is refused first
-
+    if options.ledger is not None and options.ledger.resolve().is_relative_to(options.out.resolve()):
+        raise InputError("The ledger is for the data, and outlives any run. Put it outside the run folder.")
     # Under torchrun, every process would otherwise spend the whole budget.
     distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
-    result = fit(
-        data,
-        method,
-        model=options.model,
-        features=options.features,
-        image_size=options.image_size,
-        confidence=options.confidence,
-        test=options.test,
-        seed=options.seed,
-        device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-        if distributed and options.device == "cuda"
-        else options.device,
-        distributed=distributed,
-        checkpoint=checkpoint,
-        progress=True,
-    )
+    model: dict[str, Any] = {
+        "model": options.model,
+        "features": options.features,
+        "image_size": options.image_size,
+    }
+    candidates = None if options.search is None else read_search(options.search, method, model)
+    if candidates is not None and (checkpoint is not None or distributed):
+        raise InputError("A search keeps no checkpoint, and runs in one process. Run it plainly.")
+    data = read_data(path, options)
+    from riskcert.workflows.fit import fit  # torch is slow to import, so bad input is refused first
+    from riskcert.workflows.select import Candidate, select
+
+    own_gpu = distributed and options.device == "cuda"
+    shared: dict[str, Any] = {
+        "confidence": options.confidence,
+        "test": options.test,
+        "public": public,
+        "seed": options.seed,
+        "device": f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if own_gpu else options.device,
+        "ledger": options.ledger,
+        "progress": True,
+    }
+    if candidates is None:
+        result = fit(data, method, **model, **shared, checkpoint=checkpoint, distributed=distributed)
+    else:
+        result = select(data, [Candidate(**candidate) for candidate in candidates], **shared)
     if not distributed or os.environ["RANK"] == "0":
         finish(result, options.out, force=options.force, json=options.json)

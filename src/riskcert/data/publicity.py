@@ -58,13 +58,13 @@ def is_person_id(name: str) -> bool:
     return is_plain_id(name) and not name.casefold().startswith(("unnamed", "index", "row"))
 
 
-def require_other_rows(test: Iterable[NDArray[Any]], private: Iterable[NDArray[Any]]) -> None:
+def require_other_rows(test: Iterable[NDArray[Any]], private: Iterable[NDArray[Any]], role: str) -> None:
     """A guard against a slip. Where few rows are distinct, a public one equals a private one by chance."""
     tested, own = (
         Counter(hash(row.tobytes()) for part in parts for row in part) for parts in (test, private)
     )
     if tested == own or (tested <= own and len(own) > 0.9 * own.total()):
         raise InputError(
-            "The test data is the private data, or a part of it, and its exact error would be published. "
-            "Leave it out."
+            f"The {role} data is the private data, or a part of it, and would be used with no privacy. Give "
+            "other rows."
         )

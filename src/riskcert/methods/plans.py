@@ -2,22 +2,25 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
 
 from riskcert.data.learning import units_to_set_aside
 from riskcert.data.schema import Schema
 from riskcert.engine.network import Network
-from riskcert.methods.dp_sgd import Recipe, run_dp_sgd
 from riskcert.methods.effort import can_anneal
 from riskcert.methods.gibbs import run_annealing, run_sgld
 from riskcert.methods.hold_out import run_hold_out, training_units
 from riskcert.methods.pac_bayes import run_pac_bayes
 from riskcert.methods.prior_settings import NAMED_PRIORS, GibbsPrior, PriorSettings, SplitPrior
 from riskcert.methods.priors import prior_units
-from riskcert.methods.private_settings import DPSGD
+from riskcert.methods.private_route import PrivateRoute
+from riskcert.methods.private_settings import DPSGD, PrivateMethod
 from riskcert.methods.route import Route
 from riskcert.methods.settings import Gibbs, HoldOut, Method, PACBayes
 from riskcert.theory.budget import FailureBudget
-from riskcert.theory.shares import share_weights
+from riskcert.theory.shares import RIVALS, share_weights
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class _Planned:
 
 def units_for_preprocessing(method: Method, units: int) -> int:
     """How many units may teach the preprocessing: all that the method would not count anyway, or a few."""
-    if isinstance(method, DPSGD):
+    if isinstance(method, PrivateMethod):
         return 0
     if isinstance(method, HoldOut):
         return training_units(method, units)
@@ -47,10 +50,26 @@ def units_for_preprocessing(method: Method, units: int) -> int:
     return prior_units(prior, units) if isinstance(prior, SplitPrior) else units_to_set_aside(units)
 
 
-def plan(method: Method, confidence: float, schema: Schema, units: int, network: Network) -> Plan:
-    """Every route gets an equal part of the budget, which is what keeping the best of them costs."""
-    if isinstance(method, DPSGD):
-        name, routes = "dp-sgd", _private_routes(Recipe.of(method, schema, units, network))
+def plan(
+    method: Method,
+    confidence: float,
+    schema: Schema,
+    units: int,
+    network: Network,
+    *,
+    pool: NDArray[Any] | None = None,
+    rivals: int = 0,
+) -> Plan:
+    """Every route gets an equal part of the budget, which is what keeping the best of them costs.
+
+    So does each of a search's `rivals`. `pool` is PATE's public data.
+    """
+    if isinstance(method, PrivateMethod):
+        private = PrivateRoute.of(method, units)
+        run = partial(private.run, private.trainer(schema, network, pool))
+        name, routes = private_name(method), {"private-hold-out": _Planned(run)}
+        if private.count_epsilon:
+            routes = {"generalisation": _Planned(run, others=("delta", "noise"), has_classes=False)}
     elif isinstance(method, Gibbs):
         name, routes = "gibbs", _gibbs_routes(method, units, network)
     elif isinstance(method, PACBayes):
@@ -65,6 +84,7 @@ def plan(method: Method, confidence: float, schema: Schema, units: int, network:
             sampled=planned.sampled,
             others=planned.others,
         )
+    shares |= {RIVALS: rivals * sum(shares.values())} if rivals else {}
     return Plan(
         name,
         {route: planned.run for route, planned in routes.items()},
@@ -72,11 +92,8 @@ def plan(method: Method, confidence: float, schema: Schema, units: int, network:
     )
 
 
-def _private_routes(recipe: Recipe) -> dict[str, _Planned]:
-    run = partial(run_dp_sgd, recipe)
-    if recipe.count_epsilon:
-        return {"generalisation": _Planned(run, others=("delta", "noise"), has_classes=False)}
-    return {"private-hold-out": _Planned(run)}
+def private_name(method: PrivateMethod) -> str:
+    return "dp-sgd" if isinstance(method, DPSGD) else "pate"
 
 
 def _gaussian_routes(method: PACBayes, units: int, weights: int) -> dict[str, _Planned]:

@@ -4,7 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from riskcert.errors import InputError, require_flag, require_number, require_optional_count
+from riskcert.errors import (
+    InputError,
+    require_count,
+    require_flag,
+    require_number,
+    require_optional_count,
+    require_probability,
+)
 from riskcert.methods.decisions import ThresholdSetting, require_class_weights, require_threshold
 from riskcert.theory.calibration import require_budget
 
@@ -94,3 +101,76 @@ def require_steps(epochs: float | None, batch_size: int | None, clip: float, mem
     require_optional_count("batch_size", batch_size)
     require_clip(clip)
     require_number("memory_limit", memory_limit, 0, strict=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PATE:
+    """Train teachers on disjoint shards, and a student on public rows that their noisy votes label.
+
+    Args:
+        epsilon: The whole run's privacy budget for each unit. It does not depend on the votes.
+        delta: The chance that epsilon does not hold. It must be at most 1 / units.
+        teacher: `linear`, `mlp`, `cnn`, boosted `trees` or a `forest`. In Python, also any module or
+            scikit-learn classifier.
+        teachers: How many. By default, as many as the budget can use and the units can train.
+        aggregator: `gaussian`, `laplace`, or `confident`, which answers only where teachers agree. `stable`,
+            which pays only for refusals, is for `label`.
+        queries: How many the student asks. By default, as many as the teachers' votes can outweigh the noise
+            of.
+        refusals: The number at which the stable aggregator stops.
+        estimate: Spend some of the budget on publishing a noisy, data-dependent estimate of the votes' cost.
+            It is no guarantee.
+        hold_out: The part of the units that is held out. By default 0.3, falling to 0.05 on large data.
+        threshold: For two classes, the probability above which one is predicted, as in {"ill": 0.3}.
+        per_class: Also bound each class's error, with a fifth of the failure budget.
+    """
+
+    epsilon: float
+    delta: float
+    teacher: Any = "linear"
+    teachers: int | None = None
+    aggregator: Literal["gaussian", "laplace", "confident", "stable"] = "gaussian"
+    queries: int | None = None
+    refusals: int = 10
+    estimate: bool = False
+    hold_out: float | None = None
+    threshold: ThresholdSetting = None
+    per_class: bool = True
+
+    def __post_init__(self) -> None:
+        require_budget(self.epsilon, self.delta)
+        is_named = isinstance(self.teacher, str) and self.teacher in (
+            "linear",
+            "mlp",
+            "cnn",
+            "trees",
+            "forest",
+        )
+        is_model = hasattr(self.teacher, "state_dict") or all(
+            hasattr(self.teacher, n) for n in ("get_params", "predict")
+        )
+        if not (is_named or is_model) or isinstance(self.teacher, type):
+            raise InputError(
+                f"teacher is {self.teacher!r}. Use linear, mlp, cnn, trees or forest, or give an instance "
+                "of a module or of a scikit-learn classifier."
+            )
+        if self.aggregator not in ("gaussian", "laplace", "confident", "stable"):
+            raise InputError(
+                f"aggregator is {self.aggregator!r}. Use gaussian, laplace, confident or stable."
+            )
+        if self.teachers is not None:
+            require_count("teachers", self.teachers, least=2)
+        require_optional_count("queries", self.queries)
+        require_count("refusals", self.refusals)
+        require_flag("estimate", self.estimate)
+        if self.estimate and self.aggregator not in ("gaussian", "confident"):
+            raise InputError(
+                "estimate is for the gaussian and confident aggregators. Choose one, or leave it out."
+            )
+        if self.hold_out is not None:
+            require_probability("hold_out", self.hold_out)
+        require_threshold(self.threshold)
+        require_flag("per_class", self.per_class)
+
+
+PrivateMethod = DPSGD | PATE

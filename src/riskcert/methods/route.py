@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -17,7 +17,8 @@ from riskcert.errors import InputError
 from riskcert.methods.checkpointing import Checkpoint
 from riskcert.theory.budget import FailureBudget
 from riskcert.theory.evidence import RouteEvidence
-from riskcert.theory.private_evidence import PrivacyEvidence
+from riskcert.theory.guarantee import Guarantee
+from riskcert.theory.private_evidence import PrivacyEvidence, VoteEvidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,21 @@ class Outcome:
     workings: dict[str, NDArray[Any]] = field(default_factory=dict)
     temperature: float = 1.0
     privacy: PrivacyEvidence | None = None
+
+
+class Trained(NamedTuple):
+    """A private network, with the votes behind it if it is a student."""
+
+    network: Network
+    votes: VoteEvidence | None = None
+
+
+class Trainer(Protocol):
+    """A way to train privately. What it runs is what its guarantee states."""
+
+    def guarantee(self, unit: str) -> Guarantee: ...
+
+    def train(self, units: Units, task: Task) -> Trained: ...
 
 
 Route = Callable[[Task], Outcome]

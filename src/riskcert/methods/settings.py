@@ -13,7 +13,7 @@ from riskcert.errors import (
 )
 from riskcert.methods.decisions import ThresholdSetting, require_class_weights, require_threshold
 from riskcert.methods.prior_settings import PriorName, PriorSettings, require_gibbs_law, require_prior
-from riskcert.methods.private_settings import DPSGD
+from riskcert.methods.private_settings import PrivateMethod
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,4 +153,4 @@ class Gibbs:
                 raise InputError(f"{name} is a setting of SGLD. Choose the sampler sgld, or leave it out.")
 
 
-Method = PACBayes | HoldOut | Gibbs | DPSGD
+Method = PACBayes | HoldOut | Gibbs | PrivateMethod

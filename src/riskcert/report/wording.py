@@ -127,6 +127,19 @@ def training_notes(certificate: Certificate) -> list[str]:
     """The mechanisms behind a private model."""
     if (private := certificate.evidence.privacy) is None:
         return []
+    if (votes := private.votes) is not None:
+        notes = [
+            f"{votes.teachers:,} secret teachers answered {votes.answered:,} of {votes.queries:,} queries "
+            f"on public data, through the {votes.aggregator} aggregator. Only their student is saved."
+        ]
+        if votes.estimated_epsilon is not None:
+            notes.append(
+                f"A noisy, data-dependent estimate of the votes' epsilon is {votes.estimated_epsilon:.2f}. "
+                "It was made after the fact, may be below the truth, and is no guarantee."
+            )
+        return notes
+    if certificate.evidence.search is not None:
+        return []
     return [
         f"{'Training' if m is private.training.mechanisms[-1] else 'Standardising the numeric columns'} took "
         f"{m.steps:,} noisy steps, at a sample rate of {m.sample_rate:.3g} and a noise multiplier of "
@@ -208,6 +221,16 @@ def training(certificate: Certificate) -> str:
 def decision_notes(certificate: Certificate) -> list[str]:
     model, classes = certificate.evidence.model, certificate.evidence.data.classes
     notes = []
+    if (search := certificate.evidence.search) is not None:
+        paid = {
+            "failure-budget": "every bound",
+            "composition": "the privacy budget",
+            "random-trials": "the privacy budget",
+        }
+        notes.append(
+            f"A search chose candidate {search.winner} of {search.candidates}, and {paid[search.paid_by]} "
+            "pays for that."
+        )
     if (threshold := model.threshold) is not None:
         notes.append(
             f"It answers {threshold.label!r} when it gives that a probability above "

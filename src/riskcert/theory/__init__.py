@@ -23,11 +23,13 @@ from riskcert.theory.prices import (
 )
 from riskcert.theory.releases import noisy_class_bound, noisy_count_bound
 from riskcert.theory.tails import clopper_pearson, kl_inverse, mean_bound
+from riskcert.theory.votes import data_dependent_epsilon
 
 __all__ = [
     "annealed_complexity",
     "bounded_cross_entropy",
     "clopper_pearson",
+    "data_dependent_epsilon",
     "data_free_price",
     "gaussian_descent_price",
     "gaussian_kl",

@@ -11,6 +11,7 @@ from functools import lru_cache, reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from riskcert.errors import InputError, require_count, require_number
 
@@ -25,7 +26,7 @@ _POINTS_PER_DEVIATION = 20
 _MOST_STEP_POINTS, _MOST_COMPOSED_POINTS = 300_000, 3_000_000
 # Below 1,001 points the library raises their number to the power of the steps, as an exact integer.
 _LEAST_STEP_POINTS = 1200
-_ORDERS = (
+ORDERS = (
     *(1 + k / 10 for k in range(1, 100)),
     *range(11, 64),
     *(round(64 * 2 ** (k / 4)) for k in range(33)),
@@ -59,7 +60,7 @@ def gaussian_epsilon(parts: Sequence[Steps], delta: float, relation: Relation = 
             found.append(float(distribution.get_epsilon_for_delta(usable)))
         # Under replace-one, the Renyi accountant would silently answer for zero-out.
         if relation == "zero-out" and not (is_fine and len(found) > 1 and usable > 0.99 * delta):
-            found.append(_renyi_epsilon(valid, delta))
+            found.append(curve_epsilon(np.sum([renyi_curve(part) for part in valid], 0), delta))
     least = min(epsilon for epsilon in found if epsilon >= 0)
     # The library's root finders may stop on either side of the exact value.
     return least * (1 + 1e-9) + 1e-11 if least else 0.0
@@ -88,21 +89,6 @@ def _unsampled_epsilon(parts: tuple[Steps, ...], delta: float, relation: Relatio
         return shift * shift / 2 + shift * math.sqrt(-2 * math.log(delta))
     with np.errstate(all="ignore"):
         return float(dp_accounting.get_epsilon_gaussian(1 / max(shift, 1e-8), delta))
-
-
-def _renyi_epsilon(parts: tuple[Steps, ...], delta: float) -> float:
-    import dp_accounting as dp
-
-    accountant = dp.rdp.RdpAccountant(list(_ORDERS))
-    # It logs each fractional order at which its series does not converge, and leaves that order out.
-    logging.getLogger("absl").addFilter(_is_news)
-    with np.errstate(all="ignore"):
-        for noise, rate, steps in parts:
-            accountant.compose(dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise)), steps)
-    # A divergence that rounds to zero or below would be read as perfect privacy.
-    curve = np.nan_to_num(accountant.rdp, nan=np.inf, posinf=np.inf).clip(min=0) * (1 + 1e-9)
-    curve += 1e-14 * sum(part.steps for part in parts)
-    return float(dp.rdp.compute_epsilon(_ORDERS, curve, delta)[0])
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -162,3 +148,43 @@ def _extent(part: Steps, relation: Relation) -> tuple[float, float]:
     density = np.exp(-(draws**2) / 2)
     square = ((1 - rate) * absent**2 + rate * present**2) @ density / density.sum()
     return max(float(present.max() - absent.min()), 1e-300), max(math.sqrt(square), 1e-150)
+
+
+Curve = NDArray[np.float64]
+
+
+@lru_cache(maxsize=256)
+def renyi_curve(part: Steps, orders: tuple[float, ...] = ORDERS) -> Curve:
+    """Under zero-out. Curves add under composition."""
+    import dp_accounting as dp
+
+    accountant = dp.rdp.RdpAccountant(list(orders))
+    # It logs each fractional order at which its series does not converge, and leaves that order out.
+    logging.getLogger("absl").addFilter(_is_news)
+    with np.errstate(all="ignore"):
+        for noise, rate, steps in _merged([part]):
+            accountant.compose(dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise)), steps)
+    # A divergence that rounds to zero or below would be read as perfect privacy.
+    curve: Curve = np.nan_to_num(accountant.rdp, nan=np.inf, posinf=np.inf).clip(min=0)
+    return curve * (1 + 1e-9) + 1e-14 * part.steps
+
+
+def pure_curve(epsilon: float) -> Curve:
+    return np.asarray(np.minimum(epsilon, np.array(ORDERS) * epsilon**2 / 2))
+
+
+def best_of_curve(trial: Curve, mean: float, shape: float, orders: tuple[float, ...] = ORDERS) -> Curve:
+    """For the best of a random number of trials, by Papernot and Steinke (2022). Shape 1 is geometric."""
+    # Its public event takes one kind of trial, and ours is the worst of several.
+    from dp_accounting.rdp.rdp_privacy_accountant import _compute_rdp_repeat_and_select
+
+    curve: Curve = np.array(_compute_rdp_repeat_and_select(orders, trial, float(mean), float(shape)))
+    return curve * (1 + 1e-9)
+
+
+def curve_epsilon(curve: Curve, delta: float, orders: tuple[float, ...] = ORDERS) -> float:
+    import dp_accounting as dp
+
+    if delta <= 0:
+        return math.inf
+    return float(dp.rdp.compute_epsilon(orders, np.maximum(curve, 1e-14), delta)[0]) * (1 + 1e-9)

@@ -39,6 +39,11 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "The schema, model, settings and any seed were chosen without looking at these units, and this "
         "run was not picked as the best of several.",
     ),
+    "fixed-search": (
+        "declared",
+        "The schema, the list of candidates and any seed were chosen without looking at these units, and "
+        "this search was not picked as the best of several.",
+    ),
     "public-shape": (
         "standard",
         "The column names or the input's size and type, the way in which the file is written, and the "
@@ -100,6 +105,10 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "The privacy guarantee covers this run's files. Each further run on the same people adds to the "
         "cost, and so does publishing a checkpoint or anything else from their data.",
     ),
+    "public-pool": (
+        "declared",
+        "The unlabelled data that the student learnt from is public, and has no rows of these units.",
+    ),
     "public-test": (
         "declared",
         "The test data is public. Its error is stated exactly, with no privacy.",
@@ -117,7 +126,8 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "independent-units": True,
         "one-row-per-unit": data.unit is None,
         "rows-grouped": data.unit is not None,
-        "fixed-settings": True,
+        "fixed-settings": evidence.search is None,
+        "fixed-search": evidence.search is not None,
         "public-shape": True,
         "public-classes": not data.classes_declared,
         "inputs-as-given": not evidence.model.is_outside,
@@ -131,6 +141,7 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "ideal-noise": bool(origins) or is_trained_privately,
         "noise-bits": is_trained_privately,
         "only-this-run": evidence.privacy is not None,
+        "public-pool": evidence.privacy is not None and evidence.privacy.votes is not None,
         "public-test": evidence.privacy is not None and evidence.test_errors is not None,
     }
     return tuple(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 from riskcert.errors import InputError, require_number, require_probability
 from riskcert.theory.accounting import LEAST_NOISE, MOST_NOISE
@@ -27,6 +28,7 @@ def sampling_schedule(units: int, batch_size: float, epochs: float) -> tuple[flo
     return rate, max(1, math.ceil(epochs / rate - 1e-9))
 
 
+@lru_cache(maxsize=64, typed=True)
 def calibrated_steps(
     epsilon: float, delta: float, sample_rate: float, steps: int, beside: Guarantee | None = None
 ) -> GaussianSteps:

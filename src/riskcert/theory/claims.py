@@ -14,6 +14,7 @@ from riskcert.theory.private_routes import claim_released, spending
 from riskcert.theory.record import Record
 from riskcert.theory.route_claims import ClassClaim, PredictorKind, RouteClaim
 from riskcert.theory.routes import claim_route
+from riskcert.theory.shares import RIVALS
 
 Status = Literal["certified", "conditional"]
 
@@ -66,6 +67,10 @@ def claims_of(evidence: Evidence) -> Claims:
     is_shifted = threshold is not None and threshold.probability != 0.5
     if is_shifted and any(getattr(route, "calibrations", None) == 1 for route in evidence.routes):
         raise InputError("The threshold rests on a temperature whose choice is not charged.")
+    if evidence.search is not None and evidence.privacy is None:
+        own = sum(share.failure for share in evidence.budget.shares if share.name != RIVALS)
+        if own * evidence.search.candidates > (1 - evidence.budget.confidence) * (1 + 1e-9):
+            raise InputError("The failure budget is not shared among the search's candidates.")
     routes = tuple(claim_of(route, evidence) for route in evidence.routes)
     saved = routes[names.index(evidence.saved_route)]
     conditional = any(assumption.basis == "unverifiable" for assumption in assumptions_of(evidence))
@@ -117,7 +122,7 @@ def _privacy(evidence: Evidence) -> tuple[float, float] | tuple[None, None]:
     if bool(privacy.training.mechanisms) == evidence.model.is_outside:
         raise InputError("A private run says how its model was trained, unless that was done elsewhere.")
     require_small_delta(privacy.delta, data.units)
-    if (spent := max(g.epsilon(privacy.delta) for g in spending(route, privacy.training))) > privacy.epsilon:
+    if (spent := max(g.epsilon(privacy.delta) for g in spending(route, privacy))) > privacy.epsilon:
         raise InputError(f"The run spends an epsilon of {spent:.6g}, above its stated {privacy.epsilon:g}.")
     return (None, None) if evidence.seeded else (privacy.epsilon, privacy.delta)
 

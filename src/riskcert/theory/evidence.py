@@ -141,6 +141,14 @@ TalliedEvidence = HoldOutEvidence | PosteriorEvidence
 RouteEvidence = Annotated[TalliedEvidence | ReleasedEvidence, Field(discriminator="kind")]
 
 
+class SearchEvidence(Record):
+    """The run is the best of several candidates. It says nothing of how the others did."""
+
+    candidates: PositiveCount
+    winner: PositiveCount = Field(description="Its place in the list, from 1.")
+    paid_by: Literal["failure-budget", "composition", "random-trials"]
+
+
 class Evidence(Record):
     """Every route that ran, and the one whose predictor was kept."""
 
@@ -155,3 +163,4 @@ class Evidence(Record):
     saved_route: str
     test_errors: Tally | None
     privacy: PrivacyEvidence | None = None
+    search: SearchEvidence | None = None

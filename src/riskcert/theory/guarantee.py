@@ -1,5 +1,7 @@
 """Privacy guarantees: the mechanisms that ran, and the neighbours that they protect."""
 
+import math
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import Annotated, Literal, TypeVar
 
@@ -7,9 +9,20 @@ import numpy as np
 from pydantic import Field
 
 from riskcert.errors import InputError, require_number
-from riskcert.theory.accounting import Relation, Steps, gaussian_epsilon
+from riskcert.theory.accounting import (
+    ORDERS,
+    Curve,
+    Relation,
+    Steps,
+    best_of_curve,
+    curve_epsilon,
+    gaussian_epsilon,
+    pure_curve,
+    renyi_curve,
+)
 from riskcert.theory.record import PositiveCount, Record
-from riskcert.theory.rounding import float_above
+from riskcert.theory.rounding import float_above, float_below
+from riskcert.theory.smooth_sensitivity import release_cost
 
 
 class GaussianSteps(Record):
@@ -22,14 +35,59 @@ class GaussianSteps(Record):
 
 
 class PureMechanism(Record):
-    """Any mechanism that is epsilon-DP with no delta."""
+    """Any mechanism that is epsilon-DP with no delta, run `repeats` times."""
 
     kind: Literal["pure"] = "pure"
     epsilon: float = Field(ge=0)
+    repeats: PositiveCount = 1
 
 
-Mechanism = Annotated[GaussianSteps | PureMechanism, Field(discriminator="kind")]
-Kind = TypeVar("Kind", GaussianSteps, PureMechanism)
+class ApproximateMechanism(Record):
+    """A mechanism of which only one (epsilon, delta) is known."""
+
+    kind: Literal["approximate"] = "approximate"
+    epsilon: float = Field(ge=0)
+    delta: float = Field(gt=0, lt=1)
+
+
+class SmoothRelease(Record):
+    """A value plus Gaussian noise of `sigma` times its `beta`-smooth sensitivity."""
+
+    kind: Literal["smooth"] = "smooth"
+    beta: float = Field(gt=0, lt=1)
+    sigma: float = Field(gt=0)
+
+
+class BestOf(Record):
+    """The best of a geometric number of trials. In each, a unit meets the mechanisms of one of `trials`."""
+
+    kind: Literal["best-of"] = "best-of"
+    mean: float = Field(ge=1, le=1e6)
+    trials: tuple[tuple["Mechanism", ...], ...] = Field(min_length=1)
+
+
+Mechanism = Annotated[
+    GaussianSteps | PureMechanism | ApproximateMechanism | SmoothRelease | BestOf, Field(discriminator="kind")
+]
+Kind = TypeVar("Kind", bound=Record)
+
+
+def curve_of_all(mechanisms: Iterable[Mechanism]) -> Curve:
+    """The Renyi curve of their composition, under zero-out."""
+    return sum(map(_curve, mechanisms), np.zeros(len(ORDERS)))
+
+
+def _curve(mechanism: Mechanism) -> Curve:
+    match mechanism:
+        case GaussianSteps():
+            return renyi_curve(Steps(mechanism.noise_multiplier, mechanism.sample_rate, mechanism.steps))
+        case PureMechanism():
+            return mechanism.repeats * pure_curve(mechanism.epsilon)
+        case SmoothRelease():
+            return np.array([release_cost(order, mechanism.beta, mechanism.sigma) for order in ORDERS])
+        case BestOf():
+            return best_of_curve(np.max(list(map(curve_of_all, mechanism.trials)), 0), mechanism.mean, 1)
+    return np.full(len(ORDERS), np.inf)
 
 
 class Guarantee(Record):
@@ -48,11 +106,26 @@ class Guarantee(Record):
         return self.model_copy(update={"mechanisms": self.mechanisms + other.mechanisms})
 
     def epsilon(self, delta: float) -> float:
-        """An epsilon that holds at `delta`. Pure mechanisms add theirs to that of the Gaussian steps."""
-        delta = require_number("delta", delta, 0, 1)
-        pure = float_above(sum((Fraction(m.epsilon) for m in self._of(PureMechanism)), Fraction()))
+        """An epsilon that holds at `delta`: the less of adding the kinds' own, and of adding Renyi curves."""
+        approximate = self._of(ApproximateMechanism)
+        delta = float_below(
+            Fraction(require_number("delta", delta, 0, 1)) - sum(Fraction(m.delta) for m in approximate)
+        )
+        if delta < 0:
+            return math.inf
+        added = [Fraction(m.epsilon) for m in approximate]
+        pure = [Fraction(m.epsilon) * m.repeats for m in self._of(PureMechanism)]
         parts = [Steps(m.noise_multiplier, m.sample_rate, m.steps) for m in self._of(GaussianSteps)]
-        return pure * (1 + 1e-9) + gaussian_epsilon(parts, delta, self.relation) if parts else pure
+        found, needs_curves = math.inf, bool(self._of(SmoothRelease) or self._of(BestOf))
+        if not needs_curves:
+            found = float_above(sum(added + pure, Fraction()))
+            found = found * (1 + 1e-9) + gaussian_epsilon(parts, delta, self.relation) if parts else found
+        if self.relation == "zero-out" and (
+            needs_curves or any(m.repeats > 1 for m in self._of(PureMechanism))
+        ):
+            curve = curve_of_all(m for m in self.mechanisms if not isinstance(m, ApproximateMechanism))
+            found = min(found, float_above(sum(added, Fraction())) + curve_epsilon(curve, delta))
+        return found
 
     def resembles(self, other: "Guarantee") -> bool:
         """Whether the two differ only as two machines' calibrations of the same Gaussian steps may."""
@@ -64,7 +137,7 @@ class Guarantee(Record):
 
     def rho(self) -> float:
         """A slope for the Renyi curve: the divergence at order a is at most a x rho, both ways."""
-        if self._of(PureMechanism):
+        if len(self._of(GaussianSteps)) < len(self.mechanisms):
             raise InputError("Only Gaussian steps have a straight Renyi curve. Use epsilon(delta).")
         # Replacing a unit moves a clipped sum by up to 2 C; zeroing it, by C.
         sensitivity = 2 if self.relation == "replace-one" else 1

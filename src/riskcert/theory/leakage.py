@@ -33,14 +33,18 @@ def privacy_curve(evidence: Evidence, *, swapped: bool = False) -> list[Point]:
     if privacy is None or evidence.seeded or not isinstance(route, ReleasedEvidence):
         return []
     deltas = sorted({*_DELTAS, privacy.delta}, reverse=True)
-    guarantees = spending(route, privacy.training)
-    if swapped:
-        *trained, released = (g.model_copy(update={"relation": "replace-one"}) for g in guarantees)
-        if (by_class := getattr(route, "by_class", None)) is not None:  # a swap moves two of these counts
-            again = (PureMechanism(epsilon=by_class.epsilon),)
-            released += released.model_copy(update={"mechanisms": again})
-        guarantees = (*trained, released)
-    return curve_of(guarantees, deltas)
+    guarantees = spending(route, privacy)
+    curve = curve_of(guarantees, deltas)
+    if not swapped:
+        return curve
+    *others, released = (g.model_copy(update={"relation": "replace-one"}) for g in guarantees)
+    if (by_class := getattr(route, "by_class", None)) is not None:  # a swap moves two of these counts
+        released += released.model_copy(update={"mechanisms": (PureMechanism(epsilon=by_class.epsilon),)})
+    # A swap is also two zeroings, which covers mechanisms that have no replace-one curve.
+    twice = [
+        Point(min(1, (1 + math.exp(min(epsilon, 700))) * delta), 2 * epsilon) for delta, epsilon in curve
+    ]
+    return curve_of([*others, released], deltas) + twice
 
 
 def best_attack(curve: Sequence[Point], false_alarms: float) -> float:

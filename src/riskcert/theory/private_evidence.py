@@ -5,7 +5,17 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from riskcert.theory.guarantee import Guarantee
-from riskcert.theory.record import Count, Record
+from riskcert.theory.record import Count, PositiveCount, Record
+
+
+class VoteEvidence(Record):
+    """How PATE's teachers were asked. The guarantee rests on the mechanisms, and not on this."""
+
+    aggregator: Literal["gaussian", "confident", "laplace", "stable"]
+    teachers: PositiveCount
+    queries: PositiveCount
+    answered: Count
+    estimated_epsilon: float | None = Field(description="Data-dependent and noisy. It is no guarantee.")
 
 
 class PrivacyEvidence(Record):
@@ -14,6 +24,8 @@ class PrivacyEvidence(Record):
     epsilon: float = Field(gt=0)
     delta: float = Field(ge=0, lt=1)
     training: Guarantee = Field(description="All that ran on the training units to make the model.")
+    scoring: Guarantee | None = Field(default=None, description="What a search ran on units of their own.")
+    votes: VoteEvidence | None = None
 
 
 class NoisyCount(Record):

@@ -10,6 +10,7 @@ from riskcert.theory.guarantee import GaussianSteps, Guarantee, PureMechanism
 from riskcert.theory.private_evidence import (
     GeneralisationEvidence,
     NoisyClassCounts,
+    PrivacyEvidence,
     PrivateHoldOutEvidence,
     ReleasedEvidence,
 )
@@ -48,13 +49,19 @@ def claim_released(
     )
 
 
-def spending(route: ReleasedEvidence, training: Guarantee) -> tuple[Guarantee, ...]:
+def spending(route: ReleasedEvidence, privacy: PrivacyEvidence) -> tuple[Guarantee, ...]:
     """What each disjoint group of units was exposed to. The run's epsilon is the largest of theirs."""
+    training = privacy.training
     releases = (route.overall, getattr(route, "by_class", None))
     pure = tuple(PureMechanism(epsilon=release.epsilon) for release in releases if release is not None)
     released = Guarantee(relation="zero-out", unit=training.unit, mechanisms=pure)
     together = training + released  # which also refuses another relation
-    return (together,) if isinstance(route, GeneralisationEvidence) else (training, released)
+    scoring = (
+        () if privacy.scoring is None else (released.model_copy(update={"mechanisms": ()}) + privacy.scoring,)
+    )
+    return (
+        (*scoring, together) if isinstance(route, GeneralisationEvidence) else (training, *scoring, released)
+    )
 
 
 def replace_one_epsilon(training: Guarantee, delta: float) -> float:

@@ -15,6 +15,9 @@ from riskcert.theory.budget import FailureBudget
 from riskcert.theory.origins import Origin
 from riskcert.theory.rounding import float_above, float_below
 
+# The share that a search keeps for its other candidates.
+RIVALS = "other-candidates"
+
 
 def share_weights(
     route: str, *, per_class: bool, sampled: bool, others: Sequence[str] = ()

@@ -37,6 +37,7 @@ from riskcert.theory.private_evidence import PrivacyEvidence, PrivateHoldOutEvid
 from riskcert.theory.shares import share_weights
 from riskcert.workflows.certification import Certification
 from riskcert.workflows.facts import public_facts, with_exact_facts
+from riskcert.workflows.ledger import Ledger, open_ledger
 
 
 def certify(
@@ -52,6 +53,7 @@ def certify(
     epsilon: float | None = None,
     name: str = "unnamed",
     model_file: PathLike | None = None,
+    ledger: PathLike | Ledger | None = None,
     seed: int | None = None,
     **layout: Unpack[LayoutOptions],
 ) -> Certification:
@@ -70,6 +72,7 @@ def certify(
         epsilon: Release the counts with noise, at this privacy budget for the held-out units.
         name: What the report calls the model.
         model_file: The model's file, whose SHA-256 the certificate then records.
+        ledger: The held-out data's `Ledger`, to charge `epsilon` to.
         seed: Makes the noise repeatable, for tests. A seeded release claims no privacy.
         layout: How a table is written, as in `read`.
 
@@ -89,12 +92,14 @@ def certify(
     _require_classes(data, is_private=epsilon is not None)
     rule = threshold_of(threshold, data.schema.classes)
     units = _predicted_units(data, table, column, rule)
-    privacy = None
+    privacy, book = None, open_ledger(ledger, is_private=epsilon is not None and seed is None)
     if epsilon is None:
         facts, found = _exact_evidence(data, units)
     else:
         budgeted = require_number("epsilon", epsilon, 1e-6, 1e6)
         nothing = Guarantee(relation="zero-out", unit=data.schema.unit or "row", mechanisms=())
+        if book is not None:
+            book.charge(budgeted, 0, unit=nothing.unit, note="certify")
         privacy = PrivacyEvidence(epsilon=budgeted, delta=0, training=nothing)
         facts, found = (
             _facts(data),

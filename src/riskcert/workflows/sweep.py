@@ -23,8 +23,9 @@ from riskcert.errors import DataWarning, InputError, MixingWarning, require_coun
 from riskcert.methods.settings import Gibbs
 from riskcert.report.sweeps import Row, draw_sweep, sweep_row
 from riskcert.theory.budget import require_confidence
-from riskcert.workflows.fit import fit, require_arguments
+from riskcert.workflows.fit import fit
 from riskcert.workflows.identity import changed_settings, data_fingerprint, digest, weights_fingerprint
+from riskcert.workflows.stages import require_arguments
 from riskcert.workflows.store import write_file
 
 MANIFEST, TABLE, FIGURE = "sweep.json", "sweep.csv", "sweep.png"

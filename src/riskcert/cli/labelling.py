@@ -1,0 +1,81 @@
+"""The verb `label`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import polars as pl
+from cyclopts import Parameter
+
+from riskcert.cli.fitting import PATEFlags
+from riskcert.cli.output import Force, Json, LayoutFlags, TableLayout, print_json
+from riskcert.cli.rows import carried_columns, safe_csv, write_csv
+from riskcert.data.sources import read, read_inputs
+from riskcert.workflows.store import require_free_file, require_other_file
+
+_OF_THE_STUDENT = Parameter(parse=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LabelFlags(PATEFlags):
+    queries: Annotated[None, _OF_THE_STUDENT] = None
+    hold_out: Annotated[None, _OF_THE_STUDENT] = None
+    threshold: Annotated[None, _OF_THE_STUDENT] = None
+    per_class: Annotated[bool, _OF_THE_STUDENT] = True
+
+
+def label(
+    data: Path,
+    queries: Path,
+    /,
+    *,
+    out: Path,
+    method: Annotated[_LabelFlags, Parameter(name="*", group="Method")],
+    schema: Path | None = None,
+    unit: str | None = None,
+    ids: Annotated[list[str] | None, Parameter(name="--id")] = None,
+    features: str = "auto",
+    layout: LayoutFlags = TableLayout(),
+    ledger: Path | None = None,
+    seed: int | None = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Label given rows by the noisy votes of teachers that are trained on private data. No model is saved.
+
+    Args:
+        data: The private, labelled data.
+        queries: The rows to label. They are not protected.
+        out: The CSV file to write. A refused query's label is empty.
+        schema: The TOML file that declares a table's columns.
+        unit: The column that says whose row each is, where one person has several.
+        ids: A column of the queries to copy into the CSV. Repeat the option for several.
+        features: As in `fit`.
+        ledger: The data's ledger. The call is charged to it first, or refused.
+        seed: Makes the noise repeatable, for tests. A seeded call claims no privacy.
+    """
+    require_other_file(out, [data, queries, *filter(None, (schema, ledger))])
+    require_free_file(out, force=force)
+    dataset = read(data, schema=schema, unit=unit, **layout.options())
+    asked = read_inputs(queries, dataset.schema, dataset.layout)
+    carried = carried_columns(asked, ids or ())
+    from riskcert.workflows.label import label  # torch is slow to import
+
+    found = label(dataset, asked, method, features=features, seed=seed, ledger=ledger, progress=True)
+    texts = ["" if answer is None else str(answer) for answer in found.labels]
+    write_csv(out, safe_csv([pl.Series("label", texts)], carried), force=force)
+    if json:
+        print_json(
+            {"epsilon": found.epsilon, "delta": found.delta, **found.votes.model_dump(), "out": str(out)}
+        )
+        return
+    privacy = f"They are private with epsilon {found.epsilon} and delta {found.delta}."
+    print(
+        f"Answered {sum(map(bool, texts)):,} of {len(texts):,} rows, in {out}.",
+        privacy if seed is None else "The call was seeded, and claims no privacy.",
+    )
+    if (estimate := found.votes.estimated_epsilon) is not None:
+        print(
+            f"A noisy, data-dependent estimate of epsilon is {estimate:.2f}. It may be too low, and is no "
+            "guarantee."
+        )

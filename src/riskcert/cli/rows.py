@@ -1,0 +1,40 @@
+"""Writing one answer for each row of a user's data, as CSV that is safe to open in a spreadsheet."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from riskcert.data.dataset import Inputs, table_of
+from riskcert.data.images import ImageFiles
+from riskcert.errors import InputError
+from riskcert.workflows.store import write_file
+
+
+def write_csv(path: Path, text: str, *, force: bool) -> None:
+    # Without the mark, Excel would garble any letter beyond ASCII.
+    write_file(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"), force=force)
+
+
+def carried_columns(inputs: Inputs, names: Sequence[str]) -> list[pl.Series]:
+    if (table := table_of(inputs)) is not None:
+        return [table.column(name) for name in dict.fromkeys(table.column(name).name for name in names)]
+    if names:
+        raise InputError("This data has no columns to copy. Leave out --id.")
+    if not isinstance(inputs, ImageFiles):
+        return []
+    return [pl.Series("path", [str(path).encode(errors="replace").decode() for path in inputs.paths])]
+
+
+def safe_csv(columns: list[pl.Series], carried: list[pl.Series]) -> str:
+    taken = {column.name for column in columns}
+    columns = columns + [c.alias(f"input_{c.name}") if c.name in taken else c for c in carried]
+    names = _as_text(pl.Series([column.name for column in columns]))
+    safe = [_as_text(column) if column.dtype == pl.String else column for column in columns]
+    return pl.DataFrame(dict(zip(names, safe, strict=True))).write_csv()
+
+
+def _as_text(cells: pl.Series) -> pl.Series:
+    """An apostrophe keeps a spreadsheet from running a cell as a formula. Plain numbers need none."""
+    is_formula = cells.str.contains(r"^\s*[-=+@]") & ~cells.str.contains(r"^[-+]?\d+(\.\d+)?$")
+    return cells.zip_with(~is_formula, "'" + cells)

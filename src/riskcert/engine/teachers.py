@@ -1,0 +1,109 @@
+"""Teachers on disjoint shards of units. Each one's predictions depend on its own shard alone."""
+
+import io
+import warnings
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any
+
+import joblib
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from riskcert.data.units import Indices, Units
+from riskcert.engine.dense import is_linear
+from riskcert.engine.network import Network
+from riskcert.engine.posterior import natural_scale
+from riskcert.engine.progress import Track
+from riskcert.engine.randomness import Stream
+from riskcert.engine.stacks import Stack, train_stack
+
+_NUMBERS_AT_ONCE = 2**22
+_BATCH = 64
+
+
+def shards(units: int, teachers: int) -> Indices:
+    """Each teacher's places in the random order of units. They follow from the two numbers alone."""
+    return np.arange(units - units % teachers).reshape(teachers, -1)
+
+
+def teachers_predictions(
+    teacher: Network | Any, units: Units, teachers: int, queries: NDArray[Any], stream: Stream, track: Track
+) -> Indices:
+    """Shape (teachers, queries). `teacher` is a network or a scikit-learn classifier.
+
+    One that fails predicts the first class, silently: any sign of it would reveal something of its shard.
+    """
+    members = shards(len(units), teachers)
+    if isinstance(teacher, Network):
+        step = max(1, _NUMBERS_AT_ONCE // max(teacher.size, _BATCH * queries[0].size))
+        groups = (
+            members[step * index : step * (index + 1)]
+            for index in track("training the teachers", -(-teachers // step))
+        )
+        return np.concatenate(
+            [
+                _of_networks(teacher, units, group, queries, stream.child(f"group {index}"))
+                for index, group in enumerate(groups)
+            ]
+        )
+    seeds, flat = stream.integers(2**31, teachers), queries.reshape(len(queries), -1)
+    rows = (units.rows_of(members[index])[0] for index in track("training the teachers", teachers))
+    calls = (
+        joblib.delayed(_of_estimator)(
+            teacher, units.inputs[own].reshape(len(own), -1), units.labels[own], flat, seed
+        )
+        for own, seed in zip(rows, seeds, strict=True)
+    )
+    return np.stack(joblib.Parallel()(calls))
+
+
+def _of_networks(
+    network: Network, units: Units, members: Indices, queries: NDArray[Any], stream: Stream
+) -> Indices:
+    try:
+        return _stack_predictions(network, units, members, queries, stream.child("together"))
+    except Exception:  # one shard must not take the others with it
+        if len(members) == 1:
+            return np.zeros((1, len(queries)), np.int64)
+    alone = (
+        _of_networks(network, units, own[None], queries, stream.child(f"teacher {i}"))
+        for i, own in enumerate(members)
+    )
+    return np.concatenate(list(alone))
+
+
+def _stack_predictions(
+    network: Network, units: Units, members: Indices, queries: NDArray[Any], stream: Stream
+) -> Indices:
+    steps, pace = (100, 1.0) if is_linear(network) else (300, 0.2)
+    rate = pace * float(natural_scale(network).median())
+    starts = network.start.repeat(len(members), 1)
+    weights = train_stack(
+        network, units, members, starts, steps=steps, batch_size=_BATCH, learning_rate=rate, stream=stream
+    )
+    stack, named = Stack(network), network.unflatten(weights.to(network.device))
+    with torch.no_grad():
+        scores = [stack.scores(named, part, shared=True) for part in network.as_inputs(queries).split(256)]
+    return torch.cat([part.nan_to_num(0).argmax(1) for part in scores], 1).numpy()
+
+
+def _of_estimator(
+    estimator: Any, inputs: NDArray[Any], labels: Indices, queries: NDArray[Any], seed: int
+) -> Indices:
+    from sklearn.base import clone  # slow to import
+
+    if len(np.unique(labels)) == 1:
+        return np.full(len(queries), labels[0])
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            own = clone(estimator)
+            own.set_params(**{name: int(seed) for name in own.get_params() if name.endswith("random_state")})
+            predicted = np.asarray(own.fit(inputs, labels).predict(queries.copy())).reshape(len(queries))
+        return np.where(np.isin(predicted, labels), predicted, 0).astype(np.int64)
+    except Exception:  # the user's classifier may raise anything
+        return np.zeros(len(queries), np.int64)

@@ -1,0 +1,111 @@
+"""A search among private candidates whose whole cost keeps to one budget.
+
+Units are cut three ways: for training, for the trials' noisy scores, and for the winner's bounds.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+from riskcert.engine.classifier import Classifier, failures_explained
+from riskcert.engine.count_noise import geometric_noise
+from riskcert.engine.progress import untracked
+from riskcert.engine.randomness import Stream
+from riskcert.errors import InputError
+from riskcert.methods.checkpointing import Checkpoint
+from riskcert.methods.releasing import sampled_mistakes
+from riskcert.methods.route import Task, Trained, Trainer
+from riskcert.theory.guarantee import BestOf, Guarantee, PureMechanism
+
+Payment = Literal["composition", "random-trials"]
+
+
+def scoring_units(units: int) -> int:
+    return max(1, min(units // 6, 3000))
+
+
+def geometric_trials(mean: int, stream: Stream) -> int:
+    """Exactly geometric from 1: it stops after each trial with probability 1 / mean."""
+    trials = 1
+    while stream.exactly_below(mean):
+        trials += 1
+    return trials
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    trainers: Sequence[Trainer]
+    payment: Payment
+    score_epsilon: float
+
+    @classmethod
+    def of(cls, trainers_at: Callable[[float], Sequence[Trainer]], epsilon: float, delta: float) -> "Search":
+        """`trainers_at` calibrates every candidate to one trial's epsilon. That is made as large as fits."""
+
+        def search(trial: float, payment: Payment) -> "Search":
+            trainers = trainers_at(trial)
+            # Under random trials, a pure quarter has about the training's own Renyi curve.
+            score = trial / 4 if payment == "random-trials" else 0.999 * epsilon / len(trainers)
+            return cls(trainers, payment, score)
+
+        def spent(found: "Search") -> float:
+            return found.training("row").epsilon(delta)
+
+        trial = epsilon / 2
+        found = min((search(trial, payment) for payment in get_args(Payment)), key=spent)
+        for attempt in range(30):
+            if (ratio := epsilon / spent(found)) >= 1.0002 and (attempt > 3 or ratio < 1.03):
+                return found
+            found = search(trial := trial * min(max(ratio, 0.1), 10) * 0.99, found.payment)
+        raise InputError("No share of this budget lets the candidates be searched. Raise epsilon.")
+
+    def training(self, unit: str) -> Guarantee:
+        each = [trainer.guarantee(unit).mechanisms for trainer in self.trainers]
+        if self.payment == "composition":
+            return Guarantee(relation="zero-out", unit=unit, mechanisms=sum(each, ()))
+        best = BestOf(mean=len(each), trials=(*each, (PureMechanism(epsilon=self.score_epsilon),)))
+        return Guarantee(relation="zero-out", unit=unit, mechanisms=(best,))
+
+    def scoring(self, unit: str) -> Guarantee | None:
+        """Under random trials, the scores are part of the one mechanism."""
+        scores = (PureMechanism(epsilon=self.score_epsilon, repeats=len(self.trainers)),)
+        return (
+            Guarantee(relation="zero-out", unit=unit, mechanisms=scores)
+            if self.payment == "composition"
+            else None
+        )
+
+    def run(self, tasks: Sequence[Task], training: int, scoring: int, stream: Stream) -> tuple[int, Trained]:
+        """The winner's place, and its network. Nothing may show how many trials ran, or how they did."""
+        picks: Sequence[int] = range(len(tasks))
+        if self.payment == "random-trials":
+            count, picking = geometric_trials(len(tasks), stream.child("count")), stream.child("picks")
+            picks = [picking.exactly_below(len(tasks)) for _ in range(count)]
+        trials = (
+            self._trial(pick, tasks[pick], training, scoring, stream.child(f"trial {index}"))
+            for index, pick in enumerate(picks)
+        )
+        _, winner, trained = min(trials, key=lambda trial: trial[0])
+        if trained is None:
+            raise InputError("No trial gave a model. Try the candidates on made-up data to find the cause.")
+        return winner, trained
+
+    def _trial(
+        self, pick: int, task: Task, training: int, scoring: int, stream: Stream
+    ) -> tuple[float, int, Trained | None]:
+        own, rest = task.units.cut(training)
+        try:
+            with failures_explained():
+                trained = self.trainers[pick].train(
+                    own,
+                    replace(task, stream=stream.child("training"), track=untracked, checkpoint=Checkpoint()),
+                )
+                classifier = task.deciding(Classifier(trained.network, trained.network.start))
+                wrong, _ = sampled_mistakes(classifier, rest.cut(scoring)[0], stream.child("rows"))
+        except InputError:
+            return math.inf, pick, None
+        noise = geometric_noise(self.score_epsilon, stream.child("score")) + float(
+            stream.child("ties").uniform(1)
+        )
+        return int(wrong.sum()) + noise, pick, trained

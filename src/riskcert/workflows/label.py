@@ -1,0 +1,89 @@
+"""Private labels for given queries, with no student."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from riskcert.data.dataset import Dataset
+from riskcert.data.files import PathLike
+from riskcert.data.publicity import public_doubts
+from riskcert.data.schema import Label
+from riskcert.data.screening import screen
+from riskcert.engine.aggregators import count_votes
+from riskcert.errors import InputError, warn_of
+from riskcert.methods.pate import ask, build_teacher
+from riskcert.methods.private_settings import PATE
+from riskcert.methods.voting import Ballot
+from riskcert.theory.calibration import require_small_delta
+from riskcert.theory.guarantee import Guarantee
+from riskcert.theory.private_evidence import VoteEvidence
+from riskcert.workflows.ledger import Ledger, open_ledger
+from riskcert.workflows.predictor import seeded_stream
+from riskcert.workflows.stages import Job, Stage
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Each query's label, or None if it was refused. A seeded call has no guarantee, epsilon or delta."""
+
+    labels: list[Label | None]
+    votes: VoteEvidence
+    guarantee: Guarantee | None
+    epsilon: float | None
+    delta: float | None
+
+
+def label(
+    data: Dataset,
+    queries: Any,
+    method: PATE,
+    *,
+    features: str = "auto",
+    seed: int | None = None,
+    device: str = "cpu",
+    progress: bool = False,
+    ledger: PathLike | Ledger | None = None,
+) -> Labels:
+    """Answer queries by the noisy votes of teachers that all the units train. The answers may be published.
+
+    The guarantee protects the units of `data`, and not the queries. Equal queries get one answer, paid for
+    once. The other arguments are those of `fit`.
+    """
+    if not isinstance(method, PATE) or any(
+        v is not None for v in (method.queries, method.hold_out, method.threshold)
+    ):
+        raise InputError(
+            "label needs PATE settings, with no queries, hold_out or threshold: those are the student's."
+        )
+    job = Job(
+        data=data,
+        method=method,
+        features=features,
+        public=queries,
+        seeded=seed is not None,
+        device=str(device),
+        progress=progress,
+    )
+    job.require_sound()
+    require_small_delta(method.delta, data.units)
+    book, stream = open_ledger(ledger, is_private=seed is None), seeded_stream(seed)
+    screen(data)
+    warn_of(public_doubts(data))
+    stage = Stage.of(job, stream.child("split").permutation(data.units), stream)
+    if (rows := stage.public_rows()) is None:
+        raise InputError("There are no queries. Give rows in the form of the data.")
+    # In the order of their first appearance, since an aggregator may stop early.
+    places: dict[bytes, int] = {}
+    of_row = np.array([places.setdefault(row.tobytes(), len(places)) for row in rows])
+    distinct, classes = rows[np.unique(of_row, return_index=True)[1]], stage.schema.classes
+    ballot = Ballot.of(method, data.units, len(classes), queries=len(distinct), most_queries=len(distinct))
+    teacher = build_teacher(method.teacher, stage.network, rows[:2])
+    if book is not None:
+        book.charge(method.epsilon, method.delta, unit=job.unit, note="label")
+    predicted = ask(teacher, ballot, stage.prepared().units, distinct, stream, job.track("label"))
+    answers = ballot.answer(count_votes(predicted, len(classes)), stream.child("aggregator"))
+    labels = [None if place < 0 else classes[place] for place in answers.labels[of_row]]
+    if job.seeded:
+        return Labels(labels, answers.evidence, None, None, None)
+    return Labels(labels, answers.evidence, ballot.guarantee(job.unit), method.epsilon, method.delta)

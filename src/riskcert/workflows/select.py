@@ -1,0 +1,140 @@
+"""Choosing among settings and architectures, with the choice paid for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from torch import nn
+
+from riskcert.data.dataset import Dataset
+from riskcert.data.files import PathLike
+from riskcert.data.screening import screen
+from riskcert.engine.randomness import Stream
+from riskcert.errors import InputError
+from riskcert.methods.checkpointing import Checkpoint
+from riskcert.methods.plans import private_name
+from riskcert.methods.private_route import PrivateRoute
+from riskcert.methods.private_search import Search, scoring_units
+from riskcert.methods.private_settings import PrivateMethod
+from riskcert.methods.route import Trainer
+from riskcert.methods.settings import Method
+from riskcert.theory.budget import FailureBudget
+from riskcert.theory.evidence import SearchEvidence
+from riskcert.theory.shares import share_weights
+from riskcert.workflows.fit import run_job
+from riskcert.workflows.ledger import Ledger, open_ledger
+from riskcert.workflows.predictor import seeded_stream
+from riskcert.workflows.preparing import Prepared
+from riskcert.workflows.result import Result
+from riskcert.workflows.stages import Job, Stage, tested_units
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One way to fit, with the arguments of `fit`."""
+
+    method: Method
+    model: str | nn.Module = "linear"
+    features: str = "auto"
+    image_size: int | None = None
+
+
+def select(
+    data: Dataset,
+    candidates: Sequence[Candidate | Method],
+    *,
+    confidence: float = 0.95,
+    test: Any = None,
+    public: Any = None,
+    seed: int | None = None,
+    device: str = "cpu",
+    progress: bool = False,
+    ledger: PathLike | Ledger | None = None,
+) -> Result:
+    """Fit the candidates, and return the best, with a certificate that pays for the choice.
+
+    Candidates that are not private share the failure budget, and the lowest bound wins. Private ones must
+    state one epsilon, delta and hold-out, which are the whole search's; the lowest noisy error wins. The
+    other arguments are those of `fit`.
+    """
+    if not isinstance(candidates, Sequence) or not candidates:
+        raise InputError("There are no candidates. Give a list of methods, or of riskcert.Candidate.")
+    shared: dict[str, Any] = {
+        "confidence": confidence,
+        "test": test,
+        "public": public,
+        "device": str(device),
+        "progress": progress,
+    }
+    jobs = [
+        Job(
+            data=data,
+            seeded=seed is not None,
+            **shared,
+            **vars(c if isinstance(c, Candidate) else Candidate(c)),
+        )
+        for c in candidates
+    ]
+    for job in jobs:
+        job.require_sound()
+    if len({job.is_private for job in jobs}) > 1:
+        raise InputError("Some candidates are private and some are not. Search each kind on its own.")
+    book, stream = open_ledger(ledger, is_private=jobs[0].is_private and seed is None), seeded_stream(seed)
+    screen(data)
+    if len(jobs) == 1:
+        return run_job(jobs[0], stream, Checkpoint(), book)
+    if jobs[0].is_private:
+        return _select_privately(jobs, stream, book)
+
+    def fitted(place: int) -> Result:
+        search = SearchEvidence(candidates=len(jobs), winner=place + 1, paid_by="failure-budget")
+        return run_job(jobs[place], stream.child(f"candidate {place}"), Checkpoint(), None, search)
+
+    return min(map(fitted, range(len(jobs))), key=lambda result: result.certificate.error_bound)
+
+
+def _select_privately(jobs: list[Job], stream: Stream, ledger: Ledger | None) -> Result:
+    methods, first = [job.method for job in jobs if isinstance(job.method, PrivateMethod)], jobs[0]
+    if len({(m.epsilon, m.delta, m.hold_out, m.per_class) for m in methods}) > 1 or methods[0].hold_out == 0:
+        raise InputError(
+            "Private candidates share one budget and one hold-out. Give them all the same epsilon, delta, "
+            "per_class and hold_out, which must be above 0."
+        )
+    whole, name = PrivateRoute.of(methods[0], first.data.units), "private-hold-out"
+    epsilon, delta = float(methods[0].epsilon), float(methods[0].delta)
+    training = whole.training_units - (scoring := scoring_units(whole.training_units))
+    rank = stream.child("split").permutation(first.data.units)
+    stages = [Stage.of(job, rank, stream.child(f"candidate {place}")) for place, job in enumerate(jobs)]
+    pools = [stage.public_rows() for stage in stages]
+
+    @cache
+    def trainers_at(trial: float) -> list[Trainer]:
+        routes = (PrivateRoute(replace(method, epsilon=trial), training, 0) for method in methods)
+        return [
+            r.trainer(s.schema, s.network, pool) for r, s, pool in zip(routes, stages, pools, strict=True)
+        ]
+
+    search = Search.of(trainers_at, epsilon, delta)
+    budget = FailureBudget.split(
+        first.confidence, share_weights(name, per_class=methods[0].per_class, sampled=False)
+    )
+    alike = [(s.job.features if s.features.backbone else s.features.name, s.job.image_size) for s in stages]
+    distinct = dict(zip(alike, stages, strict=True))
+    tests = {key: tested_units(stage) for key, stage in distinct.items()}
+    if ledger is not None:
+        ledger.charge(epsilon, delta, unit=first.unit, note=f"search of {len(jobs)} candidates")
+    prepared: dict[object, Prepared] = {key: stage.prepared() for key, stage in distinct.items()}
+    doubts, release = stages[0].doubts(prepared[alike[0]].units), stream.child("release")
+    tasks = [
+        s.task(name, prepared[key].units, budget, release, Checkpoint())
+        for s, key in zip(stages, alike, strict=True)
+    ]
+    for _ in first.track("search")("running the trials", 1):
+        winner, trained = search.run(tasks, training, scoring, stream.child("trials"))
+    outcome = whole.outcome(trained, search.training(first.unit), tasks[winner], search.scoring(first.unit))
+    found = SearchEvidence(candidates=len(jobs), winner=winner + 1, paid_by=search.payment)
+    evidence = stages[winner].evidence(
+        private_name(methods[winner]), budget, [outcome], prepared[alike[winner]], doubts, found
+    )
+    return stages[winner].result(evidence, [outcome], tests[alike[winner]], stream.child("test"))

@@ -1,0 +1,299 @@
+"""The stages that `fit` and `select` share: checking a job, setting it up, and issuing its result."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from riskcert.data.dataset import Dataset
+from riskcert.data.doubts import mismatches, training_doubts
+from riskcert.data.encoding import encoded_parts, encoded_shape
+from riskcert.data.image_sets import require_image_size, with_image_size
+from riskcert.data.images import ImageFiles
+from riskcert.data.learning import learn_schema
+from riskcert.data.publicity import (
+    public_doubts,
+    require_other_rows,
+    require_public_schema,
+)
+from riskcert.data.schema import Schema
+from riskcert.data.sources import read_inputs, read_like
+from riskcert.data.units import Indices, Units
+from riskcert.engine.classifier import Classifier, failures_explained
+from riskcert.engine.features import Features, choose_features
+from riskcert.engine.models import PRESETS
+from riskcert.engine.network import Network
+from riskcert.engine.private_inspection import require_no_batch_state
+from riskcert.engine.progress import Track, untracked
+from riskcert.engine.randomness import Stream
+from riskcert.engine.team import ALONE, Team
+from riskcert.errors import InputError, warn_of
+from riskcert.methods.checkpointing import Checkpoint
+from riskcert.methods.decisions import class_weights_of, threshold_of
+from riskcert.methods.measuring import measure
+from riskcert.methods.plans import units_for_preprocessing
+from riskcert.methods.private_settings import DPSGD, PATE, PrivateMethod
+from riskcert.methods.route import Outcome, Task
+from riskcert.methods.settings import Method
+from riskcert.methods.tallying import majority_baseline
+from riskcert.theory.budget import FailureBudget, require_confidence
+from riskcert.theory.claims import claim_of
+from riskcert.theory.evidence import Evidence, ModelFacts, SearchEvidence, Threshold
+from riskcert.workflows.display import show_progress
+from riskcert.workflows.facts import public_facts, with_exact_facts
+from riskcert.workflows.feature_cache import cached_features
+from riskcert.workflows.networks import build_network
+from riskcert.workflows.packing import pack
+from riskcert.workflows.preparing import Prepared, prepare
+from riskcert.workflows.result import Result, open_result
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Job:
+    """What the user asked for. See `fit`."""
+
+    data: Dataset
+    method: Method
+    model: str | nn.Module = "linear"
+    features: str = "auto"
+    image_size: int | None = None
+    confidence: float = 0.95
+    test: Any = None
+    public: Any = None
+    seeded: bool
+    device: str = "cpu"
+    progress: bool = False
+    team: Team = ALONE
+
+    @property
+    def is_private(self) -> bool:
+        return isinstance(self.method, PrivateMethod)
+
+    @property
+    def unit(self) -> str:
+        return self.data.schema.unit or "row"
+
+    def track(self, heading: str) -> Track:
+        return show_progress(heading) if self.progress and self.team.leads else untracked
+
+    def require_sound(self) -> None:
+        """All that can be refused without looking at the data's values."""
+        require_arguments(self.data, self.method, self.model, self.device)
+        require_confidence(self.confidence)
+        require_image_size(self.image_size)
+        if self.is_private:
+            require_public_schema(self.data)
+        if isinstance(self.method, DPSGD) and isinstance(self.model, nn.Module):
+            require_no_batch_state(self.model)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A job with its schema completed and its network built. Only the units set aside have been looked at."""
+
+    job: Job
+    rank: Indices
+    set_aside: int
+    schema: Schema
+    features: Features
+    network: Network
+    threshold: Threshold | None
+    class_weights: tuple[float, ...] | None
+
+    @classmethod
+    def of(cls, job: Job, rank: Indices, stream: Stream) -> "Stage":
+        data, method = job.data, job.method
+        set_aside = units_for_preprocessing(method, data.units) if data.schema.needs_learning else 0
+        features, schema = _features(job, learn_schema(data, rank, set_aside))
+        network = build_network(job.model, schema, features, stream.child("starting weights"))
+        network = replace(
+            network.with_state(job.team.shared(network.template.state_dict())), device=job.device
+        )
+        weights = class_weights_of(getattr(method, "class_weights", None), schema.classes)
+        return cls(
+            job,
+            rank,
+            set_aside,
+            schema,
+            features,
+            network,
+            threshold_of(method.threshold, schema.classes),
+            weights,
+        )
+
+    def public_rows(self) -> NDArray[Any] | None:
+        """The features of the unlabelled public data, if the method uses any."""
+        if self.job.public is None or not isinstance(self.job.method, PATE):
+            return None
+        inputs = read_inputs(self.job.public, self.schema, self.job.data.layout)
+        require_other_rows(
+            encoded_parts(inputs, self.schema), encoded_parts(self.job.data.inputs, self.schema), "public"
+        )
+        warn_of(mismatches(inputs, self.schema))
+        return np.concatenate(
+            [cached_features(self.features, part) for part in encoded_parts(inputs, self.schema)]
+        )
+
+    def prepared(self) -> Prepared:
+        return prepare(
+            self.job.data,
+            self.schema,
+            self.features,
+            self.rank,
+            self.job.track("data"),
+            self.network.input_dtype,
+        )
+
+    def task(
+        self, name: str, units: Units, budget: FailureBudget, stream: Stream, checkpoint: Checkpoint
+    ) -> Task:
+        job, units = self.job, replace(units, class_weights=self.class_weights)
+        handicap = 0.0 if self.threshold is None else self.threshold.handicap(self.schema.classes, 1.0)
+        return Task(
+            name,
+            units,
+            self.set_aside,
+            job.unit,
+            self.network,
+            budget,
+            stream,
+            job.track(name),
+            checkpoint,
+            job.team,
+            handicap,
+        )
+
+    def doubts(self, units: Units) -> tuple[str, ...]:
+        job = self.job
+        return warn_of(
+            public_doubts(job.data) if job.is_private else _doubts(job.data, job.model, self.network, units)
+        )
+
+    def evidence(
+        self,
+        method: str,
+        budget: FailureBudget,
+        outcomes: Sequence[Outcome],
+        prepared: Prepared,
+        doubts: tuple[str, ...],
+        search: SearchEvidence | None,
+    ) -> Evidence:
+        job, model = self.job, self.job.model
+        facts = public_facts(self.schema, job.data.units, self.set_aside)
+        return Evidence(
+            software=f"riskcert {version('riskcert')}",
+            method=method,
+            seeded=job.seeded,
+            warnings=doubts,
+            data=facts if job.is_private else with_exact_facts(facts, *prepared),
+            model=ModelFacts(
+                name=model if isinstance(model, str) else type(model).__name__,
+                preset=isinstance(model, str),
+                features=self.features.name,
+                backbone=None if self.features.backbone is None else _backbone_name(job.features),
+                trained_weights=self.network.size,
+                threshold=self.threshold,
+                class_weights=self.class_weights,
+            ),
+            budget=budget,
+            routes=tuple(outcome.evidence for outcome in outcomes),
+            saved_route=outcomes[0].evidence.name,
+            test_errors=None,
+            privacy=outcomes[0].privacy,
+            search=search,
+        )
+
+    def result(
+        self, evidence: Evidence, outcomes: Sequence[Outcome], test: Units | None, stream: Stream
+    ) -> Result:
+        """With the route whose bound is lowest."""
+        best = min(outcomes, key=lambda outcome: claim_of(outcome.evidence, evidence).error_bound)
+        tested = None if test is None else measure(best.classifier, test, stream).overall
+        evidence = evidence.model_copy(update={"saved_route": best.evidence.name, "test_errors": tested})
+        # Opened from its own bytes, so that what predicts now is what will predict after `load`.
+        module = None if isinstance(self.job.model, str) else self.network.template
+        return open_result(
+            pack(evidence, best, self.schema, self.features, self.rank), module, self.features.backbone
+        )
+
+
+def require_arguments(data: object, method: object, model: object, device: object) -> None:
+    if not isinstance(data, Dataset):
+        raise InputError(f"data is a {type(data).__name__}. Use riskcert.read or Dataset.from_arrays first.")
+    if not isinstance(method, Method):
+        raise InputError(
+            f"method is {method!r}. Give settings, such as riskcert.PACBayes() or riskcert.HoldOut()."
+        )
+    if not isinstance(model, nn.Module) and model not in PRESETS:
+        raise InputError(f"model is {model!r}. Give one of {', '.join(PRESETS)}, or an nn.Module instance.")
+    if (kind := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))) is None:
+        raise InputError(f"The device {str(device)!r} is not supported. Use cpu, cuda, or such as cuda:1.")
+    if kind[0] != "cpu" and int(kind[1] or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"There is no device {kind[0]}: torch sees {torch.cuda.device_count()} GPUs. Use cpu, or install "
+            "torch's CUDA build."
+        )
+    if torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu"):
+        raise InputError("fit cannot run under torch.inference_mode or autocast. Call it outside that block.")
+
+
+def _features(job: Job, schema: Schema) -> tuple[Features, Schema]:
+    """The features, and the schema with the size of its images settled."""
+    if encoded_shape(schema) == (0,):
+        raise InputError(
+            "No input column is usable: in the units set aside, none is numeric and none repeats a value. "
+            "Declare the columns' ranges or levels in a schema."
+        )
+    teacher = getattr(job.method, "teacher", None)
+    suits_model = job.model in ("linear", "mlp") and teacher != "cnn" and not isinstance(teacher, nn.Module)
+    features = choose_features(job.features, encoded_shape(schema), job.image_size, suits_model=suits_model)
+    side = None if features.backbone is None else features.backbone.facts.side
+    return features, with_image_size(replace(job.data, schema=schema), job.image_size, backbone_side=side)
+
+
+def _backbone_name(source: str) -> str:
+    return Path(source).resolve().name if Path(source).is_dir() else source
+
+
+def tested_units(stage: Stage) -> Units | None:
+    job, schema, features = stage.job, stage.schema, stage.features
+    data, is_private = job.data, job.is_private
+    if job.test is not None:
+        test = read_like(job.test, schema, need_units=False, layout=data.layout)
+    # Nobody has said that the images in a folder named test are public.
+    elif data.default_test is None or (is_private and isinstance(data.inputs, ImageFiles)):
+        return None
+    else:
+        test = data.default_test
+    if is_private:
+        require_other_rows(encoded_parts(test.inputs, schema), encoded_parts(data.inputs, schema), "test")
+    units = prepare(test, schema, features, track=job.track("test data")).units
+    warn_of(mismatches(test.inputs, schema))
+    return units
+
+
+def _doubts(data: Dataset, model: str | nn.Module, network: Network, units: Units) -> Iterator[str]:
+    yield from training_doubts(data)
+    yield from mismatches(data.inputs, data.schema)
+    if not isinstance(model, str):
+        yield from _module_doubts(network, units)
+
+
+def _module_doubts(network: Network, units: Units) -> Iterator[str]:
+    """Nothing can show where starting weights came from, but good ones are worth a question."""
+    some = units.cut(min(len(units), 1000))[0]
+    with failures_explained():
+        predicted = Classifier(network, network.start).rough_scores(some.inputs).argmax(1).numpy()
+    error = float(np.mean(predicted != some.labels))
+    if error < majority_baseline(some)[1].error / 3:
+        yield (
+            f"Before any training, the module is wrong on only {error:.1%} of the rows. If its weights were "
+            "learnt from these units, the certificate is void: pass a newly initialised module."
+        )

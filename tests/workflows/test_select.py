@@ -1,0 +1,122 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from examples import edit_certificate, noisy_halfspace
+from scipy import stats
+
+import riskcert as rc
+from riskcert.cli import main
+from riskcert.engine.randomness import Stream
+from riskcert.methods import dp_sgd, private_search
+
+DATA = rc.Dataset.from_arrays(*noisy_halfspace(3000))
+
+
+def private(**settings):
+    return rc.DPSGD(**{"epsilon": 3, "delta": 1e-5, "epochs": 5, "batch_size": 5000} | settings)
+
+
+def test_a_search_shares_the_failure_budget(halfspace, tmp_path):
+    result = rc.select(halfspace, [rc.Candidate(rc.HoldOut(steps=1), "mlp"), rc.HoldOut()], seed=0)
+    evidence = result.certificate.evidence
+    assert (evidence.search.winner, result.certificate.confidence) == (2, 0.95)
+    assert evidence.budget.share("hold-out/error") == pytest.approx(0.02)
+    result.save(tmp_path / "run")
+    assert rc.check(tmp_path / "run", halfspace)
+    edit_certificate(tmp_path / "run", lambda content: content["evidence"]["search"].update(candidates=3))
+    assert "not shared" in rc.check(tmp_path / "run").problems[0]
+
+
+@pytest.mark.parametrize(("count", "payment"), [(2, "composition"), (12, "random-trials")])
+def test_a_private_search_keeps_to_its_budget_and_shows_only_the_winner(
+    count, payment, monkeypatch, tmp_path, capsys
+):
+    ran, train = [], dp_sgd.Recipe.train
+    monkeypatch.setattr(
+        dp_sgd.Recipe,
+        "train",
+        lambda s, units, task: ran.append((s.descent, len(units))) or train(s, units, task),
+    )
+    result = rc.select(DATA, [private(learning_rate=0.5 + k) for k in range(count)], progress=True, seed=3)
+    evidence = result.certificate.evidence
+    (charged, *_) = mechanisms = evidence.privacy.training.mechanisms
+    assert evidence.search.paid_by == payment
+    assert 2.85 < evidence.privacy.training.epsilon(1e-5) <= 3
+    assert {size for _, size in ran} == {3000 - 900 - 350}
+    if payment == "composition":
+        assert tuple(steps for steps, _ in ran) == mechanisms
+    else:
+        assert charged.mean == count
+        assert all((steps,) in charged.trials for steps, _ in ran)
+    assert capsys.readouterr().err == "search: running the trials\n"
+    result.save(tmp_path / "run")
+    assert rc.check(tmp_path / "run", DATA)
+
+
+def test_a_failed_trial_loses_in_silence(monkeypatch):
+    train = dp_sgd.Recipe.train
+    monkeypatch.setattr(dp_sgd.Recipe, "train", lambda s, *a: train(s, *a) if s.settings.clip else [][0])
+    assert rc.select(DATA, [private(), private(clip=1)]).certificate.evidence.search.winner == 2
+
+
+def test_the_number_of_trials_is_geometric():
+    """False-alarm rate: 1e-4."""
+    stream = Stream.from_seed(0)
+    counts = np.bincount(np.minimum([private_search.geometric_trials(5, stream) for _ in range(8000)], 15))[
+        1:
+    ]
+
+    def fit_to(mean):
+        expected = [*stats.geom.pmf(range(1, 15), 1 / mean), stats.geom.sf(14, 1 / mean)]
+        return stats.chisquare(counts, 8000 * np.array(expected)).pvalue
+
+    assert fit_to(5) > 1e-4 > fit_to(5.6)
+
+
+@pytest.mark.parametrize("others", [rc.HoldOut(), private(epsilon=2), private(hold_out=0.5)])
+def test_unlike_candidates_are_refused(others):
+    with pytest.raises(rc.InputError, match=r"some are not|share one budget"):
+        rc.select(DATA, [private(), others])
+
+
+def test_a_ledger_is_charged_before_training_and_once_for_a_resumed_run(tmp_path, monkeypatch):
+    ledger, files = (
+        rc.Ledger.create(tmp_path / "l.json", epsilon=5, delta=1e-4),
+        {"checkpoint": tmp_path / "c"},
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(dp_sgd.Recipe, "train", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            rc.fit(DATA, private(), ledger=ledger, **files)
+    assert ledger.spent == (3, 1e-5)
+    rc.fit(DATA, private(), ledger=ledger, **files)
+    with pytest.raises(rc.InputError, match="has 2 and 9e-05 left"):
+        rc.fit(DATA, private(), ledger=tmp_path / "l.json")
+    for method, seed in ((rc.HoldOut(), None), (private(epsilon=1), 0)):
+        with pytest.raises(rc.InputError, match="seeded or not private"):
+            rc.fit(DATA, method, ledger=ledger, seed=seed)
+    with pytest.raises(rc.InputError, match="same unit"):
+        ledger.charge(0.1, 0, unit="patient")
+    assert ledger.spent == (3, 1e-5)
+
+
+def test_runs_at_once_never_pass_the_cap(tmp_path):
+    rc.Ledger.create(path := tmp_path / "l.json", epsilon=0.7, delta=1e-5)
+    with ThreadPoolExecutor(8) as pool:
+        tries = [pool.submit(lambda: rc.Ledger(path).charge(0.1, 0)) for _ in range(20)]
+    assert sum(done.exception() is None for done in tries) == len(rc.Ledger(path).charges) == 7
+    path.write_text("{")
+    with pytest.raises(rc.InputError, match="damaged"):
+        rc.Ledger(path)
+
+
+def test_check_gives_the_total_of_several_runs(tmp_path, capsys):
+    runs = [str(tmp_path / name) for name in "abcd"]
+    for run in runs:
+        rc.fit(DATA, private(epsilon=1, hold_out=0)).save(run)
+    assert main(["check", *runs, "--json"]) == 0
+    total = json.loads(capsys.readouterr().out)
+    assert (total["epsilon"], total["delta"]) == (4, 4e-5)
+    assert 2 < total["planned_epsilon"] < 3
