@@ -29,7 +29,8 @@ def _in_a_folder_with_patients(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::riskcert.DataWarning", "ignore::riskcert.MixingWarning")
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/gibbs.md", "docs/privacy.md", "docs/board.md"]
+    "page",
+    ["README.md", "docs/python.md", "docs/gibbs.md", "docs/privacy.md", "docs/board.md", "docs/searches.md"],
 )
 def test_python_examples(page):
     names = {}
@@ -37,8 +38,9 @@ def test_python_examples(page):
     assert 0 < names["result"].certificate.error_bound < 0.5
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/privacy.md", "docs/board.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/privacy.md", "docs/board.md", "docs/searches.md"])
 def test_commands(page):
+    Path("search.toml").write_text(*blocks("docs/searches.md", "toml"))
     pl.read_csv("patients.csv").with_columns(prediction=pl.lit("ill")).write_csv("held-out.csv")
     run_commands(page)
 

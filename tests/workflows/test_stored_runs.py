@@ -27,6 +27,11 @@ def test_a_stored_run_checks_and_predicts_as_it_did(run):
     assert set(result.predict(data, seed=0).tolist()) == set(result.schema.classes)
 
 
+def test_a_stored_ledger_keeps_its_charges():
+    ledger = rc.Ledger(STORED / "format-1/study.ledger")
+    assert (ledger.cap, ledger.spent) == ((100, 1e-3), (70, 2e-4))
+
+
 def test_a_stored_checkpoint_resumes_with_the_steps_that_are_left(study, tmp_path):
     checkpoint = shutil.copy(STORED / "format-1/stopped.checkpoint", tmp_path)
     data = rc.read(STORED / "format-1/patients.csv", schema=study)

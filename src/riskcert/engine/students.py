@@ -61,6 +61,6 @@ class Clusters:
         graph = graph + graph.T
         given = (answers[self.of_row, None] == np.arange(classes)).astype(np.float64)
         belief, degrees = given, np.asarray(graph.sum(1))
-        for _ in range(30):
-            belief = 0.8 * (graph @ belief) / degrees + 0.2 * given
+        for _ in range(60):
+            belief = 0.95 * (graph @ belief) / degrees + 0.05 * given
         return np.where(belief.max(1) > 0, belief.argmax(1), -1)

@@ -48,7 +48,7 @@ class Ballot:
     def of(cls, settings: PATE, units: int, classes: int, *, queries: int | None, most_queries: int) -> Self:
         """With `queries` left open, as many as the teachers can answer well."""
         # The noise that a clear winner outweighs, as a part of the teachers.
-        bearable = 1 / 4 if classes == 2 else 1 / 6
+        bearable = 1 / 4 if classes == 2 else 1 / 8
         usual = cls(settings, classes, 0, queries or min(_USUAL_QUERIES, most_queries), 0)._calibrated()
         affordable = units // max(40, 22 * classes)
         teachers = int(
