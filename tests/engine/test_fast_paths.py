@@ -117,6 +117,7 @@ class Words(nn.Module):
         (lambda table, ids: table[ids[:, 1]], {}, False),
         (lambda table, ids: torch.stack([table, table]).sum(), {}, False),
         (lambda table, ids: table.T[:, 0], {}, False),
+        (lambda table, ids: torch.vmap(torch.sum)(table)[:4], {}, False),
         (lambda table, ids: 0, {"scale_grad_by_freq": True}, False),
     ],
 )

@@ -7,6 +7,7 @@ import torch
 from examples import noisy_halfspace, write_patients
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import riskcert as rc
@@ -158,3 +159,8 @@ def test_labels_without_a_student(aggregator, study, tmp_path, capsys):
     found = json.loads(capsys.readouterr().out)
     assert (found["epsilon"], found["queries"]) == (8, 2)
     assert pl.read_csv(out).rows() == [("ill", 89), ("well", 31)] * 30
+
+
+def test_a_talkative_teacher_is_silenced_and_a_private_row_may_be_asked_about(capfd):
+    found = rc.label(DATA, DATA.inputs[:3], rc.PATE(epsilon=8, delta=1e-5, teacher=SVC(verbose=True)))
+    assert (len(found.labels), found.epsilon, capfd.readouterr()) == (3, 8, ("", ""))

@@ -57,7 +57,7 @@ def test_a_private_search_keeps_to_its_budget_and_shows_only_the_winner(
 
 def test_a_failed_trial_loses_in_silence(monkeypatch):
     train = dp_sgd.Recipe.train
-    monkeypatch.setattr(dp_sgd.Recipe, "train", lambda s, *a: train(s, *a) if s.settings.clip else [][0])
+    monkeypatch.setattr(dp_sgd.Recipe, "train", lambda s, *a: train(s, *a) if s.settings.clip else {}["777"])
     assert rc.select(DATA, [private(), private(clip=1)]).certificate.evidence.search.winner == 2
 
 
@@ -120,3 +120,14 @@ def test_check_gives_the_total_of_several_runs(tmp_path, capsys):
     total = json.loads(capsys.readouterr().out)
     assert (total["epsilon"], total["delta"]) == (4, 4e-5)
     assert 2 < total["planned_epsilon"] < 3
+
+
+def test_a_copied_checkpoint_is_charged_again_and_a_typo_never(tmp_path):
+    ledger = rc.Ledger.create(tmp_path / "l.json", epsilon=7, delta=1e-4)
+    with pytest.raises(rc.InputError, match="no optimiser named"):
+        rc.select(DATA, [private(), private(optimiser="adm")], ledger=ledger)
+    rc.fit(DATA, private(), ledger=ledger, checkpoint=tmp_path / "c")
+    (tmp_path / "copy").write_bytes((tmp_path / "c").read_bytes())
+    for name, spent in (("c", 3), ("copy", 6)):
+        rc.fit(DATA, private(), ledger=ledger, checkpoint=tmp_path / name)
+        assert ledger.spent.epsilon == spent

@@ -28,11 +28,11 @@ def is_dense_stack(layers: Sequence[Any]) -> bool:
     return (
         len(layers) % 2 == 1
         and all(type(layer) in _BACKWARD for layer in layers[1::2])
-        and all(type(layer) is nn.Linear and _is_whole(*layer._parameters.values()) for layer in layers[::2])
+        and all(type(layer) is nn.Linear and _is_whole(**layer._parameters) for layer in layers[::2])
     )
 
 
-def _is_whole(weight: Any = None, bias: Any = None, *others: Any) -> bool:
+def _is_whole(weight: Any = None, bias: Any = None, **others: Any) -> bool:
     is_trained = weight is not None and bias is not None and weight.requires_grad and bias.requires_grad
     return is_trained and not others and weight.dtype == torch.float32 and max(weight.shape) <= _WIDEST
 
@@ -49,7 +49,7 @@ def dense_sum(
 ) -> dict[int, torch.Tensor]:
     """Sums by the id of their parameter, for one row a unit."""
     layers = layers[type(layers[0]) is nn.Flatten :]
-    weights = [tuple(layer._parameters.values()) for layer in layers[::2]]
+    weights = [(layer.weight, layer.bias) for layer in layers[::2]]
     halves = [weight.bfloat16() if coarse and weight.numel() >= LARGE else None for weight, _ in weights]
     entering, values = [], inputs
     for index, ((weight, bias), half) in enumerate(zip(weights, halves, strict=True)):

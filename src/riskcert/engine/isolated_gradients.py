@@ -64,10 +64,9 @@ class IsolatedGradients:
         tables = {name: self._trained[name].detach() for name in tapped}
         others = {name: p.detach() for name, p in self._trained.items() if name not in tapped}
         if (rows := tensors[0].shape[1]) not in self._taps:
-            watch = Tapped(tables, None)
-            if tables:
-                _mean_loss(amnesic(self._objective), tables, [tensor[0] for tensor in tensors], watch)
-            self._taps[rows] = [(lookup.table, torch.zeros_like(lookup.found)) for lookup in watch.lookups]
+            self._taps[rows] = self._find_taps([tensor[0] for tensor in tensors], tapped) if tables else []
+        if tapped & self._shortcuts.whole_tables:
+            return None
         expected = self._taps[rows]
 
         def loss(
@@ -109,6 +108,22 @@ class IsolatedGradients:
                 len(table),
             )
         return {name: found[name] for name in self._trained}
+
+    def _find_taps(self, unit: Sequence[torch.Tensor], tapped: set[str]) -> list[tuple[str, torch.Tensor]]:
+        """A zero for each look-up.
+
+        A gradient that still reaches a table shows a use that no watch can see.
+        """
+        tables = {name: self._trained[name].detach().requires_grad_() for name in tapped}
+        watch = Tapped(tables, None)
+        with torch.enable_grad():
+            loss = _mean_loss(amnesic(self._objective), tables, unit, watch)
+        if loss.requires_grad:
+            slopes = torch.autograd.grad(loss, list(tables.values()), allow_unused=True)
+            self._shortcuts.whole_tables |= {
+                name for name, s in zip(tables, slopes, strict=True) if s is not None
+            }
+        return [(lookup.table, torch.zeros_like(lookup.found)) for lookup in watch.lookups]
 
     def _in_a_loop(self, tensors: Sequence[torch.Tensor]) -> dict[str, UnitGradients]:
         before = self._probe_gradient()

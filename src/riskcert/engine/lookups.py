@@ -53,9 +53,9 @@ class Tapped(torch.overrides.TorchFunctionMode):
     def _look_up(
         self, func: Callable[..., torch.Tensor], entries: Any, weight: Any, **options: Any
     ) -> torch.Tensor:
-        found = func(entries, weight, **options)
         if (name := self._names.get(id(weight))) is None:
-            return found
+            return func(entries, weight, **options)
+        found = func(entries, weight.detach(), **options)
         if options["max_norm"] is not None or options["scale_grad_by_freq"]:
             self.misused.add(name)
         self.lookups.append(Lookup(name, entries.clone(), found))

@@ -1,8 +1,5 @@
 """Teachers on disjoint shards of units. Each one's predictions depend on its own shard alone."""
 
-import io
-import warnings
-from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 import joblib
@@ -16,6 +13,7 @@ from riskcert.engine.network import Network
 from riskcert.engine.posterior import natural_scale
 from riskcert.engine.progress import Track
 from riskcert.engine.randomness import Stream
+from riskcert.engine.silence import silenced
 from riskcert.engine.stacks import Stack, train_stack
 
 _NUMBERS_AT_ONCE = 2**22
@@ -62,7 +60,8 @@ def _of_networks(
     network: Network, units: Units, members: Indices, queries: NDArray[Any], stream: Stream
 ) -> Indices:
     try:
-        return _stack_predictions(network, units, members, queries, stream.child("together"))
+        with silenced():
+            return _stack_predictions(network, units, members, queries, stream.child("together"))
     except Exception:  # one shard must not take the others with it
         if len(members) == 1:
             return np.zeros((1, len(queries)), np.int64)
@@ -96,11 +95,7 @@ def _of_estimator(
     if len(np.unique(labels)) == 1:
         return np.full(len(queries), labels[0])
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            redirect_stdout(io.StringIO()),
-            redirect_stderr(io.StringIO()),
-        ):
+        with silenced():
             own = clone(estimator)
             own.set_params(**{name: int(seed) for name in own.get_params() if name.endswith("random_state")})
             predicted = np.asarray(own.fit(inputs, labels).predict(queries.copy())).reshape(len(queries))

@@ -52,6 +52,8 @@ class Recipe:
         descent = calibrated_steps(
             epsilon, delta, *private_effort.schedule(settings, network, training), beside
         )
+        # An optimiser that cannot work is refused now, before anything is charged.
+        Descent(network.copy_module(), private_effort.optimiser_for(settings, network, descent, training))
         return cls(settings, numeric, standardising, descent)
 
     def guarantee(self, unit: str) -> Guarantee:

@@ -1,6 +1,5 @@
 """PATE: secret teachers label a public pool with noisy votes, and a student learns from it."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ from riskcert.engine.models import PRESETS, build_preset
 from riskcert.engine.network import Network
 from riskcert.engine.progress import Track
 from riskcert.engine.randomness import Stream
+from riskcert.engine.silence import silenced
 from riskcert.engine.students import Clusters
 from riskcert.engine.teachers import teachers_predictions
 from riskcert.errors import InputError
@@ -102,7 +102,9 @@ def build_teacher(teacher: Any, student: Network, rows: NDArray[Any]) -> Any:
         return boosted if teacher == "trees" else ensemble.RandomForestClassifier(50)
     made_up = Stream.from_seed(0).uniform(20 * classes, rows[0].size).numpy()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        if base.is_regressor(teacher):
+            raise TypeError("it is a regressor, and not a classifier")
+        with silenced():
             base.clone(teacher).fit(made_up, np.arange(len(made_up)) % classes).predict(made_up)
     except Exception as error:  # the user's classifier may raise anything
         raise InputError(

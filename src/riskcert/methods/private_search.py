@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from riskcert.engine.classifier import Classifier, failures_explained
+from riskcert.engine.classifier import Classifier
 from riskcert.engine.count_noise import geometric_noise
 from riskcert.engine.progress import untracked
 from riskcert.engine.randomness import Stream
+from riskcert.engine.silence import silenced
 from riskcert.errors import InputError
 from riskcert.methods.checkpointing import Checkpoint
 from riskcert.methods.releasing import sampled_mistakes
@@ -96,14 +97,14 @@ class Search:
     ) -> tuple[float, int, Trained | None]:
         own, rest = task.units.cut(training)
         try:
-            with failures_explained():
+            with silenced():
                 trained = self.trainers[pick].train(
                     own,
                     replace(task, stream=stream.child("training"), track=untracked, checkpoint=Checkpoint()),
                 )
                 classifier = task.deciding(Classifier(trained.network, trained.network.start))
                 wrong, _ = sampled_mistakes(classifier, rest.cut(scoring)[0], stream.child("rows"))
-        except InputError:
+        except Exception:  # the user's module may raise anything, with a private value in its message
             return math.inf, pick, None
         noise = geometric_noise(self.score_epsilon, stream.child("score")) + float(
             stream.child("ties").uniform(1)

@@ -1,6 +1,5 @@
 """The one `fit`: prepare the data, run a method's routes, and certify the best."""
 
-import secrets
 from dataclasses import replace
 from typing import Any
 
@@ -131,12 +130,7 @@ def run_job(
         rivals=rivals,
     )
     test = tested_units(stage)
-    if ledger is not None and isinstance(job.method, PrivateMethod):
-        # The key is kept first, so that a resumed run is charged once.
-        checkpoint.save({"charge": (key := checkpoint.values.get("charge", secrets.token_hex(8)))})
-        ledger.charge(
-            job.method.epsilon, job.method.delta, unit=job.unit, note=f"fit {planned.method}", key=key
-        )
+    _charge(job, planned.method, ledger, checkpoint)
     prepared = stage.prepared()
     doubts = stage.doubts(prepared.units)
     with failures_explained():
@@ -144,9 +138,19 @@ def run_job(
             route(stage.task(name, prepared.units, planned.budget, stream.child(f"route {name}"), checkpoint))
             for name, route in planned.routes.items()
         ]
+    _charge(job, planned.method, ledger, checkpoint)  # so that a copy from mid-run is stale
     warn_of(mixing_doubts(outcome.evidence for outcome in outcomes), MixingWarning)
     evidence = stage.evidence(planned.method, planned.budget, outcomes, prepared, doubts, search)
     return stage.result(evidence, outcomes, test, stream.child("test"))
+
+
+def _charge(job: Job, name: str, ledger: Ledger | None, checkpoint: Checkpoint) -> None:
+    """Pay, or renew the receipt that the checkpoint holds."""
+    if ledger is not None and isinstance(method := job.method, PrivateMethod):
+        receipt = checkpoint.values.get("receipt")
+        checkpoint.save(
+            {"receipt": ledger._charge(method.epsilon, method.delta, job.unit, f"fit {name}", receipt)}
+        )
 
 
 def _identity(job: Job) -> dict[str, Any]:

@@ -71,7 +71,8 @@ def label(
     screen(data)
     warn_of(public_doubts(data))
     stage = Stage.of(job, stream.child("split").permutation(data.units), stream)
-    if (rows := stage.public_rows()) is None:
+    # To refuse a query for being a private row would answer it for nothing.
+    if (rows := stage.public_rows(guarded=False)) is None:
         raise InputError("There are no queries. Give rows in the form of the data.")
     # In the order of their first appearance, since an aggregator may stop early.
     places: dict[bytes, int] = {}

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 import filelock
 from pydantic import Field, ValidationError
 
-from riskcert.data.files import PathLike, read_bytes
+from riskcert.data.files import PathLike, is_path, read_bytes
 from riskcert.errors import InputError, require_number
 from riskcert.theory.calibration import require_budget
 from riskcert.theory.record import Record
@@ -42,6 +42,8 @@ class Ledger:
     """A file of charges under a cap. Epsilons and deltas add, which holds however each run was chosen."""
 
     def __init__(self, path: PathLike) -> None:
+        if not is_path(path):
+            raise InputError(f"ledger is {path!r}. Give the path of a ledger file.")
         self._path = Path(path).resolve()
         self._read()
 
@@ -71,20 +73,23 @@ class Ledger:
     def spent(self) -> Budget:
         return _sum([Budget(charge.epsilon, charge.delta) for charge in self.charges])
 
-    def charge(
-        self, epsilon: float, delta: float, *, unit: str = "row", note: str = "", key: str | None = None
-    ) -> None:
-        """Record a cost on the disk, or refuse it.
+    def charge(self, epsilon: float, delta: float, *, unit: str = "row", note: str = "") -> None:
+        """Record a cost on the disk, or refuse it. Call it before the work."""
+        self._charge(epsilon, delta, str(unit), str(note), None)
 
-        Call it before the work. One `key` is charged only once.
-        """
+    def _charge(self, epsilon: float, delta: float, unit: str, note: str, receipt: str | None) -> str:
+        """A receipt shows that the cost is paid. It works once, so a copied checkpoint is charged again."""
+        key = secrets.token_hex(8)
         cost = Budget(
             require_number("epsilon", epsilon, 0, 1e6, strict=True), require_number("delta", delta, 0, 1)
         )
         with _lock(self._path):
             book = self._read()
-            if any((charge.id, charge.epsilon, charge.delta) == (key, *cost) for charge in book.charges):
-                return
+            if any((charge.id, charge.epsilon, charge.delta) == (receipt, *cost) for charge in book.charges):
+                self._write(
+                    book, [c.model_copy(update={"id": key}) if c.id == receipt else c for c in book.charges]
+                )
+                return key
             if book.charges and book.charges[0].unit.casefold() != unit.casefold():
                 raise InputError(
                     f"{self._path} counts privacy for each {book.charges[0].unit}, and this run for each "
@@ -98,10 +103,13 @@ class Ledger:
                     f"{left.epsilon:g} and {left.delta:g} left. Ask for no more than that."
                 )
             now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-            entry = Charge(id=key or secrets.token_hex(8), time=now, note=note, unit=unit, **cost._asdict())
-            write_file(
-                self._path, as_json(book.model_copy(update={"charges": (*book.charges, entry)})), force=True
+            self._write(
+                book, [*book.charges, Charge(id=key, time=now, note=note, unit=unit, **cost._asdict())]
             )
+        return key
+
+    def _write(self, book: _Book, charges: list[Charge]) -> None:
+        write_file(self._path, as_json(book.model_copy(update={"charges": tuple(charges)})), force=True)
 
     def _read(self) -> _Book:
         if not self._path.exists():

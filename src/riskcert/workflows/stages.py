@@ -128,14 +128,15 @@ class Stage:
             weights,
         )
 
-    def public_rows(self) -> NDArray[Any] | None:
+    def public_rows(self, *, guarded: bool = True) -> NDArray[Any] | None:
         """The features of the unlabelled public data, if the method uses any."""
         if self.job.public is None or not isinstance(self.job.method, PATE):
             return None
         inputs = read_inputs(self.job.public, self.schema, self.job.data.layout)
-        require_other_rows(
-            encoded_parts(inputs, self.schema), encoded_parts(self.job.data.inputs, self.schema), "public"
-        )
+        if guarded:
+            require_other_rows(
+                encoded_parts(inputs, self.schema), encoded_parts(self.job.data.inputs, self.schema), "public"
+            )
         warn_of(mismatches(inputs, self.schema))
         return np.concatenate(
             [cached_features(self.features, part) for part in encoded_parts(inputs, self.schema)]
