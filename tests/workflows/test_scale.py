@@ -81,7 +81,7 @@ def test_a_sweep_runs_on_a_dask_cluster(patients, tmp_path):
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
-    with LocalCluster(n_workers=1, threads_per_worker=1, **settings) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster:
         assert (
             main([*line.split(), "--out", str(tmp_path / "far"), "--cluster", cluster.scheduler_address]) == 0
         )

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """Warnings, Python's output, and that of compiled libraries, which write to the descriptors themselves."""
+    """Warnings, Python's output, and that of compiled libraries, which bypass it."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     kept, nowhere = (
