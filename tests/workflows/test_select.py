@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from examples import edit_certificate, noisy_halfspace
+from examples import PATIENTS_SCHEMA, edit_certificate, noisy_halfspace
 from scipy import stats
 from torch import nn
 
@@ -113,6 +113,18 @@ def test_the_number_of_trials_is_geometric():
 def test_unlike_candidates_are_refused(others):
     with pytest.raises(rc.InputError, match=r"some are not|share one budget"):
         rc.select(DATA, [private(), others])
+
+
+def test_a_search_says_when_no_candidate_uses_the_public_data(halfspace):
+    with pytest.warns(rc.DataWarning, match="No candidate uses the public data"):
+        rc.select(halfspace, [rc.HoldOut(steps=1)] * 2, public=noisy_halfspace(50, seed=9)[0], seed=0)
+
+
+def test_a_search_says_once_that_unconfirmed_values_are_not_used(patients, tmp_path):
+    (schema := tmp_path / "draft.toml").write_text("classes_from_data = true\n" + PATIENTS_SCHEMA)
+    with pytest.warns(rc.DataWarning) as caught:
+        rc.select(rc.read(patients, schema=schema), [rc.HoldOut(steps=1)] * 2, seed=0)
+    assert sum("marked from_data" in str(warning.message) for warning in caught) == 1
 
 
 def test_a_ledger_is_charged_before_training_and_once_for_a_resumed_run(tmp_path, monkeypatch):

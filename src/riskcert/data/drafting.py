@@ -32,13 +32,10 @@ from riskcert.data.measurements import (
     is_measurement,
     sentinels,
     suggested,
-    toml_key,
-    toml_list,
-    toml_rules,
-    toml_text,
 )
 from riskcert.data.readers.labelled_tables import units_in
 from riskcert.data.schema import Column
+from riskcert.data.schema_text import toml_key, toml_list, toml_rules, toml_text
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.table import Table
 from riskcert.errors import printable

@@ -3,8 +3,6 @@
 `as_declared` reads what a schema declares, cell by cell. The rest finds what a schema would have to declare.
 """
 
-import json
-import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -13,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from riskcert.data.schema import Column
+from riskcert.data.schema_text import toml_key, toml_list, toml_rules
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Measures, Table
 from riskcert.errors import InputError
@@ -154,26 +153,3 @@ def sentinels(table: Table, column: Column) -> dict[str, NDArray[np.bool_]]:
     else:
         return {}
     return {f"{code:g}": values == code for code in np.unique(values[is_code]) if not low <= code <= high}
-
-
-def toml_rules(column: Column) -> list[str]:
-    """Write a column's missing codes, censoring and unit as a schema's keys."""
-    missing = [code if re.fullmatch(r"-?[1-9]\d*", code) else toml_text(code) for code in column.missing]
-    return [
-        *[f"missing = [{', '.join(missing)}]"] * bool(missing),
-        *["censored = true"] * column.censored,
-        *([] if column.unit is None else [f"unit = {toml_text(column.unit)}"]),
-    ]
-
-
-def toml_key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml_text(name)
-
-
-def toml_text(text: str) -> str:
-    # JSON's escapes are TOML's, but leave some control characters bare.
-    return re.sub(r"[\x7f-\x9f]", lambda bare: f"\\u{ord(bare[0]):04x}", json.dumps(text, ensure_ascii=False))
-
-
-def toml_list(values: Iterable[str]) -> str:
-    return f"[{', '.join(map(toml_text, values))}]"

@@ -1,7 +1,5 @@
 """Encoded rows in a random order of units. Every split is a cut in that order, so none shares a unit."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -89,21 +87,3 @@ class Units:
         place = np.repeat(np.arange(len(units)), sizes)
         within = np.arange(len(place)) - (sizes.cumsum() - sizes)[place]
         return self.starts[units][place] + within, place
-
-
-def fingerprint(*arrays: NDArray[Any]) -> str:
-    """Hash encoded data with SHA-256, to tell later whether a file is the one that a run was fitted on."""
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(hashed_bytes(array))
-    return digest.hexdigest()
-
-
-def hashed_bytes(array: NDArray[Any]) -> memoryview:
-    """Return an array's contiguous little-endian bytes, so that its hash is the same on every machine."""
-    return np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).data
-
-
-def digest(value: object) -> str:
-    """Hash a JSON value to 16 hexadecimal digits."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import nn
 
-from riskcert.data.checks.private_runs import unconfirmed_notices
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
+from riskcert.data.hashing import digest
 from riskcert.data.readers.card_file import Card
 from riskcert.data.schema import Label
-from riskcert.data.units import Indices, digest
+from riskcert.data.units import Indices
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import failures_explained
@@ -137,7 +137,6 @@ def fit_request(
     stream, processes = Stream.from_seed(seed), request.processes
     admission = Admission([request], ledger)
     require_use_for(request.public, request.method)
-    warn_of(unconfirmed_notices(request.data))
     if processes.size > 1:
         processes.require_same(_identity(request) | {"seed": digest(seed)})
         stream = Stream(processes.shared(stream.key))

@@ -14,7 +14,8 @@ from riskcert.data.checks.values import group_warnings
 from riskcert.data.checks.warnings import unit_warnings
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
-from riskcert.data.units import Indices, Units, digest, fingerprint
+from riskcert.data.hashing import digest, fingerprint
+from riskcert.data.units import Indices, Units
 from riskcert.errors import require_count, require_flag, require_number, warn_of
 from riskcert.methods.risk.counting import Sample, keyed_rows, require_cases, require_units
 from riskcert.methods.settings.risk import RiskTask

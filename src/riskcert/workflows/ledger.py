@@ -12,9 +12,10 @@ from pydantic import Field, ValidationError
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike, is_path, read_bytes
+from riskcert.data.hashing import fingerprint
 from riskcert.data.images import ImageFiles
 from riskcert.data.tables.table import Table
-from riskcert.data.units import Indices, fingerprint
+from riskcert.data.units import Indices
 from riskcert.errors import InputError, require_number, warn_of
 from riskcert.theory.certificate.spending import UNNAMED_UNITS, exact_sum
 from riskcert.theory.privacy.calibration import require_budget

@@ -12,7 +12,7 @@ from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
 from riskcert.data.schema import Label
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError
+from riskcert.errors import InputError, warn_of
 from riskcert.methods.base import Checkpoint, Trainer
 from riskcert.methods.choosing import shortfall
 from riskcert.methods.plans import trainer_for
@@ -114,6 +114,8 @@ def select(
         )
         for c in candidates
     ]
+    if public is not None and not any(request.method.uses_public_data for request in requests):
+        warn_of(["No candidate uses the public data, which is only for PATE. Leave it out."])
     admission, stream = Admission(requests, ledger), Stream.from_seed(seed)
     if len(requests) == 1:
         return run_request(requests[0], admission, stream, Checkpoint())

@@ -17,8 +17,8 @@ from torch import nn
 from riskcert.data.checks.refusals import screen
 from riskcert.data.dataset import Dataset, take_rows
 from riskcert.data.files import PathLike, read_text, visible
+from riskcert.data.hashing import digest
 from riskcert.data.readers.sources import read_like
-from riskcert.data.units import digest
 from riskcert.engine.randomness import Stream
 from riskcert.errors import DataWarning, InputError, MixingWarning, require_count, warn_of
 from riskcert.methods.settings.non_private import Gibbs

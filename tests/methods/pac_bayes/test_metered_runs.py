@@ -108,8 +108,8 @@ def test_only_the_transcript_steers_and_the_tilt_follows_from_sizes(name, monkey
     published, runs = [], []
     with_noise, own = Transcript._with_noise, gaussian.certify_own_network
 
-    def recorded(self, total, stream):
-        published.append(with_noise(self, total, stream))
+    def recorded(self, total, noise):
+        published.append(with_noise(self, total, noise))
         return published[-1].clone()
 
     def kept(network, checkpoints, origin, *rest):

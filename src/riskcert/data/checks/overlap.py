@@ -14,8 +14,9 @@ from scipy import special
 
 from riskcert.data.dataset import Dataset, Inputs, labels_under
 from riskcert.data.encoding import encoded_parts
+from riskcert.data.hashing import hashed_bytes
 from riskcert.data.schema import Schema
-from riskcert.data.units import Indices, Units, hashed_bytes
+from riskcert.data.units import Indices, Units
 from riskcert.errors import InputError
 
 # Each test refuses two independent samples of one population at most this often.

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.groups import Grouping
 from riskcert.data.learning import MOST_LEARNT_LEVELS
-from riskcert.data.measurements import sentinels, toml_key, toml_list, toml_rules
+from riskcert.data.measurements import sentinels
 from riskcert.data.schema import Column
+from riskcert.data.schema_text import toml_key, toml_list, toml_rules
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
 

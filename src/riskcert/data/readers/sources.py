@@ -169,6 +169,7 @@ def read_new_units(
     """Read labelled data in the form of a run's own, for a new bound, which must know whose each row is."""
     schema = schema.model_copy(update={"unit": unit or schema.unit})
     if not isinstance(source, Dataset) and _kind(source) == "images":
+        # Unlike `read_like`, this asks whose any inner folders are, even if the run had no units.
         _require_form("images", schema)
         return image_sets.read_image_folders(_folder(source), schema.unit, need_units=True)
     data = read_like(source, schema, need_units=False, layout=layout, unique_ids=unique_ids)

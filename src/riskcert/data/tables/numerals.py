@@ -36,7 +36,8 @@ def marks_of(text: pl.Series, given: DecimalMark | None, may_use_decimal_commas:
     A cell that disagrees with them can only raise a question, so one row never changes how another is read.
     """
     has_comma = bool(text.str.contains(",", literal=True).any())
-    for_commas = (has_comma and has_decimal_commas(text)) or _shows(text, _GROUPED_BY_POINTS, OPEN_POINT)
+    has_decimal_comma = has_comma and _shows(text, _DECIMAL_COMMA, OPEN_COMMA)
+    for_commas = has_decimal_comma or _shows(text, _GROUPED_BY_POINTS, OPEN_POINT)
     if not (has_comma or for_commas or given == "comma" or may_use_decimal_commas()):
         return Marks("thousands", "decimal")
     for_points = _shows(text, _DECIMAL_POINT, OPEN_POINT) or _shows(text, _LEAD + r",\d{3},\d", OPEN_COMMA)

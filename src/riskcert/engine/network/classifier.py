@@ -83,14 +83,6 @@ class Classifier:
             scores = scores.double() - torch.tensor([0, self.handicap], dtype=torch.float64)
         return torch.where(scores.isnan().any(1), -1, scores.argmax(1)).numpy()
 
-    def lead_needed(self) -> float:
-        """Give the lead by which the second of two classes is predicted, under either rule, ties aside."""
-        if self.cutoff is None:
-            return self.handicap
-        (place, threshold), (first, second) = self.cutoff, self.offsets or (0, 0)
-        logit = float(torch.logit(torch.tensor(threshold, dtype=torch.float64), eps=1e-15))
-        return self.temperature * ((logit if place else -logit) - (second - first))
-
     def losses(self, scores: torch.Tensor, labels: NDArray[Any]) -> NDArray[Any]:
         """Say whether each row is wrong or, under a named loss, give that loss of its logits."""
         if self.loss is None:

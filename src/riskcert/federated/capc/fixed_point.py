@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import dense_layers
 from riskcert.errors import InputError
+from riskcert.theory.certificate.routes.base import Threshold, handicap_of
 
 _FRACTION_BITS, _INPUT_BITS, _WEIGHT_BITS = 16, 8, 20
 
@@ -46,7 +47,7 @@ def whole_layers(classifier: Classifier) -> list[WholeLayer]:
         layers[0] = layers[0][0] / spread[:, None], layers[0][1] - (centre / spread) @ layers[0][0]
     if network.classes == 2:
         weights, bias = layers[-1]
-        layers[-1] = network.as_scores(weights), network.as_scores(bias[None] - classifier.lead_needed())[0]
+        layers[-1] = network.as_scores(weights), network.as_scores(bias[None] - _lead_needed(classifier))[0]
     found, one, bits = [], 2.0**_FRACTION_BITS, _FRACTION_BITS + _INPUT_BITS
     for weights, bias in layers:
         # The bias may be as large as one product.
@@ -60,6 +61,16 @@ def whole_layers(classifier: Classifier) -> list[WholeLayer]:
 def bits_needed(widths: Sequence[int]) -> int:
     """Count the bits for the signed difference of any two values, in layers with these numbers of inputs."""
     return _FRACTION_BITS + _INPUT_BITS + sum(map(_growth, widths)) + 3
+
+
+def _lead_needed(classifier: Classifier) -> float:
+    """Give the lead by which the second of two classes is predicted, under a handicap or a cutoff."""
+    if classifier.cutoff is None:
+        return classifier.handicap
+    place, probability = classifier.cutoff
+    # A goal may flag everyone or nobody, and the lead must stay finite.
+    threshold = Threshold(label=str(place), probability=min(max(probability, 1e-15), 1 - 1e-15))
+    return handicap_of(threshold, (0, 1), classifier.temperature, classifier.offsets)
 
 
 def _growth(inputs: int) -> int:

@@ -124,10 +124,8 @@ class MeteredSteps:
         self._readings.append(0.0)  # which stays if the step is interrupted, and so publishes nothing
         return self._stream.child(f"step {self._steps.total()}")
 
-    def _with_noise(self, total: torch.Tensor, noise: torch.Tensor | Stream) -> torch.Tensor:
-        """Publish a sum with standard normal noise, which was drawn ahead or comes from its step's stream."""
-        if isinstance(noise, Stream):
-            noise = noise.child("noise").fill_normal(torch.empty(total.shape, dtype=torch.float32))
+    def _with_noise(self, total: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
+        """Publish a sum with its step's standard normal noise. Nothing else leaves the data."""
         return on_grid(total + noise, 1)
 
 
@@ -201,7 +199,8 @@ class Transcript(MeteredSteps):
         stream = self._next_step(noise_multiplier, 1.0)
         self._readings[-1] = step_meter((norms / noise_multiplier).square().numpy(), 1, self._tilt)
         deviation = noise_multiplier / (1 - ROUNDING_ROOM)
-        return self._with_noise(total / deviation, stream) * (deviation / self.size)
+        noise = stream.child("noise").fill_normal(torch.empty(total.shape, dtype=torch.float32))
+        return self._with_noise(total / deviation, noise) * (deviation / self.size)
 
     def _mean_rows(self, network: Network) -> Iterator[torch.Tensor]:
         """Give each unit's mean row, as the network reads it, in float64."""

@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from riskcert.data.units import Units, fingerprint
+from riskcert.data.hashing import fingerprint
+from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier
 from riskcert.errors import InputError
 from riskcert.methods.base import (

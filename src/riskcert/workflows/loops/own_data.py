@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from riskcert.data.checks.overlap import require_other_units, require_unseen_rows
 from riskcert.data.dataset import distinct_ids, one_per_row, units_from_ids
+from riskcert.data.hashing import fingerprint
 from riskcert.data.schema import ArrayInputs, Schema
-from riskcert.data.units import Indices, Units, fingerprint
+from riskcert.data.units import Indices, Units
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.network import Network

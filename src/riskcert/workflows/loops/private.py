@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from riskcert.data.files import PathLike
-from riskcert.data.units import fingerprint
+from riskcert.data.hashing import fingerprint
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import Examples, Loss
 from riskcert.engine.clipping.rows import Augment, Rows

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import nn
 
-from riskcert.data.units import Indices, fingerprint
+from riskcert.data.hashing import fingerprint
+from riskcert.data.units import Indices
 from riskcert.engine.clipping.clipper import Clipper, ClippingPath
 from riskcert.engine.clipping.gradients import widened
 from riskcert.engine.clipping.objective import Loss

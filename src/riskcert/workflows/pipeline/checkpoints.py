@@ -19,9 +19,9 @@ from torch import nn
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
+from riskcert.data.hashing import digest, fingerprint
 from riskcert.data.images import ImageFiles
 from riskcert.data.tables.table import Table
-from riskcert.data.units import digest, fingerprint
 from riskcert.engine.network.network import Tensors, named_tensors
 from riskcert.errors import InputError
 from riskcert.methods.base import Checkpoint, CheckpointState

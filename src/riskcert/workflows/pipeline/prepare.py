@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from riskcert.data import limits
 from riskcert.data.dataset import Dataset, labels_under
 from riskcert.data.encoding import encoded_parts, encoded_shape, rows_in_a_part
+from riskcert.data.hashing import hashed_bytes
 from riskcert.data.schema import Schema
-from riskcert.data.units import Indices, Units, hashed_bytes
+from riskcert.data.units import Indices, Units
 from riskcert.engine.features.features import Features
 from riskcert.engine.progress import Track, untracked
 from riskcert.errors import InputError

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riskcert.data.checks.overlap import require_other_rows, require_other_units, row_hashes
-from riskcert.data.checks.private_runs import public_warnings, undeclared_forms
+from riskcert.data.checks.private_runs import public_warnings, unconfirmed_notices, undeclared_forms
 from riskcert.data.checks.refusals import screen
 from riskcert.data.checks.values import group_warnings
 from riskcert.data.checks.warnings import level_notices, mismatches
@@ -66,6 +66,7 @@ class Admission:
             ledger if self._leads else None, is_private=first.is_private and not first.seeded
         )
         screen(first.data, first.least_units)
+        warn_of(unconfirmed_notices(first.data))
         self.is_paid = not first.is_private
 
     def charge(self, cost: Cost, checkpoint: Checkpoint | None = None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from riskcert.data.units import digest, fingerprint
+from riskcert.data.hashing import digest, fingerprint
 from riskcert.engine.features.backbone import BackboneFacts
 from riskcert.engine.features.features import Features
 from riskcert.errors import InputError

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from riskcert.data.hashing import fingerprint
 from riskcert.data.schema import ArrayInputs, Schema, TensorForm
 from riskcert.data.tables.layout import LayoutOptions
-from riskcert.data.units import fingerprint
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.network.inspection import PROBE_ROWS, close

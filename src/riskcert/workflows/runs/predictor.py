@@ -13,10 +13,11 @@ from torch import nn
 from riskcert.data.checks.warnings import mismatches, missing_warnings
 from riskcert.data.encoding import encoded_parts, encoded_shape
 from riskcert.data.files import PathLike
+from riskcert.data.hashing import fingerprint
 from riskcert.data.readers.sources import read_inputs
 from riskcert.data.schema import ArrayInputs, Schema
 from riskcert.data.tables.layout import Layout, LayoutOptions
-from riskcert.data.units import Indices, fingerprint
+from riskcert.data.units import Indices
 from riskcert.engine.features.backbone import Backbone
 from riskcert.engine.features.features import Features
 from riskcert.engine.network.classifier import Classifier, require_decided
