@@ -61,6 +61,7 @@ def test_the_examples_that_need_no_files_of_their_own():
     assert [main(shlex.split(line)[1:]) for line in lines] == [0, 0]
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_a_table_of_flchains_form(capsys):
     write_tutorial_files(Path())
 

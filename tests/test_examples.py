@@ -27,6 +27,7 @@ def test_a_loop_ends_in_a_certificate(script, runs, needs, monkeypatch, capsys, 
     assert capsys.readouterr().out.count("Certificate(status='certified'") == runs
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::riskcert.SpeedWarning")
 @pytest.mark.parametrize("route", ["hold-out", "private", "metered"])
 def test_a_stock_encoder_with_an_adapter_is_certified(route, monkeypatch, tmp_path):

@@ -72,6 +72,7 @@ def test_a_forest_leaks_and_rows_that_it_never_saw_look_like_guessing():
         rc.audit(forest, members=seen, non_members=(x, y))
 
 
+@pytest.mark.slow
 def test_a_result_is_attacked_on_its_own_kind_of_data(auto_result, patients):
     others = {
         "age": [40, 70] * 60,
@@ -115,6 +116,7 @@ def every_row_counted(monkeypatch):
     monkeypatch.setattr(dp_sgd, "class_clipper", of_rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plant", [no_clipping, noise_divided_by_the_batch, every_row_counted])
 def test_a_planted_fault_is_caught_in_one_run(people, plant, monkeypatch):
     plant(monkeypatch)
@@ -135,6 +137,7 @@ def test_a_fault_that_only_the_models_own_path_has_is_caught(halfspace, monkeypa
     assert "clips long" in str(found)
 
 
+@pytest.mark.slow
 def test_dp_ftrl_is_not_refuted_unless_its_noise_is_too_small(halfspace, monkeypatch):
     method, noises_of = rc.DPFTRL(epsilon=1, delta=1e-4, epochs=2, batch_size=100), private_steps.noises_of
     assert str(rc.audit(halfspace, method, **SMALL)).startswith("Not refuted")
@@ -172,6 +175,7 @@ def test_repeated_trainings_catch_one_unit_that_is_counted_ten_times(halfspace, 
     assert trials()["result"]["lower_bound"] > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aggregator", ["gaussian", "confident"])
 def test_pates_aggregator_passes_and_fails_with_a_tenth_of_its_noise(aggregator, monkeypatch):
     data, pool = rc.Dataset.from_arrays(*noisy_halfspace(4000)), noisy_halfspace(100, seed=1)[0]
@@ -184,6 +188,7 @@ def test_pates_aggregator_passes_and_fails_with_a_tenth_of_its_noise(aggregator,
         assert not rc.audit(data, method, public=pool, trials=400, shadows=4, seed=0)
 
 
+@pytest.mark.slow
 def test_an_audit_that_cannot_refute_the_claim_says_so(halfspace):
     assert "NO POWER" in " ".join(str(rc.audit(halfspace, replace(METHOD, epsilon=30), **SMALL)).split())
 

@@ -57,6 +57,7 @@ def test_a_measurement_is_refused_with_a_line_that_settles_it(form, tmp_path):
     np.testing.assert_array_equal(found.predict_proba(table(written)), wanted.predict_proba(table(plain)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_draft_declares_them_for_a_private_run_and_its_predictions(form, tmp_path):
     written, plain = zip(*map(FORMS[form], VALUES), strict=True)

@@ -47,6 +47,7 @@ def test_each_site_gets_its_own_bound_from_a_third_of_the_budget(tmp_path):
     assert not rc.check(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["dp-fedavg", "dp-ftrl", "check-ins"])
 def test_clients_learn_and_the_certificate_names_them_and_the_server(algorithm):
     is_lone = algorithm == "check-ins"

@@ -60,6 +60,7 @@ def test_evidence_that_counts_the_priors_units_supports_no_claim(auto_result):
         claims_of(evidence.model_copy(update={"routes": (greedy,), "saved_route": "split"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_an_embedding_that_memorises_random_labels_is_never_certified_below_a_half(name):
     """False-alarm rate: 1e-3 a case. The true error of any predictor is exactly 0.5."""

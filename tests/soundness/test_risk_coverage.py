@@ -18,6 +18,7 @@ def test_the_best_threshold_uncharged_is_caught():
     assert risk.best_threshold_failures(40, cheat=False)[1] > 0.003
 
 
+@pytest.mark.slow
 def test_clopper_pearson_on_a_group_at_the_chosen_threshold_is_caught():
     assert risk.group_failure(cheat=True) > 1.5
     assert risk.group_failure(cheat=False) <= 1

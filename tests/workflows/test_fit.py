@@ -37,6 +37,7 @@ def test_every_preset_learns_images_and_its_bound_holds_on_new_ones(model, metho
     assert error <= result.certificate.error_bound < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::riskcert.DataWarning")
 @pytest.mark.parametrize("name", ORDINARY)
 def test_ordinary_modules_work_unchanged_and_keep_their_keys(name, tmp_path):

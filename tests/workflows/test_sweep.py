@@ -16,6 +16,7 @@ METHODS = {
 }
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_resumes_with_the_cells_that_are_missing(halfspace, tmp_path, monkeypatch):
     whole = rc.sweep(halfspace, METHODS, [10, 100], out=tmp_path / "whole", seed=0, jobs=1)
     fits, fit = [], sweeping.fit

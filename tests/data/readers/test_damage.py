@@ -54,6 +54,7 @@ def use(source, **options):
     return data.schema.needs_learning or encode(data.inputs, data.schema).shape[0] == len(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -63,6 +63,7 @@ class OneWeight:
         return stats.kstest(np.ravel(draws), lambda w: np.interp(w, self.grid, self.cumulative)).pvalue
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tau", [3, 30])
 def test_whole_sgld_chains_reach_the_gibbs_law(tau):
     """False-alarm rate: about 1e-4 a case. The law at twice the tau is rejected."""

@@ -166,6 +166,7 @@ def test_a_site_must_join_rows_by_the_servers_unit():
         agreed_schema(data, data.schema.model_copy(update={"unit": "patient"}))
 
 
+@pytest.mark.slow
 def test_a_site_refuses_a_larger_budget_and_a_run_with_other_weights(pool, ports, monkeypatch, capsys):
     reports = server.RemoteMembers.reports
     monkeypatch.setattr(

@@ -29,6 +29,7 @@ def names(certificate, basis="unverifiable"):
     return [assumption.name for assumption in certificate.assumptions if assumption.basis == basis]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "conditions"),
     [
@@ -150,6 +151,7 @@ def test_diagnostics_tell_independent_samples_from_separated_chains():
     assert "too short" in Mixing.of(samples[:1, :1], samples[:1, :1]).warning()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", [rc.Gibbs(temperatures=10, prior="gibbs", chains=2), sgld(normaliser="guided")]
 )

@@ -172,6 +172,7 @@ def test_a_class_weight_survives_clipping():
     assert rates[0] + 0.2 < rates[1] < rates[2] - 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["Adam", lambda parameters: torch.optim.RMSprop(parameters, 0.03)])
 def test_any_optimiser_and_any_module(optimiser):
     torch.manual_seed(0)
@@ -184,6 +185,7 @@ def test_any_optimiser_and_any_module(optimiser):
     assert not result._files.weights["1.running_mean"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"model": "cnn"}, {"features": "scattering"}])
 def test_the_image_presets(options):
     data = rc.Dataset.from_arrays(*bars(1000))

@@ -62,6 +62,7 @@ def test_windows_compose():
     assert one.epsilon(0) == 1
 
 
+@pytest.mark.slow
 def test_the_randomiser_is_unbiased_and_leans_by_no_more_than_epsilon():
     """Five deviations, for a false-alarm rate below 1e-5. A tenth more epsilon would be 6 out."""
     stream, vector, draws = Stream.from_seed(0), torch.tensor([0.6, 0, -0.8], dtype=torch.float64), 20_000

@@ -171,6 +171,7 @@ def test_a_regression_loss_is_certified_by_name_and_one_out_of_range_is_an_error
     assert result.predict(X) == pytest.approx(model(X).detach().numpy(), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [
@@ -233,6 +234,7 @@ def posterior_of(model, start, rows, steps=60):
         optimiser.step()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("randomised", [False, True])
 @pytest.mark.parametrize("origin", ["data-free", "split", "metered", "renyi"])
 def test_a_posterior_is_certified_against_each_kind_of_prior(origin, randomised, tmp_path):
