@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import torch
+from torch.utils.data import TensorDataset, random_split
 
 import riskcert as rc
 from riskcert.engine.randomness import Stream
@@ -43,7 +44,29 @@ def fit(checkpoint, *, distributed):
     )
 
 
+def with_splits(training_seed, held_out_seed):
+    """Certify a model that each process has moved in its own way, or give the refusal."""
+    torch.manual_seed(0)
+    data, model = TensorDataset(x := torch.randn(600, 3), (x[:, 0] > 0).long()), torch.nn.Linear(3, 2)
+    training, rest = random_split(data, [300, 300], torch.Generator().manual_seed(training_seed))
+    held_out = random_split(rest, [200, 100], torch.Generator().manual_seed(held_out_seed))[0]
+    settings = {"noise_multiplier": 2, "delta": 1e-4, "steps": 2, "batch_size": 50, "distributed": True}
+    optimiser = torch.optim.SGD(model.parameters(), 5, maximize=RANK == 1)
+    try:
+        loop = rc.PrivateLoop(model, torch.nn.CrossEntropyLoss(reduction="none"), training, **settings)
+        for _ in loop:
+            optimiser.step()
+        result = loop.certify(held_out)
+    except rc.InputError as error:
+        return str(error)
+    return result.certificate.error_bound, result.predict(x).tolist()
+
+
 def main(job, folder):
+    if job == "splits":
+        found = [with_splits(*seeds) for seeds in ((RANK, 0), (0, RANK), (0, 0))]
+        (folder / f"{RANK}.json").write_text(json.dumps(found))
+        return
     if job == "gradients":
         found = without_noise(distributed=True), gradients(2000, distributed=True, seed=2, scale=0)
         try:

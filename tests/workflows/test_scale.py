@@ -51,6 +51,16 @@ def test_two_processes_equal_one_and_add_one_dose_of_noise(tmp_path):
     assert "The processes differ" in refusal
 
 
+@pytest.mark.slow
+def test_processes_need_one_split_and_publish_one_count_of_one_model(tmp_path):
+    errors = run_pair("splits", tmp_path)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert first == second, errors
+    assert "differ in their data" in first[0]
+    assert "differ in their held-out data" in first[1]
+    assert 0 < first[2][0] <= 1
+
+
 @pytest.mark.parametrize("rank", [0, 1])
 @pytest.mark.slow
 def test_a_killed_process_loses_no_accounting(tmp_path, rank):

@@ -4,6 +4,7 @@ import copy
 import doctest
 import inspect
 import itertools
+import pickle
 import traceback
 
 import numpy as np
@@ -11,10 +12,11 @@ import pytest
 import torch
 from examples import noisy_halfspace
 from torch import nn
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import Subset, TensorDataset, random_split
 
 import riskcert as rc
 from riskcert.cli import main
+from riskcert.workflows.pipeline.checkpoints import open_checkpoint
 
 LOSS = nn.CrossEntropyLoss(reduction="none")
 X, Y = map(torch.as_tensor, noisy_halfspace(3000, flip=0.05))
@@ -378,6 +380,114 @@ def test_a_second_loop_on_the_same_model_and_rows_is_refused():
         metered(model)
     with pytest.raises(rc.InputError, match="earlier loop"):
         trained(private(model, Subset(TensorDataset(X, Y), range(9, 999)), steps=2), model).certify(HELD_OUT)
+
+
+class Jittered(TensorDataset):
+    def __getitem__(self, row):
+        inputs, label = super().__getitem__(row)
+        return inputs + 0.01 * torch.randn(5), label
+
+
+@pytest.mark.parametrize("make", [private, metered])
+@pytest.mark.parametrize("order", ["in turn", "interleaved"])
+@pytest.mark.parametrize("certified", [0, 1])
+def test_neither_of_two_loops_on_one_model_is_certified(make, order, certified):
+    model = fresh()
+    loops = [make(model, steps=2), make(model, steps=2)]
+    if order == "in turn":
+        trained(itertools.chain(*loops), model)
+    else:
+        trained(zip(*loops, strict=True), model)
+    with pytest.raises(rc.InputError, match="earlier loop"):
+        loops[certified].certify(*[HELD_OUT] * (make is private))
+
+
+def test_a_second_loop_is_noticed_under_random_transforms():
+    trained(private(model := fresh(), data := Jittered(*TRAIN.tensors), steps=2), model)
+    with pytest.raises(rc.InputError, match="earlier loop"):
+        trained(private(model, data, steps=2), model).certify(HELD_OUT)
+
+
+def test_a_loop_may_follow_another_from_the_same_start_and_a_prior_outlives_later_loops():
+    first = trained(private(model := fresh(), steps=2), model)
+    model.load_state_dict(fresh().state_dict())
+    assert trained(private(model, steps=2), model).certify(HELD_OUT).certificate.epsilon == 2
+    result = rc.certify_posterior(model, scale=0.1, prior=first, prior_scale=0.1, draws=1, seed=0)
+    assert result.certificate.units == 2000
+
+
+@pytest.mark.parametrize("second", ["another file", "steps"])
+def test_a_new_checkpoint_does_not_pay_for_an_earlier_loop(second, tmp_path):
+    trained(private(model := fresh(), steps=2, checkpoint=tmp_path / "steps"), model)
+    (tmp_path / "steps").unlink()
+    with pytest.raises(rc.InputError, match="earlier loop"):
+        trained(private(model, steps=2, checkpoint=tmp_path / second), model).certify(HELD_OUT)
+
+
+@pytest.mark.parametrize("form", ["subset", "jittered subset", "dataset", "jittered dataset", "tensors"])
+def test_a_checkpoint_resumes_only_on_its_own_rows(form, tmp_path):
+    def loop(seed):
+        kind = Jittered if "jittered" in form else TensorDataset
+        part = random_split(kind(X, Y), [0.7, 0.3], torch.Generator().manual_seed(seed))[0]
+        tensors = X[part.indices], Y[part.indices]
+        data = [part] if "subset" in form else [kind(*tensors)] if "dataset" in form else tensors
+        settings = {"noise_multiplier": 2, "delta": 1e-5, "steps": 2, "batch_size": 10}
+        return rc.PrivateLoop(fresh(), LOSS, *data, checkpoint=tmp_path / "steps", **settings)
+
+    assert next(iter(loop(0))) == 1
+    with pytest.raises(rc.InputError, match="differs in its training rows"):
+        loop(1)
+    assert list(loop(0)) == [2]
+
+
+def test_a_checkpoint_takes_its_rows_in_any_order_and_may_lack_their_hash(tmp_path):
+    def loop(rows):
+        return private(fresh(), Subset(TRAIN, rows), steps=3, checkpoint=tmp_path / "steps")
+
+    next(iter(loop(range(500))))
+    assert next(iter(loop(range(500)[::-1]))) == 2
+    with open_checkpoint(tmp_path / "steps") as stored:  # as the first release wrote it
+        del stored.state.identity["training rows"]
+        stored.save()
+    assert list(loop(range(500))) == [3]
+
+
+@pytest.mark.parametrize("make", [private, metered])
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy, lambda loop: pickle.loads(pickle.dumps(loop))])
+def test_a_copy_of_a_loop_never_repeats_its_noise(make, copied):
+    other = copied(make(fresh(), steps=2))
+    for use in (list, lambda loop: loop.certify()):
+        with pytest.raises(rc.InputError, match="copy of a loop"):
+            use(other)
+
+
+def test_a_model_that_holds_its_own_loop_is_certified():
+    model = fresh()
+    model.loop = private(model, steps=2)
+    assert trained(model.loop, model).certify(HELD_OUT).certificate.epsilon == 2
+
+
+def test_a_gradient_with_no_noise_does_not_outlast_the_loop():
+    loop, optimiser = private(model := fresh(), steps=2), torch.optim.SGD(model.parameters(), 0.5)
+    for _ in loop:
+        optimiser.step()
+        LOSS(model(X), Y).mean().backward()
+    before = model[0].weight.clone()
+    optimiser.step()
+    assert torch.equal(model[0].weight, before)
+
+
+def test_prior_units_may_be_a_mask_of_any_type_and_never_a_count():
+    def counted(prior_units):
+        options = {"scale": 0.1, "prior_scale": 0.1, "draws": 1, "seed": 0, "prior_units": prior_units}
+        return rc.certify_posterior(
+            nn.Sequential(nn.Linear(5, 2)), X, Y, prior=prior, **options
+        ).certificate.units
+
+    prior, mask = fresh(), torch.arange(3000) < 700
+    assert {counted(form) for form in (mask, mask.long(), mask.float()[:, None], range(700))} == {2300}
+    with pytest.raises(rc.InputError, match="prior_units has no rows"):
+        counted(700)
 
 
 def test_weights_that_are_loaded_after_the_last_step_are_warned_of():

@@ -105,13 +105,15 @@ class Rows:
 
     def hashes(self, most: int | None = None) -> NDArray[np.uint64]:
         """Hash the values of each row, or of the first few, whatever their type and their keys' order."""
-        digests = b"".join(
-            hashlib.blake2b(
-                b"".join(sorted(t.cpu().double().numpy().tobytes() for t in self.leaves(row))), digest_size=8
-            ).digest()
-            for row in range(len(self))[:most]
+        return np.array([_hash(self.leaves(row)) for row in range(len(self))[:most]], "<u8")
+
+    def steady_hashes(self, rows: Indices) -> NDArray[np.uint64]:
+        """Hash each tensor of the listed rows, but for any that a random transform changes in some row."""
+        first, second = (
+            np.array([[_hash([tensor]) for tensor in self.leaves(row)] for row in rows], "<u8")
+            for _ in range(2)
         )
-        return np.frombuffer(digests, "<u8")
+        return np.sort(first[:, (first == second).all(0)])
 
     def origin(self) -> tuple[Any, Indices]:
         """Follow any Subsets down to what they take rows from, and give these rows' places in it too."""
@@ -156,6 +158,11 @@ def alike(
         if len(waiting[_shapes(first)]) >= most(first):
             yield stacked(waiting.pop(_shapes(first)))
     yield from map(stacked, waiting.values())
+
+
+def _hash(leaves: Leaves) -> int:
+    values = b"".join(sorted(tensor.cpu().double().numpy().tobytes() for tensor in leaves))
+    return int.from_bytes(hashlib.blake2b(values, digest_size=8).digest(), "little")
 
 
 def _shapes(leaves: Leaves) -> tuple[torch.Size, ...]:

@@ -21,8 +21,9 @@ from riskcert.methods.settings.private import MEMORY_LIMIT, require_steps
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.posterior import TranscriptEvidence
+from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
-from riskcert.workflows.loops.stepping import Stepper, repeated_loop, sampling_of
+from riskcert.workflows.loops.stepping import Stepper, sampling_of
 from riskcert.workflows.runs.facts import evidence_of
 from riskcert.workflows.runs.result import Result
 
@@ -106,8 +107,7 @@ class MeteredLoop:
         plan = default_meter(self._network.size, data.units) if meter is None else meter
         plan = require_number("meter", plan, 1e-6, 1e9)
         self._stepper = Stepper(model, loss_fn, data, augment, memory_limit=memory_limit)
-        if self._stepper.repeats_a_loop:
-            raise repeated_loop()
+        self._stepper.require_no_earlier_loop()
         noise, self._mechanism = planned_steps(data.units, count, rate, plan)
         self._steering, self._clip, self._seeded = Steering(noise, count), float(clip), seed is not None
         self._steps = MeteredSteps(
@@ -130,6 +130,9 @@ class MeteredLoop:
         if self._final is None:
             with suppress(InputError):  # certify will say why
                 self._final = self._as_it_stands()
+
+    def __reduce__(self) -> tuple[type[CopiedLoop], tuple[()]]:
+        return CopiedLoop, ()
 
     def __len__(self) -> int:
         """Return the number of steps that were planned."""
@@ -192,7 +195,7 @@ class MeteredLoop:
         return module_result(evidence, outputs, data.rows, prior.workings | data.workings())
 
     def _step(self) -> None:
-        self._stepper.before_step()
+        self._stepper.before_step(self._taken)
         clipper = self._stepper.clipper
         noise = max(self._steering.noise_multiplier, self._mechanism.noise_multiplier)
         found = self._steps.noisy_sum(clipper, self._clip, self._mechanism, noise, statistics=True)

@@ -31,6 +31,9 @@ from riskcert.workflows.runs.files import Arrays
 from riskcert.workflows.runs.module_predictor import pack_module
 from riskcert.workflows.runs.result import Result, open_result
 
+# So many that a transform which changes one row in fifty is seen to be random.
+_SAMPLED_ROWS = 256
+
 
 class Measured(NamedTuple):
     """The tallies, and the counted units with their rows' classes as labels."""
@@ -74,6 +77,20 @@ class OwnData:
 
     def fingerprint(self) -> str:
         return fingerprint(self.rows.hashes(), self.unit_of_row)
+
+    def set_fingerprint(self) -> str:
+        """Hash which rows these are, in any order. A Dataset is known by its places and a sample."""
+        if not self.rows.is_lazy:
+            return fingerprint(np.sort(self.rows.hashes()))
+        places = self.rows.origin()[1]
+        sample = np.argsort(places, kind="stable")[np.linspace(0, len(places) - 1, _SAMPLED_ROWS, dtype=int)]
+        return fingerprint(np.sort(places).astype(np.int64), self.rows.steady_hashes(sample))
+
+    def order_fingerprint(self) -> str:
+        """Hash the rows in their order, and their units, without loading a whole Dataset."""
+        if not self.rows.is_lazy:
+            return self.fingerprint()
+        return self.set_fingerprint() + fingerprint(self.rows.origin()[1], self.unit_of_row)
 
     def grouping(self) -> str | None:
         """Hash the units' sizes, by which a ledger tells groupings apart. None if each row is a unit."""

@@ -73,7 +73,7 @@ def certify_posterior(
         prior_scale: The prior's standard deviation, in the form of `scale`, fixed before the units were seen.
             If you tried several, list them all: the best is taken, and the choice is charged.
         prior_units: The units that the prior learnt from: their ids, or their rows' numbers if there are no
-            ids.
+            ids, or a mask of the rows.
         units: As in `PrivateLoop`.
         draws: The networks to draw. The best is kept, and the choice is charged. If `randomised`, the passes
             over the units, with new weights for each row.
@@ -194,8 +194,8 @@ def _split(data: OwnData, prior_units: Any) -> tuple[Indices | None, Origin]:
         list(prior_units) if isinstance(prior_units, set | frozenset) else prior_units, "prior_units"
     )
     ids = np.arange(len(data.rows)) if data.ids is None else data.ids
-    if listed.dtype == bool and listed.shape == ids.shape:
-        listed = ids[listed]
+    if listed.dtype.kind in "biuf" and listed.size == ids.size and np.isin(listed, (0, 1)).all():
+        listed = ids[listed.ravel() == 1]  # a mask
     names = distinct_ids(listed.ravel().tolist())
     if strangers := names - distinct_ids(ids.tolist()):
         raise InputError(

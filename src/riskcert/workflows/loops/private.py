@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import nn
 
 from riskcert.data.files import PathLike
-from riskcert.data.hashing import fingerprint
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import Examples, Loss
 from riskcert.engine.clipping.rows import Augment, Rows
@@ -36,8 +36,9 @@ from riskcert.theory.privacy.calibration import (
 )
 from riskcert.theory.privacy.guarantee import ClippedSteps, GaussianSteps, Guarantee
 from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, charge, open_ledger
+from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
-from riskcert.workflows.loops.stepping import Stepper, repeated_loop, sampling_of
+from riskcert.workflows.loops.stepping import Stepper, sampling_of
 from riskcert.workflows.pipeline.checkpoints import CheckpointFile, module_form, open_checkpoint
 from riskcert.workflows.runs.facts import evidence_of
 from riskcert.workflows.runs.result import Result
@@ -99,7 +100,8 @@ class PrivateLoop:
             they are clipped, so more views cost no more privacy.
         ledger: The data's `Ledger`. All the steps are charged to it first, or the loop is refused.
         checkpoint: A file that counts each step before it is taken. A loop on the same file takes only the
-            steps that are left. It holds no weights: save those, and the optimiser, as you always do.
+            steps that are left, and needs the same rows, so seed any random split. It holds no weights: save
+            those, and the optimiser, as you always do.
         memory_limit: About how many megabytes the gradients may take. A larger batch is split.
         precision: `auto`, `float32` or `bfloat16`, as in `DPSGD`.
         distributed: Share each step among the processes of torch.distributed, which must all have the same
@@ -157,7 +159,11 @@ class PrivateLoop:
         self._data = data = OwnData.of(Rows(inputs, targets), units)
         require_small_delta(delta, data.units)
         rate, count = sampling_of(data.units, batch_size, epochs, steps)
-        self._stepper = Stepper(model, loss_fn, data, augment, memory_limit=memory_limit, precision=precision)
+        self._processes = processes = ProcessGroup.joined() if distributed else ONE_PROCESS
+        file = processes.shared(None if checkpoint is None else Path(checkpoint).resolve())
+        self._stepper = Stepper(
+            model, loss_fn, data, augment, file, memory_limit=memory_limit, precision=precision
+        )
         if epsilon is None:
             noise = require_number("noise_multiplier", noise_multiplier, LEAST_NOISE, MOST_NOISE)
             mechanism = GaussianSteps(noise_multiplier=noise, sample_rate=rate, steps=count)
@@ -165,7 +171,6 @@ class PrivateLoop:
             epsilon = max(1.0002 * self._guarantee(mechanism).epsilon(delta), 1e-6)
         else:
             mechanism = calibrated_steps(epsilon, delta, rate, count)
-        self._processes = processes = ProcessGroup.joined() if distributed else ONE_PROCESS
         stream = Stream(processes.shared(Stream.from_seed(seed).key))
         self._steps = PrivateSteps(
             self._stepper.clipper, clip, processes.shared(mechanism), stream, processes=processes
@@ -173,7 +178,7 @@ class PrivateLoop:
         self._budget, self._seeded = PrivacyBudget(float(epsilon), float(delta)), seed is not None
         self._checkpoint, self._stream, self._is_released = checkpoint, stream.child("release"), False
         self._final: Tensors | None = None
-        self._identity = {
+        self._identity: dict[str, Any] = {
             "budget": [float(epsilon), float(delta)]
             if noise_multiplier is None
             else [mechanism.noise_multiplier, float(delta), "noise"],
@@ -181,15 +186,11 @@ class PrivateLoop:
             "seeding": self._seeded,
         }
         if processes.size > 1:
-            processes.require_same(
-                self._identity
-                | {
-                    "clip": float(clip),
-                    "model": module_form(model),
-                    "data": data.fingerprint() if not data.rows.is_lazy else fingerprint(data.unit_of_row),
-                }
-            )
-            model.load_state_dict(processes.shared({name: t.cpu() for name, t in model.state_dict().items()}))
+            facts = {"clip": float(clip), "model": module_form(model), "data": data.order_fingerprint()}
+            processes.require_same(self._identity | facts)
+            self._take_leaders_weights()
+        if checkpoint is not None:
+            self._identity["training rows"] = data.set_fingerprint()
         book = open_ledger(ledger if processes.leads else None, is_private=not self._seeded)
         cost = Cost(self._budget, data.unit or "row", "PrivateLoop", data.grouping())
         self._payment = None if book is None else (book, cost)
@@ -200,7 +201,7 @@ class PrivateLoop:
     def __iter__(self) -> Iterator[int]:
         """Take the steps that are left, and yield the number of each, from 1."""
         while self._charge(1):
-            self._stepper.before_step()
+            self._stepper.before_step(self.steps_taken + 1)
             self._steps.take()
             self._stepper.after_step()
             yield self.steps_taken
@@ -208,6 +209,9 @@ class PrivateLoop:
             self._final = {
                 name: tensor.detach().cpu().clone() for name, tensor in self._stepper.trained().items()
             }
+
+    def __reduce__(self) -> tuple[type[CopiedLoop], tuple[()]]:
+        return CopiedLoop, ()
 
     def __len__(self) -> int:
         """Return the number of steps that the budget covers."""
@@ -290,14 +294,18 @@ class PrivateLoop:
         budget = split_budget(confidence, {name: Shares(per_class := per_class and named is None)})
         self._require_own_steps()
         data = OwnData.of(Rows.of(held_out) if targets is None else Rows(held_out, targets), units)
+        if self._processes.size > 1:
+            # They share the counts' noise, so all must publish one count, of one model.
+            self._processes.require_same({"held-out data": data.order_fingerprint()})
+            self._take_leaders_weights()
         data.require_apart_from(self._data)
         network = self._stepper.as_trained(self._stepper.clipper.model)
         (outputs := ModuleOutputs(network, network.start)).require_fixed(
             data.rows, gives_classes=named is None
         )
         epsilon, delta = self._budget
-        overall, by_class, classes = data.released(
-            outputs, named, epsilon, Stream(self._stream.key), per_class=per_class
+        overall, by_class, classes = self._processes.shared(
+            data.released(outputs, named, epsilon, Stream(self._stream.key), per_class=per_class)
         )
         self._release_once()
         evidence = evidence_of(
@@ -321,11 +329,15 @@ class PrivateLoop:
     def _guarantee(self, *mechanisms: ClippedSteps) -> Guarantee:
         return Guarantee(relation="zero-out", unit=self._data.unit or "row", mechanisms=mechanisms)
 
+    def _take_leaders_weights(self) -> None:
+        model = self._stepper.clipper.model
+        model.load_state_dict(
+            self._processes.shared({name: t.cpu() for name, t in model.state_dict().items()})
+        )
+
     def _require_own_steps(self) -> None:
-        if self._checkpoint is None and self._stepper.repeats_a_loop:
-            raise repeated_loop()
         if self.steps_taken and not self._stepper.has_begun:  # an earlier script took them all
-            self._stepper.before_step()
+            self._stepper.before_step(None)
         self._stepper.require_only_steps()
 
     def _release_once(self) -> None:
@@ -366,9 +378,8 @@ class PrivateLoop:
 def private_prior(loop: PrivateLoop) -> LoopPrior:
     """Give a loop's weights as its last step left them, priced by the meter's data-free form."""
     if loop._final is None:
+        loop._stepper.require_alone()
         raise InputError("This loop has not run to its end on its own gradients alone, so it gives no prior.")
-    if loop._stepper.repeats_a_loop and loop._checkpoint is None:
-        raise repeated_loop()
     loop._stepper.require_fixed_state()
     mechanism, units = loop._steps.mechanism, loop._data.units
     assert isinstance(mechanism, GaussianSteps)

@@ -2,23 +2,24 @@
 
 import copy
 import weakref
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from riskcert.data.hashing import fingerprint
-from riskcert.data.units import Indices
 from riskcert.engine.clipping.clipper import Clipper, ClippingPath
 from riskcert.engine.clipping.gradients import widened
 from riskcert.engine.clipping.objective import Loss
-from riskcert.engine.clipping.rows import Augment, Rows
+from riskcert.engine.clipping.rows import Augment
 from riskcert.engine.network.calling import own_loss
 from riskcert.engine.network.network import Network, Tensors, named_tensors
 from riskcert.engine.outputs import as_network
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, SpeedWarning, require_count, warn_of
 from riskcert.theory.privacy.calibration import sampling_schedule
+from riskcert.workflows.loops.history import LoopRecord, repeated_loop
 from riskcert.workflows.loops.own_data import OwnData
 
 
@@ -30,34 +31,17 @@ def sampling_of(units: int, batch_size: int, epochs: float | None, steps: int | 
     return rate, planned if steps is None else require_count("steps", steps)
 
 
-class _Use(NamedTuple):
-    """What a loop ran on: a hash of a source's first rows, its places there, and its first weights."""
-
-    source: str
-    places: Indices
-    start: dict[str, str]
-
-    def follows(self, earlier: "_Use") -> bool:
-        shares_rows = self.source == earlier.source and np.isin(self.places, earlier.places).any()
-        return bool(shares_rows and self.start != earlier.start)
-
-
-# So that a cell that is run again is noticed.
-_USES: weakref.WeakKeyDictionary[nn.Module, list[_Use]] = weakref.WeakKeyDictionary()
-
-
-def repeated_loop() -> InputError:
-    return InputError(
-        "An earlier loop has trained this model on these rows, and this loop would not pay for that. Build "
-        "a new model, and plan all the steps in one loop."
-    )
-
-
 class Stepper:
     """A clipper for a user's model and rows, with a record of whatever else has touched that model."""
 
     def __init__(
-        self, model: nn.Module, loss: Loss | None, data: OwnData, augment: Augment | None, **options: Any
+        self,
+        model: nn.Module,
+        loss: Loss | None,
+        data: OwnData,
+        augment: Augment | None,
+        checkpoint: Path | None = None,
+        **options: Any,
     ) -> None:
         if not (augment is None or callable(augment)):
             raise InputError("augment must be a function from one row's inputs to a list of its views.")
@@ -76,13 +60,7 @@ class Stepper:
         self._has_other_steps = False
         self._hooked: set[str] = set()
         self._watch_backward(self.clipper.trained())
-        whole, places = rows.origin()
-        self._use = _Use(
-            fingerprint(Rows(whole).hashes(8) if whole is not rows.source else rows.hashes(8)),
-            places,
-            self._hashes(trained=True),
-        )
-        self.repeats_a_loop = any(self._use.follows(earlier) for earlier in _USES.get(model, ()))
+        self._record = LoopRecord(model, rows, checkpoint)
 
     @property
     def path(self) -> ClippingPath:
@@ -96,13 +74,21 @@ class Stepper:
     def has_begun(self) -> bool:
         return self._start is not None
 
-    def before_step(self) -> None:
+    def require_no_earlier_loop(self) -> None:
+        """Refuse to begin from weights that another loop has trained on these rows."""
+        if self._record.would_follow_another(self._hashes(trained=True)):
+            raise repeated_loop()
+
+    def before_step(self, number: int | None) -> None:
+        """Note that the step of this number follows or, given None, that the loop starts with none left."""
         self._settle_backward()
         trained = self.clipper.trained()
         self._watch_backward(trained)
         if self._start is None:
-            _USES.setdefault(self._model, []).append(self._use)
-        self._start = self._hashes(trained=False) if self._start is None else self._start
+            self._record.begin(self._hashes(trained=True))
+            self._start = self._hashes(trained=False)
+        if number is not None:
+            self._record.note_step(number)
         self._moved.update(trained)
 
     def after_step(self) -> None:
@@ -119,7 +105,7 @@ class Stepper:
     def is_untouched(self) -> bool:
         """Say whether the loop has taken steps, and no other step has been seen."""
         self._settle_backward()
-        return self._start is not None and not self._has_other_steps
+        return self._start is not None and not self._has_other_steps and self._record.is_alone()
 
     def trained(self) -> Tensors:
         """Give each weight that the loop has moved, under all its names."""
@@ -136,6 +122,7 @@ class Stepper:
 
     def require_only_steps(self) -> None:
         """Refuse a model that something other than the loop's gradients is seen to have changed."""
+        self.require_alone()
         self._settle_backward()
         if self._has_other_steps:
             raise InputError(
@@ -144,6 +131,11 @@ class Stepper:
                 "penalty, use the optimiser's weight_decay."
             )
         self.require_fixed_state()
+
+    def require_alone(self) -> None:
+        """Refuse a model that another loop has also trained on these rows."""
+        if self.has_begun and not self._record.is_alone():
+            raise repeated_loop()
 
     def require_fixed_state(self) -> None:
         """Refuse a model whose frozen weights or buffers have changed."""
@@ -178,6 +170,7 @@ class Stepper:
             now = self._hashes()
             self._has_other_steps |= any(now.get(name, own) != own for name, own in self._at_backward.items())
             self._at_backward = None
+            self._model.zero_grad()  # or a later step of the optimiser would apply that gradient unseen
 
     def _hashes(self, *, trained: bool | None = None) -> dict[str, str]:
         """Hash the model's trained weights, or its other tensors, or both."""
