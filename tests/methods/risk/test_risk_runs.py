@@ -17,9 +17,11 @@ from sklearn.metrics import roc_auc_score
 import riskcert as rc
 from riskcert.cli import main
 from riskcert.data.readers.card_file import read_card
+from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.training.supervised import train
 from riskcert.methods.risk.counting import ranking_of
 from riskcert.theory.bounds.risk import threshold_rank
+from riskcert.theory.certificate.risk import NOBODY
 from riskcert.workflows.runs.files import RunFiles
 from riskcert.workflows.runs.odds import odds_ratios
 
@@ -298,11 +300,39 @@ def test_an_outside_models_threshold_is_an_order_statistic(tmp_path, capsys):
     words = f"certify {path} --target outcome --probability risk --sensitivity 0.8 --by sex --json"
     assert main([*words.split(), "--out", str(tmp_path / "run")]) == 0
     risk, cases = json.loads(capsys.readouterr().out)["risk"], rows.filter(outcome="ill")["risk"].sort()
-    assert risk["threshold"] == cases[threshold_rank(len(cases), 0.2, 0.025) - 1]
+    assert 0.998 < risk["threshold"] / cases[threshold_rank(len(cases), 0.2, 0.025) - 1] < 1
     assert list(risk["groups"][0]) == ["column", "level", "sensitivity", "specificity", "units"]
     assert rc.check(tmp_path / "run", path)
     again = rc.validate(tmp_path / "run", NEW[:3000]).certificate.risk
     assert (again.threshold, again.sensitivity > 0.8) == (risk["threshold"], True)
+
+
+@pytest.mark.parametrize("goal", ["sensitivity", "specificity"])
+@pytest.mark.parametrize("tie", [0, 1e-42, 0.3, 0.7, 0.9999, 0.9999999, 0.99999994, 1])
+def test_a_goals_threshold_keeps_a_tie_on_its_side_however_it_is_applied(goal, tie, tmp_path):
+    rows = {"y": [0, 1] * 100, "p": np.full(200, tie, np.float32)}
+    result = rc.certify(rows, target="y", probability="p", **{goal: 0.8})
+    threshold, score = result.certificate.risk.threshold, np.float32(tie)
+    ways = (score >= threshold, float(score) >= threshold, float(str(score)) >= float(f"{threshold:.15g}"))
+    assert set(ways) == {goal == "sensitivity"}
+    result.save(tmp_path / "run")
+    assert rc.check(tmp_path / "run", rows)
+
+
+@pytest.mark.parametrize(("threshold", "answer"), [(0, 1), (NOBODY, 0), (0.5, -1)])
+def test_a_threshold_that_is_sure_of_its_goal_answers_rows_with_no_score_too(threshold, answer):
+    classifier = Classifier(None, None, cutoff=(1, threshold))
+    assert classifier.decide(torch.full((1, 2), torch.nan)).tolist() == [answer]
+
+
+def test_validate_refuses_a_dataset_that_was_read_with_another_unit(goal_run, schema):
+    visits = NEW[:500].with_columns(person=pl.col("pid") // 10, visit=pl.col("pid"))
+    with pytest.raises(rc.InputError, match="was read with 'visit'"):
+        rc.validate(goal_run, rc.read(visits, schema=schema, unit="visit"), unit="person")
+    assert (
+        rc.validate(goal_run, rc.read(visits, schema=schema, unit="person"), unit="person").certificate.units
+        == 50
+    )
 
 
 def test_validate_finds_a_shift_at_the_runs_own_threshold(goal_run, tmp_path, capsys):

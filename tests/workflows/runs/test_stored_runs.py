@@ -6,9 +6,11 @@ import shutil
 import pytest
 import torch
 from examples import ROOT, noisy_halfspace
+from torch import nn
 
 import riskcert as rc
 from riskcert.cli import main
+from riskcert.theory.certificate.errata import errata_of
 
 STORED = ROOT / "tests/runs"
 RUNS = sorted(path.parent for path in STORED.glob("*/*/certificate.json"))
@@ -71,7 +73,7 @@ def test_a_checkpoint_that_meant_hog_by_auto_still_does(tmp_path):
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
 def test_only_runs_with_a_known_fault_are_warned_of(run, tmp_path, capsys):
-    known = {"search": "raised an error"} | dict.fromkeys(
+    known = {"search": "raised an error", "own-private-loop": "different splits"} | dict.fromkeys(
         ("federated-fedavg", "federated-ftrl", "federated-check-ins"), "zeroing a whole client"
     )
     assert main(["check", str(run), "--json"]) == 0
@@ -83,3 +85,20 @@ def test_only_runs_with_a_known_fault_are_warned_of(run, tmp_path, capsys):
     assert main(["report", str(run), "--out", str(page := tmp_path / "report.html")]) == 0
     assert known[run.name] in capsys.readouterr().err
     assert known[run.name] in page.read_text()
+
+
+def test_goals_and_masks_are_warned_of_only_before_the_revision_that_mended_them():
+    x, y = torch.linspace(0, 1, 200)[:, None], torch.arange(200) % 2
+    scales = {"scale": 1, "prior_scale": 1, "draws": 1, "seed": 0}
+    posterior, prior = nn.Linear(1, 2), nn.Linear(1, 2)
+    results = {
+        "If scores tie": rc.certify(
+            {"y": y.numpy(), "p": x[:, 0].numpy()}, target="y", probability="p", sensitivity=0.8
+        ),
+        "a mask of zeros": rc.certify_posterior(posterior, x, y, prior=prior, prior_units=[0, 1], **scales),
+    }
+    for words, result in results.items():
+        evidence = result.certificate.evidence
+        (warning,) = errata_of(evidence.model_copy(update={"revision": 1}))
+        assert words in warning
+        assert not errata_of(evidence)

@@ -26,6 +26,7 @@ from riskcert.data.readers.header import Request
 from riskcert.data.readers.labelled_tables import table_dataset
 from riskcert.data.readers.schema_file import Declaration, read_declaration
 from riskcert.data.schema import ArrayInputs, Label, Schema, TableInputs, TensorForm
+from riskcert.data.tables import cells
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.tables.table import Table
 from riskcert.errors import InputError
@@ -175,6 +176,9 @@ def read_new_units(
     data = read_like(source, schema, need_units=False, layout=layout, unique_ids=unique_ids)
     if schema.unit is not None and data.schema.unit is None:
         raise InputError(f"The unit is {schema.unit!r}, and the data does not have it. Add those ids.")
+    own = data.schema.unit or ""
+    if unit and table_of(data.inputs) is not None and cells.plain_text(unit) != cells.plain_text(own):
+        raise InputError(f"The unit is {unit!r}, but the data was read with {own!r}. Give only one.")
     return data
 
 

@@ -77,6 +77,8 @@ class Classifier:
         """Pick the class with the highest score, the first of any that tie, or -1 where a score is NaN."""
         if self.cutoff is not None:
             place, threshold = self.cutoff
+            if not 0 < threshold <= 1:  # its claim is of every row, with a score or not
+                return np.full(len(scores), place if threshold <= 0 else 1 - place)
             chances = self.probabilities(scores)[:, place]
             return np.where(np.isnan(chances), -1, np.where(chances >= threshold, place, 1 - place))
         if self.handicap:

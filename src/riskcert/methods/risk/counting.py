@@ -32,6 +32,8 @@ from riskcert.theory.rounding import float_above
 
 Flags = NDArray[np.bool_]
 _QUANTILES = 40
+# In logits. A threshold moves so far to its safe side, which is well beyond a network's rounding.
+_ROOM = 1e-4
 
 
 def keyed_rows(units: Units, key: str) -> Indices:
@@ -62,22 +64,12 @@ class Sample:
         """Flag the rows whose risk is at least a threshold that was chosen for the goal."""
         return replace(self, task=self.task.at(threshold), flagged=self.risks >= threshold)
 
-    def order_threshold(self, goal: Goal, failure: float, room: float = 0.0) -> float:
-        """Choose the threshold by an order statistic of the goal's own class, and of no other unit.
-
-        It moves by `room`, in logits, to the safe side: a tie must hold where a score's last digits differ.
-        """
+    def order_threshold(self, goal: Goal, failure: float) -> float:
+        """Choose the threshold by an order statistic of the goal's own class, and of no other unit."""
         is_low = goal.rate == "sensitivity"
         ordered = np.sort(self.risks[self.is_case == is_low])[:: 1 if is_low else -1]
-        risk = float(ordered[threshold_rank(len(ordered), goal.most_wrong, failure) - 1])
-        if room:
-            logit = special.logit(min(max(risk, 1e-300), 1 - 1e-16))
-            moved = float(special.expit(logit + room * (1 + abs(logit)) * (-1 if is_low else 1)))
-            # A few digits, also of 1 - risk, make a threshold that can be written down.
-            digits = Context(4 + int(max(logit, 0) / 2), ROUND_FLOOR if is_low else ROUND_CEILING)
-            risk = (min if is_low else max)(risk, float(digits.create_decimal(moved)))
-            return risk if is_low or risk < 1 else NOBODY
-        return risk if is_low else math.nextafter(risk, NOBODY) if risk < 1 else NOBODY
+        rank = threshold_rank(len(ordered), goal.most_wrong, failure)
+        return _clear_of(float(ordered[rank - 1]), below=is_low)
 
     def answers(self, among: Flags | bool = True) -> Answers:
         def of(rows: Flags, wrong: Flags) -> Slice:
@@ -123,6 +115,20 @@ class Sample:
             table=table,
             ranking=ranking_of(self.risks, self.is_case),
         )
+
+
+def _clear_of(risk: float, *, below: bool) -> float:
+    """Give a threshold just below or above a risk, so that a tie holds where a score's last digits differ."""
+    logit = special.logit(min(max(risk, 1e-300), 1 - 1e-16))
+    moved = float(special.expit(logit + _ROOM * (1 + abs(logit)) * (-1 if below else 1)))
+    # An outside model's scores may be float32, whose steps near 0 and 1 are wider than that.
+    if risk in (float(narrow := np.float32(risk)), float(str(narrow))):
+        above = max(np.nextafter(narrow, np.float32(NOBODY)), np.finfo(np.float32).smallest_normal)
+        moved = min(moved, float(narrow)) if below else max(moved, float(above))
+    # A few digits, also of 1 - risk, make a threshold that can be written down.
+    digits = Context(4 + int(max(logit, 0) / 2), ROUND_FLOOR if below else ROUND_CEILING)
+    threshold = (min if below else max)(risk, float(digits.create_decimal(moved)))
+    return threshold if below or threshold < 1 else NOBODY
 
 
 def ranking_of(risks: NDArray[np.float64], is_case: Flags) -> Ranking:

@@ -14,9 +14,6 @@ from riskcert.theory.certificate.budget import RiskShares
 from riskcert.theory.certificate.risk import EDGES
 from riskcert.theory.certificate.routes.risk import OneNetworkEvidence, RiskEvidence
 
-# In logits. A threshold moves so far to its safe side, which is well beyond float32's rounding.
-_ROOM = 1e-4
-
 
 def scored_sample(classifier: Classifier, task: RiskTask, units: Units, rows: Indices) -> Sample:
     """Score the listed rows, one of each unit.
@@ -56,7 +53,7 @@ def _run(planned: PlannedRoute, task: RiskTask, inputs: RouteInputs) -> Outcome:
     sample = scored_sample(classifier, task, units, keyed_rows(units, key))
     if goal is not None:
         if route.kind == "hold-out":
-            threshold = sample.order_threshold(goal, failure, _ROOM)
+            threshold = sample.order_threshold(goal, failure)
         else:
             route = route.model_copy(update={"calibrations": route.calibrations * len(EDGES)})
             bound = route.slice_bound(len(units), inputs.budget)

@@ -49,5 +49,5 @@ def recount_problems(sample: Sample, route: RiskEvidence, budget: FailureBudget)
         yield "The pairs that are ranked wrongly are not as many as is stated."
     if (goal := stated.goal) is not None and route.route.kind == "hold-out":
         chosen = sample.order_threshold(goal, budget.share(f"{route.name}/{goal.rate}"))
-        if not math.isclose(chosen, stated.threshold, rel_tol=2e-3, abs_tol=1e-6):
+        if not math.isclose(min(chosen, 1), min(stated.threshold, 1), rel_tol=2e-3, abs_tol=1e-6):
             yield "The threshold is not the one that its goal gives on these units."

@@ -11,13 +11,17 @@ from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.privacy.guarantee import keeps_order
 
 # The revision that new runs record. Raise it with each fault that is added below.
-REVISION = 1
+REVISION = 2
 
 
 class _Erratum(NamedTuple):
     fixed_in: int
     applies: Callable[[Evidence], bool]
     warning: str
+
+
+def _has_goal(run: Evidence) -> bool:
+    return run.risk_counts is not None and run.risk_counts.goal is not None
 
 
 _ERRATA = (
@@ -51,6 +55,27 @@ _ERRATA = (
         "This run is from a release that accepted a backbone which is random in evaluation mode, as a masked "
         "autoencoder is. With such a backbone its bounds are void. `predict` tests the backbone, and says if "
         "so.",
+    ),
+    _Erratum(
+        2,
+        lambda run: run.method == "certify" and run.privacy is None and _has_goal(run),
+        "This run's threshold for its goal is one of the scores, or differs from one only in the last digit. "
+        "If scores tie there, rounding it or comparing in float32 can void its claims. Certify them again.",
+    ),
+    _Erratum(
+        2,
+        lambda run: run.method == "private-loop",
+        "This run is from a release in which a loop could resume from a checkpoint, or run in several "
+        "processes, on different splits of the data. If it did either with an unseeded split, or another "
+        "loop also trained its model, its claims are void.",
+    ),
+    _Erratum(
+        2,
+        lambda run: (
+            run.method == "certify-posterior" and run.data.units - run.saved.counted_units(run.data) == 2
+        ),
+        "This run's prior is said to have learnt from two units, in a release that misread a mask of zeros "
+        "and ones in prior_units. If it was given such a mask, its bounds are void.",
     ),
 )
 
