@@ -21,6 +21,7 @@ from riskcert.workflows.pipeline.checkpoints import open_checkpoint
 LOSS = nn.CrossEntropyLoss(reduction="none")
 X, Y = map(torch.as_tensor, noisy_halfspace(3000, flip=0.05))
 Y = Y.long()
+pytestmark = pytest.mark.filterwarnings("ignore:An earlier loop", "ignore:This Dataset has random transforms")
 TRAIN, HELD_OUT = (TensorDataset(X[rows], Y[rows]) for rows in (slice(2000), slice(2000, None)))
 
 
@@ -408,6 +409,52 @@ def test_a_second_loop_is_noticed_under_random_transforms():
         trained(private(model, data, steps=2), model).certify(HELD_OUT)
 
 
+def test_a_second_loop_is_noticed_on_shuffled_rows_and_through_a_new_wrapper():
+    trained(metered(model := fresh(), steps=2), model)
+    for again, data in ((model, (X.flip(0), Y.flip(0))), (nn.Sequential(model[0]), (X, Y))):
+        with pytest.raises(rc.InputError, match="earlier loop"):
+            metered(again, data)
+    with pytest.warns(rc.DataWarning, match="earlier loop"):
+        private(model)
+
+
+def test_two_models_may_share_a_frozen_layer():
+    shared = nn.Linear(5, 5).requires_grad_(False)
+    for model in (nn.Sequential(shared, nn.Linear(5, 2)) for _ in range(2)):
+        assert trained(metered(model, steps=2), model).certify().certificate.units == 3000
+
+
+def test_the_rows_of_an_earlier_loop_are_no_hold_out():
+    trained(private(model := fresh(), HELD_OUT, steps=2), model)
+    with pytest.raises(rc.InputError, match="earlier loop"):
+        trained(private(model, steps=2), model).certify(HELD_OUT)
+
+
+def test_a_loop_resumes_after_a_trial_that_was_undone(tmp_path):
+    trained(private(model := fresh(), steps=2), model)
+    model.load_state_dict(fresh().state_dict())
+    for _ in range(2):
+        loop = trained(private(model, steps=4, checkpoint=tmp_path / "steps"), model, 2)
+    assert loop.certify(HELD_OUT).certificate.epsilon == 2
+
+
+def test_running_a_cell_again_does_not_excuse_its_backward(tmp_path):
+    optimiser = torch.optim.SGD((model := fresh()).parameters(), 0.5)
+    for _ in private(model, steps=2, checkpoint=tmp_path / "steps"):
+        LOSS(model(X), Y).mean().backward()
+        optimiser.step()
+    with pytest.raises(rc.InputError, match="earlier loop"):
+        private(model, steps=2, checkpoint=tmp_path / "steps").certify(HELD_OUT)
+
+
+def test_a_checkpoint_knows_a_list_in_any_order_and_says_when_it_cannot_know_a_dataset(tmp_path):
+    rows = list(TRAIN)[:300]
+    taken = [next(iter(private(fresh(), own, checkpoint=tmp_path / "list"))) for own in (rows, rows[::-1])]
+    assert taken == [1, 2]
+    with pytest.warns(rc.DataWarning, match="cannot be recognised"):
+        private(fresh(), Jittered(X, Y), checkpoint=tmp_path / "jittered")
+
+
 def test_a_loop_may_follow_another_from_the_same_start_and_a_prior_outlives_later_loops():
     first = trained(private(model := fresh(), steps=2), model)
     model.load_state_dict(fresh().state_dict())
@@ -488,6 +535,8 @@ def test_prior_units_may_be_a_mask_of_any_type_and_never_a_count():
     assert {counted(form) for form in (mask, mask.long(), mask.float()[:, None], range(700))} == {2300}
     with pytest.raises(rc.InputError, match="prior_units has no rows"):
         counted(700)
+    with pytest.raises(rc.InputError, match="mask of 1,000 entries"):
+        counted(mask[:1000].long())
 
 
 def test_weights_that_are_loaded_after_the_last_step_are_warned_of():

@@ -107,6 +107,13 @@ class Rows:
         """Hash the values of each row, or of the first few, whatever their type and their keys' order."""
         return np.array([_hash(self.leaves(row)) for row in range(len(self))[:most]], "<u8")
 
+    def unordered_hash(self) -> int:
+        """Hash some columns of tensors that hold all the rows, quickly and whatever the rows' order."""
+        tables = (tensor.reshape(len(tensor), -1) for tensor in self.examples.tensors)
+        return _hash(
+            [table[:, :: table.shape[1] // 16 + 1].cpu().double().sort(0).values for table in tables]
+        )
+
     def steady_hashes(self, rows: Indices) -> NDArray[np.uint64]:
         """Hash each tensor of the listed rows, but for any that a random transform changes in some row."""
         first, second = (

@@ -1,6 +1,7 @@
 """The loops that have trained each model in this process, so that none certifies another's steps."""
 
 import itertools
+import math
 import weakref
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,63 +17,79 @@ from riskcert.errors import InputError
 _CLOCK = itertools.count()
 
 
+class _KnownRows:
+    """What a set of rows can be recognised by, without keeping them."""
+
+    def __init__(self, rows: Rows) -> None:
+        whole, self._places = rows.origin()
+        self._first = fingerprint((rows if whole is rows.source else Rows(whole)).hashes(8))
+        self._in_any_order = None if rows.is_lazy else rows.unordered_hash()
+        # A random transform changes the hashes.
+        self._dataset = weakref.ref(whole) if isinstance(whole, Dataset) else lambda: None
+
+    def overlap(self, other: "_KnownRows") -> bool:
+        is_same_source = (
+            self._first == other._first
+            or (self._in_any_order is not None and self._in_any_order == other._in_any_order)
+            or (self._dataset() is not None and self._dataset() is other._dataset())
+        )
+        return is_same_source and bool(np.isin(self._places, other._places).any())
+
+
 class LoopRecord:
     """One loop's rows, and when and from which weights it stepped on its model."""
 
-    def __init__(self, model: nn.Module, rows: Rows, checkpoint: Path | None) -> None:
-        whole, self._places = rows.origin()
-        self._first_rows = fingerprint((rows if whole is rows.source else Rows(whole)).hashes(8))
-        # A random transform changes the hash.
-        self._dataset = weakref.ref(whole) if isinstance(whole, Dataset) else lambda: None
-        self._checkpoint, self._history = checkpoint, _HISTORIES.setdefault(model, [])
-        self._start: dict[str, str] = {}
+    def __init__(
+        self, model: nn.Module, rows: Rows, weights: dict[str, str], checkpoint: Path | None
+    ) -> None:
+        self._model, self._rows, self._checkpoint = weakref.ref(model), _KnownRows(rows), checkpoint
+        self._start = weights
         self._steps: set[int] = set()
-        self._began = self._ended = -1
+        self._began, self._ended = math.inf, -math.inf
+        self.is_void = False  # something else was seen to move the model
 
     def begin(self, weights: dict[str, str]) -> None:
         """Enter the loop in its model's history, with the hashes of the weights that it starts from."""
         self._start, self._began = weights, next(_CLOCK)
-        self._history.append(self)
+        for layer in self._layers():
+            if layer is self._model() or any(own.requires_grad for own in layer.parameters(recurse=False)):
+                _HISTORIES.setdefault(layer, []).append(self)
 
     def note_step(self, number: int) -> None:
         self._steps.add(number)
         self._ended = next(_CLOCK)
 
-    def would_follow_another(self, weights: dict[str, str]) -> bool:
-        """Say whether a loop that began at these weights would build on steps that it does not pay for."""
-        return any(other._start != weights for other in self._unpaid())
-
-    def is_alone(self) -> bool:
-        """Say whether the model owes nothing to another loop on these rows, before this one or since."""
-        has_rival = any(other._ended > self._began for other in self._unpaid())
-        return not (has_rival or self.would_follow_another(self._start))
-
-    def _unpaid(self) -> list["LoopRecord"]:
-        return [
-            other
-            for other in self._history
-            if other is not self and self._shares_rows(other) and not self._shares_budget(other)
+    def has_unpaid_steps(self, rows: Rows | None = None) -> bool:
+        """Say whether the model owes something to another loop on `rows`, which by default are this one's."""
+        others = {other for layer in self._layers() for other in _HISTORIES.get(layer, ())} - {self}
+        resumed = set(filter(self._shares_budget, others))
+        first = min({self, *resumed}, key=lambda record: record._began)
+        # An earlier loop leaves nothing behind if the weights were put back to its own start.
+        carried = [
+            other for other in others - resumed if other._ended > first._began or other._start != first._start
         ]
+        known = _KnownRows(rows) if carried and rows is not None else self._rows
+        return any(known.overlap(other._rows) for other in carried)
 
-    def _shares_rows(self, other: "LoopRecord") -> bool:
-        is_same_object = self._dataset() is not None and self._dataset() is other._dataset()
-        is_same_source = is_same_object or self._first_rows == other._first_rows
-        return is_same_source and bool(np.isin(self._places, other._places).any())
+    def _layers(self) -> list[nn.Module]:
+        model = self._model()
+        assert model is not None
+        return list(model.modules())
 
     def _shares_budget(self, other: "LoopRecord") -> bool:
         # A file that was deleted or restored counts the same steps again.
         is_same_file = self._checkpoint is not None and self._checkpoint == other._checkpoint
-        return is_same_file and self._steps.isdisjoint(other._steps)
+        return is_same_file and self._steps.isdisjoint(other._steps) and not other.is_void
 
 
+# By layer, so that a new wrapper around the same weights has their history.
 _HISTORIES: weakref.WeakKeyDictionary[nn.Module, list[LoopRecord]] = weakref.WeakKeyDictionary()
 
 
-def repeated_loop() -> InputError:
-    return InputError(
-        "An earlier loop or a later one has trained this model on these rows, and this loop would not pay "
-        "for that. Build a new model, and plan all the steps in one loop."
-    )
+REPEATED_LOOP = (
+    "An earlier loop or a later one has trained this model on these rows, and this loop's certificate would "
+    "not pay for that. Build a new model, and plan all the steps in one loop."
+)
 
 
 class CopiedLoop:

@@ -107,7 +107,7 @@ class MeteredLoop:
         plan = default_meter(self._network.size, data.units) if meter is None else meter
         plan = require_number("meter", plan, 1e-6, 1e9)
         self._stepper = Stepper(model, loss_fn, data, augment, memory_limit=memory_limit)
-        self._stepper.require_no_earlier_loop()
+        self._stepper.require_alone()
         noise, self._mechanism = planned_steps(data.units, count, rate, plan)
         self._steering, self._clip, self._seeded = Steering(noise, count), float(clip), seed is not None
         self._steps = MeteredSteps(

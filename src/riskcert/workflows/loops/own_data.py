@@ -17,7 +17,7 @@ from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError
+from riskcert.errors import InputError, warn_of
 from riskcert.methods.measuring import one_row_each
 from riskcert.methods.private.releasing import as_mistakes, release_hold_out
 from riskcert.methods.tallying import tally_errors
@@ -33,6 +33,10 @@ from riskcert.workflows.runs.result import Result, open_result
 
 # So many that a transform which changes one row in fifty is seen to be random.
 _SAMPLED_ROWS = 256
+_UNKNOWN_ROWS = (
+    "This Dataset has random transforms, so its rows cannot be recognised in another process or after a "
+    "restart. If they differ there, the certificate is void. Seed your split, and transform by augment=."
+)
 
 
 class Measured(NamedTuple):
@@ -79,16 +83,21 @@ class OwnData:
         return fingerprint(self.rows.hashes(), self.unit_of_row)
 
     def set_fingerprint(self) -> str:
-        """Hash which rows these are, in any order. A Dataset is known by its places and a sample."""
-        if not self.rows.is_lazy:
-            return fingerprint(np.sort(self.rows.hashes()))
-        places = self.rows.origin()[1]
+        """Hash which rows these are. A Dataset is known by the places that Subsets take, and by a sample.
+
+        The order does not matter, except within the Dataset itself.
+        """
+        rows, (whole, places) = self.rows, self.rows.origin()
+        if not rows.is_lazy or isinstance(rows.source, list):
+            return fingerprint(np.sort(rows.hashes()))
         sample = np.argsort(places, kind="stable")[np.linspace(0, len(places) - 1, _SAMPLED_ROWS, dtype=int)]
-        return fingerprint(np.sort(places).astype(np.int64), self.rows.steady_hashes(sample))
+        steady = rows.steady_hashes(sample)
+        warn_of([_UNKNOWN_ROWS] * (whole is rows.source and steady.shape[1] < len(rows.examples.tensors)))
+        return fingerprint(np.sort(places).astype(np.int64), steady)
 
     def order_fingerprint(self) -> str:
         """Hash the rows in their order, and their units, without loading a whole Dataset."""
-        if not self.rows.is_lazy:
+        if not self.rows.is_lazy or isinstance(self.rows.source, list):
             return self.fingerprint()
         return self.set_fingerprint() + fingerprint(self.rows.origin()[1], self.unit_of_row)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from riskcert.data.arrays import as_array
@@ -194,8 +195,13 @@ def _split(data: OwnData, prior_units: Any) -> tuple[Indices | None, Origin]:
         list(prior_units) if isinstance(prior_units, set | frozenset) else prior_units, "prior_units"
     )
     ids = np.arange(len(data.rows)) if data.ids is None else data.ids
-    if listed.dtype.kind in "biuf" and listed.size == ids.size and np.isin(listed, (0, 1)).all():
-        listed = ids[listed.ravel() == 1]  # a mask
+    if _is_mask(listed, ids):
+        if listed.size != ids.size:
+            raise InputError(
+                f"prior_units is a mask of {listed.size:,} entries, for {ids.size:,} rows. Give one for each "
+                "row, or list the units."
+            )
+        listed = ids[listed.ravel() == 1]
     names = distinct_ids(listed.ravel().tolist())
     if strangers := names - distinct_ids(ids.tolist()):
         raise InputError(
@@ -207,6 +213,13 @@ def _split(data: OwnData, prior_units: Any) -> tuple[Indices | None, Origin]:
             "The prior learnt from every unit, which leaves none to count. Train it on a part of them."
         )
     return np.argsort(np.argsort(~is_used, kind="stable")), SplitOrigin(prior_units=int(is_used.sum()))
+
+
+def _is_mask(listed: NDArray[Any], ids: NDArray[Any]) -> bool:
+    """Tell a mask, of any type, from a list of the units 0 and 1 or of their rows' ids."""
+    if listed.dtype.kind not in "iuf":
+        return listed.dtype.kind == "b"
+    return bool(listed.size > max(2, np.isin(ids, listed).sum()) and np.isin(listed, (0, 1)).all())
 
 
 def _with_trained(centre: Network, mean: Network, scale: Scale) -> Network:

@@ -18,7 +18,7 @@ from riskcert.engine.network.network import Tensors
 from riskcert.engine.outputs import ModuleOutputs
 from riskcert.engine.products import Precision
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, require_flag, require_number
+from riskcert.errors import InputError, require_flag, require_number, warn_of
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.pac_bayes.transcript import Metered
 from riskcert.methods.private.steps import PrivateSteps
@@ -36,7 +36,7 @@ from riskcert.theory.privacy.calibration import (
 )
 from riskcert.theory.privacy.guarantee import ClippedSteps, GaussianSteps, Guarantee
 from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, charge, open_ledger
-from riskcert.workflows.loops.history import CopiedLoop
+from riskcert.workflows.loops.history import REPEATED_LOOP, CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
 from riskcert.workflows.loops.stepping import Stepper, sampling_of
 from riskcert.workflows.pipeline.checkpoints import CheckpointFile, module_form, open_checkpoint
@@ -191,6 +191,7 @@ class PrivateLoop:
             self._take_leaders_weights()
         if checkpoint is not None:
             self._identity["training rows"] = data.set_fingerprint()
+        warn_of([REPEATED_LOOP] * self._stepper.record.has_unpaid_steps())  # before any budget is spent
         book = open_ledger(ledger if processes.leads else None, is_private=not self._seeded)
         cost = Cost(self._budget, data.unit or "row", "PrivateLoop", data.grouping())
         self._payment = None if book is None else (book, cost)
@@ -299,6 +300,7 @@ class PrivateLoop:
             self._processes.require_same({"held-out data": data.order_fingerprint()})
             self._take_leaders_weights()
         data.require_apart_from(self._data)
+        self._stepper.require_alone(data.rows)
         network = self._stepper.as_trained(self._stepper.clipper.model)
         (outputs := ModuleOutputs(network, network.start)).require_fixed(
             data.rows, gives_classes=named is None

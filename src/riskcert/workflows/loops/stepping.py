@@ -12,14 +12,14 @@ from riskcert.data.hashing import fingerprint
 from riskcert.engine.clipping.clipper import Clipper, ClippingPath
 from riskcert.engine.clipping.gradients import widened
 from riskcert.engine.clipping.objective import Loss
-from riskcert.engine.clipping.rows import Augment
+from riskcert.engine.clipping.rows import Augment, Rows
 from riskcert.engine.network.calling import own_loss
 from riskcert.engine.network.network import Network, Tensors, named_tensors
 from riskcert.engine.outputs import as_network
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, SpeedWarning, require_count, warn_of
 from riskcert.theory.privacy.calibration import sampling_schedule
-from riskcert.workflows.loops.history import LoopRecord, repeated_loop
+from riskcert.workflows.loops.history import REPEATED_LOOP, LoopRecord
 from riskcert.workflows.loops.own_data import OwnData
 
 
@@ -60,7 +60,7 @@ class Stepper:
         self._has_other_steps = False
         self._hooked: set[str] = set()
         self._watch_backward(self.clipper.trained())
-        self._record = LoopRecord(model, rows, checkpoint)
+        self.record = LoopRecord(model, rows, self._hashes(trained=True), checkpoint)
 
     @property
     def path(self) -> ClippingPath:
@@ -74,21 +74,16 @@ class Stepper:
     def has_begun(self) -> bool:
         return self._start is not None
 
-    def require_no_earlier_loop(self) -> None:
-        """Refuse to begin from weights that another loop has trained on these rows."""
-        if self._record.would_follow_another(self._hashes(trained=True)):
-            raise repeated_loop()
-
     def before_step(self, number: int | None) -> None:
         """Note that the step of this number follows or, given None, that the loop starts with none left."""
         self._settle_backward()
         trained = self.clipper.trained()
         self._watch_backward(trained)
         if self._start is None:
-            self._record.begin(self._hashes(trained=True))
+            self.record.begin(self._hashes(trained=True))
             self._start = self._hashes(trained=False)
         if number is not None:
-            self._record.note_step(number)
+            self.record.note_step(number)
         self._moved.update(trained)
 
     def after_step(self) -> None:
@@ -105,7 +100,7 @@ class Stepper:
     def is_untouched(self) -> bool:
         """Say whether the loop has taken steps, and no other step has been seen."""
         self._settle_backward()
-        return self._start is not None and not self._has_other_steps and self._record.is_alone()
+        return self._start is not None and not self._has_other_steps and not self.record.has_unpaid_steps()
 
     def trained(self) -> Tensors:
         """Give each weight that the loop has moved, under all its names."""
@@ -127,15 +122,15 @@ class Stepper:
         if self._has_other_steps:
             raise InputError(
                 "backward() ran on this model, and its weights then moved, so they may have learnt from "
-                "the data with no noise. Leave backward() out: each turn sets the gradients. For a "
-                "penalty, use the optimiser's weight_decay."
+                "the data with no noise. Build a new model, and leave backward() out: each turn sets the "
+                "gradients. For a penalty, use the optimiser's weight_decay."
             )
         self.require_fixed_state()
 
-    def require_alone(self) -> None:
-        """Refuse a model that another loop has also trained on these rows."""
-        if self.has_begun and not self._record.is_alone():
-            raise repeated_loop()
+    def require_alone(self, rows: Rows | None = None) -> None:
+        """Refuse a model that another loop has trained on `rows`, which by default are this loop's."""
+        if self.record.has_unpaid_steps(rows):
+            raise InputError(REPEATED_LOOP)
 
     def require_fixed_state(self) -> None:
         """Refuse a model whose frozen weights or buffers have changed."""
@@ -147,6 +142,7 @@ class Stepper:
             for name in now | self._start
             if name not in self._moved and now.get(name) != self._start.get(name)
         ]:
+            self.record.is_void = True
             raise InputError(
                 f"{changed[0]!r} has changed, though the loop gave it no gradient, so it may have learnt "
                 "from the data with no noise. Keep frozen weights and buffers as they are, and BatchNorm "
@@ -169,6 +165,7 @@ class Stepper:
         if self._at_backward is not None:
             now = self._hashes()
             self._has_other_steps |= any(now.get(name, own) != own for name, own in self._at_backward.items())
+            self.record.is_void |= self._has_other_steps
             self._at_backward = None
             self._model.zero_grad()  # or a later step of the optimiser would apply that gradient unseen
 
