@@ -76,7 +76,12 @@ def label(
     write_csv(out, safe_csv([pl.Series("label", texts)], carried), force=force)
     if json:
         print_json(
-            {"epsilon": found.epsilon, "delta": found.delta, **found.votes.model_dump(), "out": str(out)}
+            {
+                "epsilon": found.epsilon,
+                "delta": found.delta,
+                **found.votes.model_dump(exclude={"own_teacher"}),
+                "out": str(out),
+            }
         )
         return
     privacy = f"They are private with epsilon {found.epsilon} and delta {found.delta}."

@@ -6,9 +6,12 @@ import pytest
 import torch
 from examples import noisy_halfspace, write_patients
 from scipy import stats
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
@@ -45,6 +48,20 @@ def test_a_student_learns_within_the_budget_and_only_it_is_saved(settings, tmp_p
     result.save(tmp_path / "run")
     assert rc.check(tmp_path / "run", DATA)
     assert result.certificate.evidence.model.trained_weights == 3
+    assumed = [assumption.name for assumption in result.certificate.assumptions]
+    assert ("untrained-teacher" in assumed) == ("teacher" in settings)
+
+
+def test_a_frozen_teacher_is_refused_and_a_frozen_step_is_warned_of():
+    def label(teacher):
+        return rc.label(
+            DATA, PUBLIC[:5], rc.PATE(epsilon=8, delta=1e-5, teachers=20, teacher=teacher), seed=0
+        )
+
+    with pytest.raises(rc.InputError, match="teacher is frozen"):
+        label(FrozenEstimator(LogisticRegression().fit(DATA.inputs, DATA.labels)))
+    with pytest.warns(rc.DataWarning, match="'frozenestimator' is frozen"):
+        label(make_pipeline(FrozenEstimator(StandardScaler().fit(PUBLIC)), LogisticRegression()))
 
 
 class Fussy(torch.nn.Linear):

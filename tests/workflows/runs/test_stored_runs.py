@@ -73,9 +73,8 @@ def test_a_checkpoint_that_meant_hog_by_auto_still_does(tmp_path):
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
 def test_only_runs_with_a_known_fault_are_warned_of(run, tmp_path, capsys):
-    known = {"search": "raised an error", "own-private-loop": "different splits"} | dict.fromkeys(
-        ("federated-fedavg", "federated-ftrl", "federated-check-ins"), "zeroing a whole client"
-    )
+    known = {"search": "raised an error", "own-private-loop": "different splits", "pate": "be untrained"}
+    known |= dict.fromkeys(("federated-fedavg", "federated-ftrl", "federated-check-ins"), "a whole client")
     assert main(["check", str(run), "--json"]) == 0
     checked = json.loads(capsys.readouterr().out)["warnings"]
     if run.name not in known:

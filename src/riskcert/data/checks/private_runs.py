@@ -75,7 +75,8 @@ def undeclared_forms(data: Dataset, image_size: int | None) -> Iterator[str]:
     if isinstance(data.inputs, ImageFiles) and not data.channels_declared:
         yield (
             "The number of channels was read from the image files, and is published with no noise, so one "
-            "colour file among grey ones shows. Declare it with --channels (channels= in Python)."
+            "colour file among grey ones shows. So does their usual size, if a backbone enlarges them. "
+            "Declare the channels with --channels (channels= in Python)."
         )
     if isinstance(data.inputs, ImageFiles) and image_size is None:
         yield (

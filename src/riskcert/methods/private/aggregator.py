@@ -138,6 +138,7 @@ class Aggregator:
             queries=self.queries,
             answered=int((labels >= 0).sum()),
             estimated_epsilon=estimate,
+            own_teacher=not isinstance(settings.teacher, str),
         )
         return Answers(labels, evidence)
 

@@ -12,7 +12,7 @@ from riskcert.engine.network.inspection import adopt
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.presets import PRESETS, build_preset
 from riskcert.engine.pate.students import Clusters
-from riskcert.engine.pate.teachers import rehearse, teachers_predictions
+from riskcert.engine.pate.teachers import rehearse, require_refitted, teachers_predictions
 from riskcert.engine.progress import Track
 from riskcert.engine.randomness import Stream
 from riskcert.engine.training.supervised import train
@@ -102,6 +102,8 @@ def build_teacher(teacher: Any, student: Network, queries: NDArray[Any], rows: i
     """Build a teacher and try it on a made-up shard. On a real one, its failure would be silent."""
     built = _teacher_for(teacher, student, queries)
     rehearse(built, queries, rows, student.classes)
+    if not isinstance(built, Network):
+        require_refitted(built)
     return built
 
 

@@ -177,7 +177,8 @@ class PATE(PrivateMethod):
         epsilon: The whole run's privacy budget for each unit. It does not depend on the votes.
         delta: The chance that epsilon does not hold. It must be at most 1 / units.
         teacher: `linear`, `mlp`, `cnn`, boosted `trees` or a `forest`. In Python, also any module or
-            scikit-learn classifier.
+            scikit-learn classifier. Every teacher starts from a module's weights, so those must not have been
+            learnt from these units.
         teachers: How many. By default, as many as the budget can use and the units can train.
         aggregator: `gaussian`, `laplace`, or `confident`, which answers only where teachers agree. `stable`,
             which pays only for refusals, is for `label`.

@@ -67,6 +67,10 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "declared",
         "The module's starting weights and buffers were not learnt from these units.",
     ),
+    "untrained-teacher": (
+        "declared",
+        "The teacher's starting weights, and any frozen part of it, were not learnt from these units.",
+    ),
     "own-function": (
         "declared",
         "The user's training function learnt only from the units that it was handed, and from none that "
@@ -189,6 +193,7 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
     is_trained_privately = evidence.privacy is not None and bool(evidence.privacy.training.mechanisms)
     federation, trained_by = evidence.federation, evidence.model.trained_by
     is_loop_prior = trained_by == "posterior" and evidence.saved_route == "private"
+    votes = None if evidence.privacy is None else evidence.privacy.votes
     needed = {
         "public-order": evidence.privacy is not None and keeps_order(evidence.privacy.training.mechanisms),
         "trusted-server": evidence.protects_clients,
@@ -204,6 +209,7 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "untrained-module": not (
             evidence.model.preset or evidence.model.is_outside or trained_by == "posterior"
         ),
+        "untrained-teacher": votes is not None and votes.own_teacher,
         "own-function": trained_by == "function",
         "own-loop": trained_by in ("private-loop", "metered-loop"),
         "loop-prior": is_loop_prior,
@@ -216,7 +222,7 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "ideal-noise": is_trained_privately,
         "noise-bits": is_trained_privately,
         "only-this-run": evidence.privacy is not None,
-        "public-pool": evidence.privacy is not None and evidence.privacy.votes is not None,
+        "public-pool": votes is not None,
         "public-test": evidence.privacy is not None and evidence.test_errors is not None,
     }
     names = of_routes | {name for name, is_needed in needed.items() if is_needed}

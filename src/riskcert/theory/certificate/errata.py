@@ -77,6 +77,12 @@ _ERRATA = (
         "This run's prior is said to have learnt from two units, in a release that misread a mask of zeros "
         "and ones in prior_units. If it was given such a mask, its bounds are void.",
     ),
+    _Erratum(
+        2,
+        lambda run: run.privacy is not None and run.privacy.votes is not None,
+        "This run is from a release that did not say that PATE's teacher must be untrained. If it was given, "
+        "in Python, a module or a frozen estimator that had learnt from these units, its claims are void.",
+    ),
 )
 
 

@@ -112,6 +112,7 @@ class VoteEvidence(Record):
     queries: PositiveCount
     answered: Count
     estimated_epsilon: float | None = Field(description="Data-dependent and noisy. It is no guarantee.")
+    own_teacher: bool = Field(default=False, description="Whether it was the user's module or estimator.")
 
 
 class PrivacyEvidence(Record):
