@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from examples import ROOT, noisy_halfspace
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
@@ -91,3 +92,13 @@ def test_a_pickle_names_nothing_private(frame):
     }
     assert named == {"riskcert.estimator"}
     assert pickle.loads(pickle.dumps(fitted)).method == method
+
+
+def test_a_fit_that_fails_leaves_no_earlier_certificate():
+    x, y = noisy_halfspace(300)
+    classifier = rc.CertifiedClassifier(rc.HoldOut(), random_state=0).fit(x, y)
+    with pytest.raises(rc.InputError, match="needs at least"):
+        classifier.set_params(sensitivity=0.9999, positive=1).fit(x, y)
+    assert not hasattr(classifier, "certificate_")
+    with pytest.raises(NotFittedError):
+        classifier.predict(x)

@@ -43,7 +43,8 @@ def capc(
         ports: A loopback port for each of three or more parties. All give the same list.
         queries: The querier's rows, which stay secret.
         out: The querier's CSV file of labels.
-        run: A voter's run folder, with a linear or mlp model, which stays secret.
+        run: A voter's run folder, with a linear or mlp model, which stays secret. No person may be behind
+            another voter's model too.
         epsilon: What all these answers together may reveal about a voter's whole data. Voters give the same.
         delta: The chance that epsilon does not hold.
         ledger: A voter's ledger, which holds the one budget for all queriers. It is charged first.

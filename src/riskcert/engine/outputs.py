@@ -19,6 +19,7 @@ from riskcert.engine.network.classifier import as_certified, failures_explained
 from riskcert.engine.network.inspection import (
     close,
     evaluated_copy,
+    probe_rows,
     reaches_past_its_weights,
     refusing_tensors_of,
 )
@@ -85,7 +86,7 @@ class ModuleOutputs:
             return logits_of(torch.func.functional_call(module, weights, *arguments))
 
         with failures_explained(), as_certified(), network.guarded(moved) as module:
-            with ExitStack() as watches, (sigmoids := _Sigmoids()):
+            with ExitStack() as watches, (squashed := _Probabilities()):
                 for original in originals:
                     watches.enter_context(refusing_tensors_of(original))
                 first = run(module, {})
@@ -100,7 +101,7 @@ class ModuleOutputs:
         if (
             gives_classes
             and first.numel() == 1
-            and any(first.data_ptr() == own.data_ptr() for own in sigmoids.found)
+            and any(first.data_ptr() == own.data_ptr() for own in squashed.found)
         ):
             raise InputError(
                 f"The module ends in a sigmoid, but scores must be logits. Remove it. {_NAME_A_LOSS}"
@@ -126,8 +127,22 @@ class ModuleOutputs:
         return Judged(losses, labels, classes)
 
 
-class _Sigmoids(torch.overrides.TorchFunctionMode):
-    """A torch function mode that keeps the results of sigmoids."""
+def require_logits(network: Network, *, argmax_only: bool) -> None:
+    """Refuse a module that ends in a sigmoid or a softmax, unless only its largest output will be used."""
+    with torch.no_grad(), (squashed := _Probabilities()):
+        scores = network.run(network.copy_module(), {}, network.as_inputs(probe_rows(network)))
+    tables = (own.reshape(len(scores), -1) for own in squashed.found if own.shape[:1] == scores.shape[:1])
+    is_squashed = any((table == scores[:, -1:]).all(0).any() for table in tables)
+    has_one_output = not scores[:, 0].any()
+    if is_squashed and (has_one_output or not argmax_only):
+        raise InputError(
+            "The module ends in a sigmoid or a softmax, but its scores are read as logits. Remove that, or "
+            "give probability= a function that runs the module."
+        )
+
+
+class _Probabilities(torch.overrides.TorchFunctionMode):
+    """A torch function mode that keeps the results of sigmoids and softmaxes."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -135,7 +150,8 @@ class _Sigmoids(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        self.found += [result] * (getattr(func, "__name__", "") in ("sigmoid", "sigmoid_", "expit"))
+        if getattr(func, "__name__", "") in ("sigmoid", "sigmoid_", "expit", "softmax"):
+            self.found.append(result)
         return result
 
 

@@ -80,9 +80,10 @@ def _described(column: Column | None) -> str:
     if column is None:
         return "absent"
     stated = column.model_dump(
-        include={"range", "log", "date", "levels", "flag_missing"}, exclude_defaults=True
+        include={"range", "log", "date", "levels", "flag_missing", "censored", "unit"}, exclude_defaults=True
     )
-    # The saved model reads every site's rows by the one list of aliases.
+    # The saved model reads every site's rows by the one list of aliases, and of missing codes.
+    stated |= {"missing": sorted(column.missing)} if column.missing else {}
     stated |= {"aliases": dict(sorted(column.aliases))} if column.aliases else {}
     return (
         "{"

@@ -1,5 +1,6 @@
 """The hold-out route: train on the first units, and count mistakes on the rest."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import torch
@@ -56,6 +57,8 @@ def train_as_set(
             module, network.parted(network.as_inputs(units.inputs)), torch.tensor(units.labels)
         )
     state = (returned if isinstance(returned, nn.Module) else module).state_dict()
+    if isinstance(returned, Mapping) and returned.keys() == state.keys():
+        state = dict(returned)
     if {n: t.shape for n, t in state.items()} != {
         n: t.shape for n, t in network.template.state_dict().items()
     }:

@@ -68,7 +68,7 @@ def certify(
             also a torch Dataset or (inputs, targets).
         prediction: The column of the model's answers, or a function that gives one for each row. The function
             gets the table without its target, or the Dataset's array. A module is run on each row alone, and
-            its outputs are class scores.
+            its outputs are logits.
         target: The column of true labels.
         unit: The column that says whose row each is, where one person has several.
         classes: All the labels. By default those that occur, except in a private release.

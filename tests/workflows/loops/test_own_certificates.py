@@ -1,6 +1,7 @@
 """Certificates for a user's own training: they save, load and check, and refuse what they see is void."""
 
 import copy
+import dataclasses
 import doctest
 import inspect
 import itertools
@@ -299,6 +300,44 @@ def test_certify_takes_a_module():
         brier(model(X), Y).mean().item(),
     )
     assert true < noisy.error_bound < true + 0.04
+
+
+class Squashed(nn.Linear):
+    def forward(self, rows):
+        scores = super().forward(rows)
+        return scores.sigmoid() if self.out_features == 1 else scores.softmax(1)
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_certify_never_reads_a_modules_probabilities_as_logits(outputs):
+    data, module = rc.Dataset.from_arrays(X, Y), Squashed(5, outputs)
+    for options in ({"probability": module}, {"prediction": module, "sensitivity": 0.9}):
+        with pytest.raises(rc.InputError, match="read as logits"):
+            rc.certify(data, **options)
+
+
+def test_certify_takes_the_classes_of_a_softmax():
+    wrong = ((module := Squashed(5, 2))(X).argmax(1) != Y).double().mean().item()
+    assert rc.certify(
+        rc.Dataset.from_arrays(X, Y), module
+    ).certificate.claims.measured_error == pytest.approx(wrong)
+
+
+@pytest.mark.filterwarnings("ignore:.*exact copies")
+def test_certify_scales_pixels_under_a_named_loss_too():
+    data = rc.Dataset.from_arrays(np.full((20, 1, 8, 8), 255, np.uint8), np.arange(20) % 2)
+    form = data.schema.inputs.model_copy(update={"values": "pixels"})
+    data = dataclasses.replace(data, schema=data.schema.model_copy(update={"inputs": form}))
+    module = nn.Sequential(nn.Flatten(), nn.Linear(64, 2, bias=False))
+    nn.init.constant_(module[1].weight, 1 / 256)
+    result = rc.certify(data, module, loss={"score": lambda outputs, _: outputs[:, 0].clamp(0, 1)})
+    assert result.certificate.claims.measured_error == pytest.approx(0.25, abs=1e-4)
+
+
+def test_a_training_function_may_return_its_weights():
+    weights = {"0.weight": torch.zeros(2, 5), "0.bias": torch.tensor([0.0, 1.0])}
+    result = rc.fit(rc.Dataset.from_arrays(X, Y), rc.HoldOut(train=lambda *_: weights), model=fresh(), seed=0)
+    assert set(result.predict(X.numpy())) == {1}
 
 
 @pytest.mark.parametrize("wrap", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm])

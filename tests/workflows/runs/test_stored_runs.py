@@ -86,7 +86,7 @@ def test_only_runs_with_a_known_fault_are_warned_of(run, tmp_path, capsys):
     assert known[run.name] in page.read_text()
 
 
-def test_goals_and_masks_are_warned_of_only_before_the_revision_that_mended_them():
+def test_faults_are_warned_of_only_before_the_revision_that_mended_them():
     x, y = torch.linspace(0, 1, 200)[:, None], torch.arange(200) % 2
     scales = {"scale": 1, "prior_scale": 1, "draws": 1, "seed": 0}
     posterior, prior = nn.Linear(1, 2), nn.Linear(1, 2)
@@ -96,8 +96,12 @@ def test_goals_and_masks_are_warned_of_only_before_the_revision_that_mended_them
         ),
         "a mask of zeros": rc.certify_posterior(posterior, x, y, prior=prior, prior_units=[0, 1], **scales),
     }
-    for words, result in results.items():
-        evidence = result.certificate.evidence
+    results["did not scale pixels"] = rc.certify((x, y), prior, loss={"half": lambda _, labels: labels / 2})
+    runs = {words: result.certificate.evidence for words, result in results.items()}
+    sites = rc.check(STORED / "format-1/federated-sites").certificate.evidence
+    real = sites.federation.model_copy(update={"simulated": False})
+    runs["missing codes"] = sites.model_copy(update={"federation": real, "revision": 2})
+    for words, evidence in runs.items():
         (warning,) = errata_of(evidence.model_copy(update={"revision": 1}))
         assert words in warning
         assert not errata_of(evidence)

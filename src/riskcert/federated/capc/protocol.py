@@ -98,6 +98,8 @@ class Voter(NamedTuple):
             )
         if not run.schema.classes_declared:
             warn_of(["This run's classes were read from its data, and the other parties will see them."])
+        if run.certificate.evidence.federation is not None:
+            warn_of(["This run is a federation's. If its people are behind another voter, epsilon is void."])
         layers = whole_layers(classifier)
         widths = (*(len(layer.weights) for layer in layers), len(run.schema.classes))
         offer = _Offer(data_schema=run.schema, features=features.name, widths=widths, budget=budget)

@@ -13,7 +13,7 @@ class Training:
 
     Args:
         train: Your own training, as `train(module, inputs, labels)`. It gets a copy of the module and only
-            the units that it may see, and changes that copy or returns another like it.
+            the units that it may see, and changes that copy or returns another like it, or its state dict.
         optimiser: For the built-in trainer, the name of a torch optimiser or, in Python, a function from
             parameters to one. By default AdamW, or L-BFGS for a linear model.
         learning_rate: Its first learning rate, which falls to 0. By default 0.003, which is too much for a

@@ -24,6 +24,11 @@ def _has_goal(run: Evidence) -> bool:
     return run.risk_counts is not None and run.risk_counts.goal is not None
 
 
+def _may_have_run_a_module(run: Evidence) -> bool:
+    uses_probabilities = run.model.threshold is not None or run.risk_counts is not None
+    return run.model.loss is not None or (run.model.predictions is None and uses_probabilities)
+
+
 _ERRATA = (
     _Erratum(
         1,
@@ -82,6 +87,19 @@ _ERRATA = (
         lambda run: run.privacy is not None and run.privacy.votes is not None,
         "This run is from a release that did not say that PATE's teacher must be untrained. If it was given, "
         "in Python, a module or a frozen estimator that had learnt from these units, its claims are void.",
+    ),
+    _Erratum(
+        2,
+        lambda run: run.method == "certify" and _may_have_run_a_module(run),
+        "This run is from a release that read a module's probabilities as logits and, under a named loss, "
+        "did not scale pixels. If it was given a module that ends in a sigmoid or a softmax, or images from "
+        "IDX or CIFAR files with a loss, its claims are void.",
+    ),
+    _Erratum(
+        2,
+        lambda run: run.federation is not None and run.federation.has_sites and not run.federation.simulated,
+        "This run is from a release that did not compare the sites' missing codes or units of measurement. "
+        "The bounds of a site whose schema differed from the server's in those are void.",
     ),
 )
 

@@ -15,7 +15,7 @@ from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.features.features import Features
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import Classifier, require_decided
-from riskcert.engine.outputs import ModuleOutputs, as_network
+from riskcert.engine.outputs import ModuleOutputs, as_network, require_logits
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, warn_of
 from riskcert.theory.certificate.budget import Shares, split_budget
@@ -33,6 +33,7 @@ def module_answers(module: nn.Module, data: Dataset, positive: int | None) -> Ca
     if not isinstance(data.inputs, np.ndarray):
         raise InputError("A module needs a Dataset of arrays. Use Dataset.from_arrays, or give a function.")
     network = build_network(_trainable(module), data.schema, Features("none", None), Stream.from_seed(0))
+    require_logits(network, argmax_only=positive is None)
     classifier = Classifier(network, network.start)
 
     def answers(rows: Any) -> NDArray[Any]:
@@ -53,7 +54,8 @@ def module_evidence(
             _trainable(module), source.schema, Features("none", None), Stream.from_seed(0)
         )
         units = None if source.schema.unit is None else source.unit_of_row
-        source = adopted.parted(adopted.as_inputs(source.inputs)), torch.tensor(source.labels)
+        inputs = adopted.as_inputs(encode(source.inputs, source.schema))
+        source = adopted.parted(inputs), torch.tensor(source.labels)
     data, outputs = OwnData.of(Rows.of(source), units), ModuleOutputs(network, network.start)
     outputs.require_fixed(data.rows, gives_classes=named is None)
     name, per_class = release.route_name, release.per_class and named is None
