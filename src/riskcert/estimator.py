@@ -115,7 +115,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             ValueError: If the data or the settings cannot be used. riskcert's own are `InputError`s.
         """
         for name in ("result_", "certificate_", "classes_"):  # a fit that fails must leave no stale claim
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         target = getattr(y, "name", None)
         if hasattr(X, "columns"):
             validate_data(self, X, y, skip_check_array=True)
