@@ -125,6 +125,7 @@ def test_a_planted_fault_is_caught_in_one_run(people, plant, monkeypatch):
     assert str(found).startswith("FAILED")
 
 
+@pytest.mark.slow
 def test_a_fault_that_only_the_models_own_path_has_is_caught(halfspace, monkeypatch):
     real = clipping.dense_sum
 

@@ -92,6 +92,7 @@ def test_idx_folders_and_npz_files(riskcert, tmp_path):
     assert riskcert("check run --data idx")[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "status"),
     [

@@ -34,6 +34,7 @@ def test_a_ledger_that_cannot_be_locked(tmp_path):
     assert ledger.charges == ()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_standard_output_on_a_full_disk():
     with Path("/dev/full").open("w") as full:

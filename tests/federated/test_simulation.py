@@ -27,6 +27,7 @@ def network_of(inputs, outputs):
     return Network(nn.Linear(inputs, outputs).eval(), (inputs,), torch.float32, max(outputs, 2))
 
 
+@pytest.mark.slow
 def test_each_site_gets_its_own_bound_from_a_third_of_the_budget(tmp_path):
     flipped = rc.Dataset.from_arrays(X, np.where(SITES == "west", 1 - Y, Y))
     result = rc.federate(flipped, rc.Federation(**BUDGET), clients=SITES)

@@ -13,6 +13,7 @@ def test_each_claim_keeps_to_its_share_with_ties_and_a_tiny_group(place, tmp_pat
     assert chance > 0.0005, (name, found)
 
 
+@pytest.mark.slow
 def test_the_best_threshold_uncharged_is_caught():
     assert risk.best_threshold_failures(40, cheat=True)[1] < 0.003
     assert risk.best_threshold_failures(40, cheat=False)[1] > 0.003

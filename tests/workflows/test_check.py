@@ -105,6 +105,7 @@ def test_a_lowered_complexity_fails_even_with_matching_claims(run):
     assert "complexity is stated as" in rc.check(run).problems[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", [rc.HoldOut(), rc.PACBayes(prior="split", steps=20), rc.PACBayes(randomised=True, steps=20)]
 )

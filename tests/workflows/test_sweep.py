@@ -38,6 +38,7 @@ def test_an_interrupted_sweep_resumes_with_the_cells_that_are_missing(halfspace,
     assert errors["true"] < 0.3 < errors["random"]
 
 
+@pytest.mark.slow
 def test_another_sweep_or_folder_is_not_overwritten(halfspace, tmp_path):
     options = {"out": tmp_path / "sweep", "labels": ["true"], "jobs": 1}
     rc.sweep(halfspace, METHODS, [10], **options)

@@ -33,6 +33,7 @@ def test_what_images_leave_open_is_warned_of_until_it_is_declared(scans):
     assert (result.schema.classes, data.labels[0]) == (("well", "ill", "rare"), 1)
 
 
+@pytest.mark.slow
 def test_an_arrays_classes_are_declared_on_the_command_line(tmp_path, capsys):
     np.savez(path := tmp_path / "d.npz", **dict(zip("xy", noisy_halfspace(200), strict=True)))
     command = ["fit", "dp-sgd", str(path), "--epsilon=1", "--delta=1e-5", "--epochs=1", "--json", "--force"]

@@ -126,6 +126,7 @@ def save_backbone(folder, kind, seed=0):
     return str(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["resnet", "vit"])
 def test_a_backbone_is_declared_cached_and_bound_to_its_run(folders, tmp_path, monkeypatch, kind):
     backbone, data = save_backbone(tmp_path / "backbone", kind), rc.read(folders)
@@ -161,6 +162,7 @@ def test_a_backbone_that_is_random_is_refused(folders, tmp_path):
         rc.fit(rc.read(folders), QUICK, features=save_backbone(tmp_path / "mae", "masked"), image_size=32)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::riskcert.DataWarning")
 def test_a_private_run_holds_no_path_and_its_owner_needs_none(folders, tmp_path, monkeypatch):
     backbone, run = save_backbone(tmp_path / "backbone", "resnet"), tmp_path / "run"

@@ -41,6 +41,7 @@ def test_only_plain_dense_stacks_take_the_shortcuts():
     assert dense == {"linear", "in-place mlp", "float64"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["in-place mlp", "used twice", "convolution"])
 def test_each_row_gets_the_law_of_a_fresh_draw_of_the_weights(name):
     """False-alarm rate: 1e-4 a case. A scale that is half as large again is rejected."""

@@ -111,6 +111,7 @@ def test_the_transition_raises_tau_from_the_priors(monkeypatch):
     assert seen == [4, 6, 8, 10, 10, 10]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [sgld, lambda **s: rc.PACBayes(randomised=True, steps=50, **s)])
 def test_a_declared_wasserstein_distance_is_charged(build):
     def certify(distance):
@@ -122,6 +123,7 @@ def test_a_declared_wasserstein_distance_is_charged(build):
     assert "prior-nearly-converged" in names(far)
 
 
+@pytest.mark.slow
 def test_chains_that_have_not_mixed_are_reported():
     with pytest.warns(rc.MixingWarning, match="R-hat is"):
         claims = rc.fit(DATA, sgld(prior="data-free", step_size=1e-4), seed=0).certificate.claims
@@ -171,6 +173,7 @@ def test_check_derives_the_complexity_again(method, key, tmp_path):
     assert "is stated as" in rc.check(tmp_path).problems[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [rc.Gibbs(temperatures=15, chains=4, tau=300), sgld(tau=300, epochs=60)])
 def test_memorised_random_labels_are_never_certified_below_a_half(method):
     """False-alarm rate: 1e-3 a case. The true error of any predictor is exactly 0.5."""

@@ -232,6 +232,7 @@ def test_the_saved_weights_alone_are_the_certified_network(bias, tmp_path):
     assert result.certificate.error_bound < 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [rc.DPSGD, rc.DPFTRL])
 def test_a_private_run_takes_the_data_free_form_whatever_its_data(method, tmp_path):
     routes = []

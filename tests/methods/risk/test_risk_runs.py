@@ -78,6 +78,7 @@ NEW = clinic(30_000, seed=1)
 IS_ILL = (NEW["outcome"] == "ill").to_numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goal", ["sensitivity", "specificity"])
 @pytest.mark.parametrize(
     "method",
@@ -227,6 +228,7 @@ def test_probabilities_are_the_populations(data, method):
     assert ((labels == "ill") == (risks > (1 / 6 if method.class_weights else 0.5))).all()
 
 
+@pytest.mark.slow
 def test_the_default_keeps_no_model_that_ranks_badly_for_its_tight_bound(schema, monkeypatch):
     def backwards(network, units, *others):
         trained = train(network, units, *others)

@@ -24,6 +24,7 @@ def missed(result):
     return result.certificate.claims.classes[0].measured_error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_the_saved_predictor_applies_the_threshold_that_was_counted(name, tmp_path):
     plain, eager = (rc.fit(DATA, replace(METHODS[name], threshold=t), seed=0) for t in (None, {"ill": 0.1}))

@@ -34,6 +34,7 @@ def test_clopper_pearson_is_on_the_safe_side(trials, rate, failure):
     assert tail <= failure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("true_error", [0.02, 0.2, 0.5, 0.9])
 def test_noisy_count_bound_covers_exactly_and_ignoring_the_noise_does_not(true_error):
     trials, epsilon, failure = 30, 0.3, 0.05

@@ -52,6 +52,7 @@ def test_epsilon_is_sound_and_tight(name):
     assert lower - 1e-9 <= epsilon <= upper * (1.12 if name == "delta_1e-12" else 1.01)
 
 
+@pytest.mark.slow
 def test_epsilon_never_rises_with_the_noise():
     noises = (0.001, 0.02, 0.3, 0.99, 1, 1.01, 7, 300, 1e6)
     found = [gaussian_epsilon([Steps(noise, 0.01, 500)], 1e-6) for noise in noises]
@@ -86,6 +87,7 @@ def test_nonsense_is_refused(steps, delta):
         gaussian_epsilon([Steps(*steps)], delta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epsilon", [0.01, 1, 1000])
 def test_calibration_spends_nearly_all_of_the_budget_and_no_more(epsilon):
     noise = calibrated_steps(epsilon, 1e-5, 0.1, 100).noise_multiplier
@@ -112,6 +114,7 @@ def test_delta_covers_a_unit_that_is_hardly_ever_sampled_and_no_more(relation):
     assert gaussian_epsilon([Steps(0.01, 1e-7, 200)], 1e-5, relation) > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [Steps(0.5, 0.01, 100), Steps(30, 0.01, 10)])
 def test_leaving_out_high_orders_changes_no_epsilon(steps):
     assert gaussian_epsilon([steps], 1e-12) == pytest.approx(curve_epsilon(renyi_curve(steps), 1e-12))

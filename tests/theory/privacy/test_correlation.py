@@ -54,6 +54,7 @@ def counted_directly(turns, steps):
     return sum(sum(turn in interval for turn in turns) ** 2 for interval in intervals)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("batches", "epochs", "padding", "squared"),
     [(3, 2, 0, 8), (3, 2, 2, 12), (10, 5, 0, 45), (100, 20, 0, 425), (100, 20, 48, 926)],

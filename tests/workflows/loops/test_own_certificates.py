@@ -87,6 +87,7 @@ def test_a_private_loop_certifies_once_with_its_whole_guarantee(tmp_path):
         loop.certify(HELD_OUT)
 
 
+@pytest.mark.slow
 def test_a_restarted_private_loop_does_not_publish_again(tmp_path):
     trained(private(model := fresh(), checkpoint=tmp_path / "steps"), model, 10).certify(HELD_OUT)
     with pytest.raises(rc.InputError, match="already published"):
@@ -469,6 +470,7 @@ def test_the_rows_of_an_earlier_loop_are_no_hold_out():
         trained(private(model, steps=2), model).certify(HELD_OUT)
 
 
+@pytest.mark.slow
 def test_a_loop_resumes_after_a_trial_that_was_undone(tmp_path):
     trained(private(model := fresh(), steps=2), model)
     model.load_state_dict(fresh().state_dict())
@@ -486,6 +488,7 @@ def test_running_a_cell_again_does_not_excuse_its_backward(tmp_path):
         private(model, steps=2, checkpoint=tmp_path / "steps").certify(HELD_OUT)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_knows_a_list_in_any_order_and_says_when_it_cannot_know_a_dataset(tmp_path):
     rows = list(TRAIN)[:300]
     taken = [next(iter(private(fresh(), own, checkpoint=tmp_path / "list"))) for own in (rows, rows[::-1])]

@@ -156,6 +156,7 @@ def test_one_of_each_pair_of_settings_is_needed(extra):
         rc.PrivateLoop(Bag(), None, sentences(), **EXACT | extra)
 
 
+@pytest.mark.slow
 def test_a_ledger_is_charged_once_for_a_loop_and_its_restart(tmp_path):
     ledger, x = rc.Ledger.create(tmp_path / "ledger", epsilon=3, delta=1e-3), torch.randn(50, 3)
 

@@ -17,6 +17,7 @@ def loop_of(model, rows=1000, **options):
     return rc.PrivateLoop(model, squared_error, x, x @ torch.tensor([1.0, -2.0, 0.5]), **settings)
 
 
+@pytest.mark.slow
 def test_regression_learns_and_stops_at_the_budget():
     model = nn.Linear(3, 1)
     loop, optimiser = loop_of(model, epochs=10, seed=0), torch.optim.SGD(model.parameters(), 0.2)

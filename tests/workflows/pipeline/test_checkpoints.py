@@ -57,6 +57,7 @@ def test_a_kill_repeats_no_noise_and_under_counts_no_step(halfspace, steps, tmp_
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_the_split_weights_and_optimiser_of_a_whole_one(halfspace, tmp_path, monkeypatch):
     whole, take = rc.fit(halfspace, METHOD, model="mlp", seed=3), private_steps.PrivateSteps.take
 
@@ -138,6 +139,7 @@ def test_kept_counts_never_certify_another_function(halfspace, tmp_path):
         fit(torch.nn.Sigmoid())
 
 
+@pytest.mark.slow
 def test_a_finished_run_needs_the_features_of_its_held_out_units_alone(tmp_path, monkeypatch):
     data, method = rc.Dataset.from_arrays(*bars(200)), rc.DPSGD(epsilon=8, delta=1e-4, epochs=1)
     first, seen, compute = rc.fit(data, method, checkpoint=tmp_path / "ck"), [], features.apply_features

@@ -71,6 +71,7 @@ def test_a_checkpoint_that_meant_hog_by_auto_still_does(tmp_path):
     assert [run.certificate.evidence.model.features for run in runs] == ["hog", "upright", "upright"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
 def test_only_runs_with_a_known_fault_are_warned_of(run, tmp_path, capsys):
     known = {"search": "raised an error", "own-private-loop": "different splits", "pate": "be untrained"}
