@@ -26,7 +26,7 @@ def cases(data: Path, fashion: Path | None, cifar: Path | None) -> dict[str, lis
     } | {name: [folder] for name, folder in (("Fashion-MNIST", fashion), ("CIFAR-10", cifar)) if folder}
     routes = ("pac-bayes --prior private", "pac-bayes --prior data-free", "hold-out")
     commands = [
-        *(("MNIST", route) for route in (*routes, "pac-bayes --prior split", "gibbs")),
+        *(("MNIST", route) for route in (*routes, "pac-bayes --prior split")),
         *(("Fashion-MNIST", route) for route in routes),
         *(("MNIST", f"{route} --model cnn") for route in routes),
         *(("CIFAR-10", f"{route} --features facebook/dinov2-small --image-size 168") for route in routes),
