@@ -1,4 +1,5 @@
 import pytest
+import torch
 from examples import PATIENTS_SCHEMA, noisy_halfspace, write_patients
 from hypothesis import settings
 
@@ -6,6 +7,7 @@ import riskcert as rc
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+torch.manual_seed(0)  # for the modules that tests take as parameters
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +42,12 @@ def study(patients):
 def no_grid(monkeypatch):
     """To measure a sensitivity, which the rounding of noisy values would blur."""
     monkeypatch.setattr("riskcert.engine.noise.gaussian.grid_for", lambda deviation: 2.0**-60)
+
+
+@pytest.fixture(autouse=True)
+def _seeded_modules():
+    """So that a module's first weights do not depend on which tests ran before."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)

@@ -78,7 +78,8 @@ def test_a_unit_is_metered_for_all_that_its_rows_add_to_each_kind_of_step(model,
         alone = opened(inputs, rest)
         step(alone)
         metered = runs[0].close().meter - runs[1].close().meter
-        assert added <= metered <= min(1.01 * added, 1.001 / 8)
+        # Where the unit adds next to nothing, the two sums can still differ in float32's last bit.
+        assert added - 1e-12 <= metered <= min(1.01 * added, 1.001 / 8)
         assert metered == pytest.approx(alone.close().meter, rel=1e-3)
 
 
