@@ -66,8 +66,11 @@ def steps_of(inputs):
 
 @pytest.mark.usefixtures("no_grid")
 @pytest.mark.parametrize("size", [0.05, 1, 1e4])
-@pytest.mark.parametrize("model", ["linear", "mlp", Custom(lambda m, x: m.head(x), head=nn.Linear(5, 2))])
+@pytest.mark.parametrize("model", ["linear", "mlp", "custom"])
 def test_a_unit_is_metered_for_all_that_its_rows_add_to_each_kind_of_step(model, size):
+    if model == "custom":
+        # Built under the test's seed: some weights leave the unit a gradient below float32's last bit.
+        model = Custom(lambda m, x: m.head(x), head=nn.Linear(5, 2))
     x, y = noisy_halfspace(60)
     inputs = route_inputs(x * size, y, np.arange(60) // 3, model)
     first, rest = inputs.units.cut(19)
@@ -78,8 +81,7 @@ def test_a_unit_is_metered_for_all_that_its_rows_add_to_each_kind_of_step(model,
         alone = opened(inputs, rest)
         step(alone)
         metered = runs[0].close().meter - runs[1].close().meter
-        # Where the unit adds next to nothing, the two sums can still differ in float32's last bit.
-        assert added - 1e-12 <= metered <= min(1.01 * added, 1.001 / 8)
+        assert added <= metered <= min(1.01 * added, 1.001 / 8)
         assert metered == pytest.approx(alone.close().meter, rel=1e-3)
 
 
