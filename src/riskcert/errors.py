@@ -41,6 +41,23 @@ def warn_of(messages: Iterable[str], kind: type[Warning] = DataWarning) -> tuple
     return found
 
 
+def refuse(findings: Iterable[str]) -> None:
+    """Raise one error that lists every finding, if there is any. Each says how to settle it."""
+    if len(listed := list(dict.fromkeys(findings))) == 1:
+        raise InputError(listed[0])
+    if listed:
+        raise InputError("\n- ".join([f"There are {len(listed)} things to settle first.", *listed]))
+
+
+def require_seeding(seed: int | None, insecure_noise: bool) -> None:
+    """Refuse a seed that is no whole number, or repeatable noise with no seed to repeat it from."""
+    require_flag("insecure_noise", insecure_noise)
+    if seed is not None:
+        require_count("seed", seed, least=0)
+    elif insecure_noise:
+        raise InputError("insecure_noise repeats the noise from a seed. Give a seed, or leave it out.")
+
+
 def require_flag(name: str, value: object) -> None:
     if value not in (True, False):
         raise InputError(f"{name} is {value!r}. Give True or False.")

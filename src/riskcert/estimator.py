@@ -34,7 +34,11 @@ from riskcert.workflows.runs.result import Result, from_portable, portable
 _LEAST_UNITS = 5
 _SETTINGS = "riskcert settings"
 # The parameters that an older pickle may lack.
-_ADDED = {"by": (), **dict.fromkeys(("classes", "positive", "sensitivity", "specificity", "card"))}
+_ADDED = {
+    "by": (),
+    "insecure_noise": False,
+    **dict.fromkeys(("classes", "positive", "sensitivity", "specificity", "card")),
+}
 
 
 class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -56,7 +60,8 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         specificity: As in `riskcert.fit`.
         by: As in `riskcert.fit`. They are columns of X, which a schema can leave out of the inputs.
         card: As in `riskcert.fit`.
-        random_state: Makes the fit repeatable. It then claims no privacy.
+        random_state: As `seed` in `riskcert.fit`.
+        insecure_noise: As in `riskcert.fit`.
 
     Attributes:
         certificate_: The certificate.
@@ -85,6 +90,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         by: Groups = (),
         card: Card = None,
         random_state: int | np.random.RandomState | None = None,
+        insecure_noise: bool = False,
     ) -> None:
         self.method = method
         self.model = model
@@ -99,6 +105,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.by = by
         self.card = card
         self.random_state = random_state
+        self.insecure_noise = insecure_noise
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:  # noqa: N803
         """Train the classifier, and issue its certificate.
@@ -127,7 +134,6 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_classification_targets(y)
         data = self._dataset(rows, y, groups, target)
         self._labels = self._labels_as_given(y, data.schema)
-        seed = self._seed()
         request = FitRequest(
             data=data,
             method=PACBayes() if self.method is None else self.method,
@@ -139,10 +145,11 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 positive=self.positive, sensitivity=self.sensitivity, specificity=self.specificity, by=self.by
             ),
             card=card_of(self.card),
-            seeded=seed is not None,
+            seed=self._seed(),
+            insecure_noise=self.insecure_noise,
             least_units=_LEAST_UNITS,
         )
-        self.result_ = fit_request(request, seed)
+        self.result_ = fit_request(request)
         self.certificate_ = self.result_.certificate
         self.classes_ = np.sort(self._labels)
         return self
@@ -199,7 +206,9 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
-        tags.non_deterministic = isinstance(self.method, Method) and self.method.is_randomised()
+        tags.non_deterministic = isinstance(self.method, Method) and (
+            self.method.is_randomised() or (self.method.is_private and not self.insecure_noise)
+        )
         return tags
 
     def _seed(self) -> int | None:

@@ -197,7 +197,6 @@ def audit(
             features=features,
             image_size=image_size,
             public=public,
-            seeded=False,  # no certificate leaves an audit, and the claim is the thing to test
             device=str(device),
             progress=progress,
         )

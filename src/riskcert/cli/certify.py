@@ -5,6 +5,7 @@ from pathlib import Path
 from riskcert.cli.flags import (
     Classes,
     Force,
+    InsecureNoise,
     Json,
     LayoutFlags,
     PerClass,
@@ -40,6 +41,7 @@ def certify(
     layout: LayoutFlags = TableLayout(),
     ledger: Path | None = None,
     seed: int | None = None,
+    insecure_noise: InsecureNoise = False,
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -60,7 +62,7 @@ def certify(
         name: What the report calls the model.
         model_file: The model's file, whose SHA-256 the certificate then records.
         ledger: The held-out data's ledger, to charge --epsilon to.
-        seed: Makes the noise repeatable, for tests. A seeded release claims no privacy.
+        seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
     """
     if out is not None:
         require_free_folder(out, force=force)
@@ -81,6 +83,7 @@ def certify(
         model_file=model_file,
         ledger=ledger,
         seed=seed,
+        insecure_noise=insecure_noise,
         **risk.options(),
         **layout.options(),
     )

@@ -63,7 +63,7 @@ def simulate(
     dataset = read_data(data, options)
     from riskcert.federated.simulation import federate  # torch is slow to import
 
-    passed = ("model", "features", "image_size", "confidence", "test", "seed", "device")
+    passed = ("model", "features", "image_size", "confidence", "test", "seed", "insecure_noise", "device")
     result = federate(
         dataset,
         method,

@@ -87,6 +87,7 @@ def _fit(
         "test": options.test,
         "public": public,
         "seed": options.seed,
+        "insecure_noise": options.insecure_noise,
         "device": f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if own_gpu else options.device,
         "ledger": options.ledger,
         "progress": True,

@@ -21,6 +21,13 @@ from riskcert.methods.settings.private import DPFTRL, DPSGD, PATE, GradientMetho
 Json = Annotated[bool, Parameter(help="Print one JSON object in place of text.", show_default=False)]
 
 
+InsecureNoise = Annotated[
+    bool,
+    Parameter(
+        help="Let --seed fix the noise too, for tests. No privacy is then claimed.",
+        show_default=False,
+    ),
+]
 Force = Annotated[bool, Parameter(help="Replace what --out names, if it exists.", show_default=False)]
 
 
@@ -194,14 +201,15 @@ class FitOptions(DataOptions):
         out: The folder to write.
         test: Labelled data to report an error on. By default, the test part of a folder that has one.
         confidence: The probability with which all the certificate's bounds hold together.
-        seed: Makes the run repeatable. A seeded run claims no privacy, and keeping the best of several seeds
-            voids the certificate.
+        seed: Makes the run repeatable. In a private run it fixes only the split and the starting weights.
+            Keeping the best of several seeds voids the certificate.
     """
 
     out: Path
     test: Path | None = None
     confidence: float = 0.95
     seed: int | None = None
+    insecure_noise: InsecureNoise = False
 
 
 @dataclass(frozen=True, kw_only=True)

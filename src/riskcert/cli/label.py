@@ -7,7 +7,7 @@ from typing import Annotated
 import polars as pl
 from cyclopts import Parameter
 
-from riskcert.cli.flags import METHOD, Force, Json, PATEFlags, SourceOptions, read_data
+from riskcert.cli.flags import METHOD, Force, InsecureNoise, Json, PATEFlags, SourceOptions, read_data
 from riskcert.cli.output import carried_columns, image_paths, print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
 from riskcert.workflows.runs.store import require_free_file, require_other_file
@@ -37,6 +37,7 @@ def label(
     device: str = "cpu",
     ledger: Path | None = None,
     seed: int | None = None,
+    insecure_noise: InsecureNoise = False,
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -51,7 +52,7 @@ def label(
         image_size: As in `fit`.
         device: As in `fit`.
         ledger: The data's ledger. The call is charged to it first, or refused.
-        seed: Makes the noise repeatable, for tests. A seeded call claims no privacy.
+        seed: Fixes which units each teacher gets.
     """
     require_other_file(out, [data, queries, source.schema, ledger, features])
     require_free_file(out, force=force)
@@ -68,6 +69,7 @@ def label(
         features=features,
         image_size=image_size,
         seed=seed,
+        insecure_noise=insecure_noise,
         device=device,
         ledger=ledger,
         progress=True,
@@ -87,7 +89,7 @@ def label(
     privacy = f"They are private with epsilon {found.epsilon} and delta {found.delta}."
     say(
         f"Answered {sum(map(bool, texts)):,} of {len(texts):,} rows, in {out}.",
-        privacy if seed is None else "The call was seeded, and claims no privacy.",
+        "The seed fixed the noise, so no privacy is claimed." if insecure_noise else privacy,
     )
     if (estimate := found.votes.estimated_epsilon) is not None:
         say(

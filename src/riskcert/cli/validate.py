@@ -2,7 +2,16 @@
 
 from pathlib import Path
 
-from riskcert.cli.flags import By, CardFile, Force, Json, LayoutFlags, TableLayout, group_columns
+from riskcert.cli.flags import (
+    By,
+    CardFile,
+    Force,
+    InsecureNoise,
+    Json,
+    LayoutFlags,
+    TableLayout,
+    group_columns,
+)
 from riskcert.cli.output import finish
 from riskcert.workflows.runs.files import CERTIFICATE, REPORT
 from riskcert.workflows.runs.store import require_free_folder, require_other_files, require_outside
@@ -25,6 +34,7 @@ def validate(
     layout: LayoutFlags = TableLayout(),
     backbone: str | None = None,
     seed: int | None = None,
+    insecure_noise: InsecureNoise = False,
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -40,7 +50,7 @@ def validate(
         epsilon: Release the counts with noise, at this privacy budget for the new units.
         ledger: The new data's ledger, to charge --epsilon to.
         backbone: Where the run's pretrained backbone now is, if it has moved.
-        seed: Makes the result repeatable, for tests. A seeded release claims no privacy.
+        seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
     """
     if out is not None:
         require_other_files(out, [REPORT, CERTIFICATE], [data, card, run / CERTIFICATE])
@@ -58,6 +68,7 @@ def validate(
         ledger=ledger,
         backbone=backbone,
         seed=seed,
+        insecure_noise=insecure_noise,
         **layout.options(),
     )
     finish(result, out, force=force, json=json)

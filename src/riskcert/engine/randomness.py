@@ -28,8 +28,8 @@ _ZEROS = memoryview(bytes(8 * _PAIRS_AT_ONCE))
 class Stream:
     """A sequence of random values that never repeats. Each use of randomness takes its own `child`."""
 
-    def __init__(self, key: bytes) -> None:
-        self.key = key
+    def __init__(self, key: bytes, seed_key: bytes | None = None) -> None:
+        self.key, self.seed_key = key, seed_key
         self._children: set[str] = set()
 
     @classmethod
@@ -39,12 +39,24 @@ class Stream:
             return cls(secrets.token_bytes(32))
         return cls(f"riskcert seed {require_count('seed', seed, least=0)}".encode())
 
+    @classmethod
+    def of_run(cls, seed: int | None, *, is_repeatable: bool) -> Self:
+        """Make a run's stream. Unless it `is_repeatable`, the seed fixes only each `public_child`."""
+        seeded = cls.from_seed(seed)
+        return seeded if is_repeatable or seed is None else cls(secrets.token_bytes(32), seeded.key)
+
+    def public_child(self, purpose: str) -> "Stream":
+        """Derive a stream that no privacy rests on, such as a split's. Any seed of the run fixes it."""
+        child = self.child(purpose)
+        return Stream(child.seed_key or child.key)
+
     def child(self, purpose: str) -> "Stream":
         """Derive an independent stream. Asking twice for one purpose is refused: values would repeat."""
         if purpose in self._children:
             raise RuntimeError(f"The random stream for {purpose!r} was already handed out.")
         self._children.add(purpose)
-        return Stream(self._derive(f"child {purpose}"))
+        label = f"child {purpose}"
+        return Stream(_derive(self.key, label), self.seed_key and _derive(self.seed_key, label))
 
     def normal(self, *shape: int) -> torch.Tensor:
         """Draw standard normals in float64, by Box-Muller on 53-bit uniforms: they reach 8.57 deviations."""
@@ -127,10 +139,11 @@ class Stream:
 
     @cached_property
     def _cipher(self) -> CipherContext:
-        return Cipher(algorithms.AES(self._derive("values")), modes.CTR(bytes(16))).encryptor()
+        return Cipher(algorithms.AES(_derive(self.key, "values")), modes.CTR(bytes(16))).encryptor()
 
     def _words(self, count: int) -> NDArray[np.uint64]:
         return np.frombuffer(self._cipher.update(bytes(8 * count)), dtype="<u8")
 
-    def _derive(self, label: str) -> bytes:
-        return hmac.digest(self.key, label.encode(), "sha256")
+
+def _derive(key: bytes, label: str) -> bytes:
+    return hmac.digest(key, label.encode(), "sha256")

@@ -116,6 +116,7 @@ def federate(
     confidence: float = 0.95,
     test: Any = None,
     seed: int | None = None,
+    insecure_noise: bool = False,
     device: str = "cpu",
     progress: bool = False,
     ledger: PathLike | Ledger | None = None,
@@ -133,6 +134,7 @@ def federate(
         confidence: As in `fit`.
         test: As in `fit`.
         seed: As in `fit`.
+        insecure_noise: As in `fit`.
         device: As in `fit`.
         progress: As in `fit`.
         ledger: As in `fit`.
@@ -156,13 +158,16 @@ def federate(
         image_size=image_size,
         confidence=confidence,
         test=test,
-        seeded=seed is not None,
+        seed=seed,
+        insecure_noise=insecure_noise,
         device=str(device),
         progress=progress,
     )
-    admission, stream = Admission([request], ledger), Stream.from_seed(seed)
+    admission, stream = Admission([request], ledger), request.stream()
     has_sites = method.has_sites
-    owners = owners_of(data, clients, stream.child("dealing").permutation(data.units), are_sites=has_sites)
+    owners = owners_of(
+        data, clients, stream.public_child("dealing").permutation(data.units), are_sites=has_sites
+    )
     setup = Setup.begin(request, admission, stream)
     network = setup.network
     column = clients if isinstance(clients, str) and not has_sites else None

@@ -29,8 +29,8 @@ def privacy(certificate: Certificate) -> str:
     spent = budget(evidence.privacy)
     if claims.epsilon is None:
         return (
-            "This run claims no privacy: it was seeded, and whoever knows the seed can take the noise away. "
-            f"With no seed it would have {spent}."
+            "This run claims no privacy: its noise was seeded, and whoever knows the seed can take it away. "
+            f"With secure noise it would have {spent}."
         )
     unit = protected_unit(certificate)
     spent += ", against zeroing that unit's contribution. The number of units is public"

@@ -59,6 +59,7 @@ def certify(
     model_file: PathLike | None = None,
     ledger: PathLike | Ledger | None = None,
     seed: int | None = None,
+    insecure_noise: bool = False,
     **layout: Unpack[LayoutOptions],
 ) -> Certification:
     """Certify any model by its mistakes on units that it never saw.
@@ -88,7 +89,8 @@ def certify(
         name: What the report calls the model.
         model_file: The model's file, whose SHA-256 the certificate then records.
         ledger: The held-out data's `Ledger`, to charge `epsilon` to.
-        seed: Makes the noise repeatable, for tests. A seeded release claims no privacy.
+        seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
+        insecure_noise: As in `fit`.
         layout: How a table is written, as in `read`.
 
     Returns:
@@ -110,6 +112,7 @@ def certify(
         epsilon=epsilon,
         ledger=ledger,
         seed=seed,
+        insecure_noise=insecure_noise,
     )
     asked = RiskRequest(positive=positive, sensitivity=sensitivity, specificity=specificity, by=by)
     words = card_of(card)

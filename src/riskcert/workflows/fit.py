@@ -54,6 +54,7 @@ def fit(
     test: Any = None,
     public: Any = None,
     seed: int | None = None,
+    insecure_noise: bool = False,
     device: str = "cpu",
     progress: bool = False,
     checkpoint: PathLike | None = None,
@@ -84,8 +85,9 @@ def fit(
             certify in place of the error. The certificate takes its name, or the key of {"name": function}.
         test: Labelled data to report an error on. It affects no choice and no bound.
         public: For `PATE`, public rows in the form of the data. They need no labels.
-        seed: Makes the run repeatable. A seeded run claims no privacy, and keeping the best of several
-            seeds voids the certificate.
+        seed: Makes the run repeatable. In a private run it fixes only the split and the starting weights.
+            Keeping the best of several seeds voids the certificate.
+        insecure_noise: Let the seed fix a private run's noise too, for tests. It then claims no privacy.
         device: Where to train: `cpu`, `cuda` or such as `cuda:1`. Mistakes are always counted on the CPU.
         progress: Show progress on standard error.
         checkpoint: For `DPSGD`, a file that records its progress and the privacy spent. The same
@@ -119,30 +121,30 @@ def fit(
         risk=RiskRequest(positive=positive, sensitivity=sensitivity, specificity=specificity, by=by),
         card=card_of(card),
         loss=BoundedLoss.of(loss),
-        seeded=seed is not None,
+        seed=seed,
+        insecure_noise=insecure_noise,
         device=str(device),
         progress=progress,
         processes=processes,
     )
-    return fit_request(request, seed, checkpoint, ledger)
+    return fit_request(request, checkpoint, ledger)
 
 
 def fit_request(
     request: FitRequest,
-    seed: int | None,
     checkpoint: PathLike | None = None,
     ledger: PathLike | Ledger | None = None,
 ) -> Result:
     """Admit a request, agree on it with any other processes and any checkpoint, and run it."""
-    stream, processes = Stream.from_seed(seed), request.processes
     admission = Admission([request], ledger)
+    stream, processes = request.stream(), request.processes
     require_use_for(request.public, request.method)
     if processes.size > 1:
-        processes.require_same(_identity(request) | {"seed": digest(seed)})
-        stream = Stream(processes.shared(stream.key))
+        processes.require_same(_identity(request))
+        stream = Stream(processes.shared(stream.key), stream.seed_key)
     with open_checkpoint(checkpoint if processes.leads else None) as opened:
         if isinstance(opened, CheckpointFile):
-            opened.require_same_run(_identity(request) | {"seed": digest(seed)})
+            opened.require_same_run(_identity(request))
         opened.state, opened.tensors = processes.shared((opened.state, opened.tensors))
         if opened.state.auto is None:
             request = replace(request, features=hog_for_auto(request.features, request.data, request.model))
@@ -157,7 +159,7 @@ def unit_ranks(units: int, stream: Stream, checkpoint: Checkpoint) -> Indices:
     The checkpoint keeps this key, since a resumed run needs the order again. It keeps no other key.
     """
     kept = checkpoint.state.split
-    split = stream.child("split") if kept is None else Stream(bytes.fromhex(kept))
+    split = stream.public_child("split") if kept is None else Stream(bytes.fromhex(kept))
     checkpoint.state.split = split.key.hex()
     return split.permutation(units)
 
@@ -215,4 +217,6 @@ def _identity(request: FitRequest) -> dict[str, Any]:
             goal and [goal.rate, goal.at_least],
             list(risk.columns().items()),
         ],
+        # Steps whose noise a seed fixed must not be resumed as private ones.
+        "seed": digest(request.seed if request.seeded or request.seed is None else ["split", request.seed]),
     }

@@ -16,7 +16,7 @@ from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.hashing import digest, fingerprint
 from riskcert.data.units import Indices, Units
-from riskcert.errors import require_count, require_flag, require_number, warn_of
+from riskcert.errors import require_flag, require_number, require_seeding, warn_of
 from riskcert.methods.risk.counting import Sample, keyed_rows, require_cases, require_units
 from riskcert.methods.settings.risk import RiskTask
 from riskcert.methods.tallying import tally_errors
@@ -86,12 +86,19 @@ class Release:
     epsilon: float | None
     ledger: PathLike | Ledger | None
     seed: int | None
+    insecure_noise: bool
 
     def __post_init__(self) -> None:
         require_confidence(self.confidence)
         require_flag("per_class", self.per_class)
+        require_seeding(self.seed, self.insecure_noise)
         if self.epsilon is not None:
             require_number("epsilon", self.epsilon, 1e-6, 1e6)
+
+    @property
+    def seeded(self) -> bool:
+        """Whether the seed fixes all the randomness. In a private release that must be asked for."""
+        return self.seed is not None and (self.insecure_noise or self.epsilon is None)
 
     @property
     def route_name(self) -> str:
@@ -99,7 +106,7 @@ class Release:
 
     def charged(self, unit: str | None, grouping: str | None) -> PrivacyEvidence | None:
         """Charge any ledger, and give the release's privacy, or None if its counts are to be exact."""
-        book = open_ledger(self.ledger, is_private=self.epsilon is not None and self.seed is None)
+        book = open_ledger(self.ledger, is_private=self.epsilon is not None and not self.seeded)
         if self.epsilon is None:
             return None
         if book is not None:
@@ -143,7 +150,7 @@ class Release:
 
         return evidence_of(
             method=self.method,
-            seeded=self.seed is not None,
+            seeded=self.seeded,
             warnings=warn_of((*public, *warnings)),
             data=held_out.facts(exact=privacy is None),
             model=model,
@@ -156,11 +163,7 @@ class Release:
     def _exact(self, held_out: HeldOut, budget: FailureBudget) -> RouteEvidence:
         if (task := held_out.task) is None:
             return held_out.tallied()
-        key = (
-            secrets.token_hex(16)
-            if self.seed is None
-            else 2 * digest(require_count("seed", self.seed, least=0))
-        )
+        key = secrets.token_hex(16) if self.seed is None else 2 * digest(int(self.seed))
         picked = keyed_rows(held_out.rows, key)
         if task.goal is not None:
             failure = budget.share(f"hold-out/{task.goal.rate}")
@@ -175,7 +178,7 @@ class Release:
         from riskcert.methods.private.releasing import release_hold_out
         from riskcert.methods.risk.noisy import release_risk
 
-        units, stream = held_out.rows, Stream.from_seed(self.seed)
+        units, stream = held_out.rows, Stream.of_run(self.seed, is_repeatable=self.seeded)
         picked = one_row_each(units, stream.child("counted rows"))
         noise, labels = stream.child("count noise"), units.labels[picked]
         if held_out.task is not None:

@@ -10,7 +10,6 @@ from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.schema import Label
 from riskcert.engine.pate.aggregators import count_votes
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, warn_of
 from riskcert.methods.private.aggregator import Aggregator
 from riskcert.methods.private.pate import ask, build_teacher
@@ -25,7 +24,7 @@ from riskcert.workflows.pipeline.setup import Admission, Setup
 
 @dataclass(frozen=True)
 class Labels:
-    """The answers of `label`. A seeded call has no guarantee, epsilon or delta.
+    """The answers of `label`. With `insecure_noise` they have no guarantee, epsilon or delta.
 
     Attributes:
         labels: Each query's label, or None if it was refused.
@@ -50,6 +49,7 @@ def label(
     features: str = "auto",
     image_size: int | None = None,
     seed: int | None = None,
+    insecure_noise: bool = False,
     device: str = "cpu",
     progress: bool = False,
     ledger: PathLike | Ledger | None = None,
@@ -65,7 +65,8 @@ def label(
         method: `PATE(...)`, without the student's `queries`, `hold_out` or `threshold`.
         features: As in `fit`.
         image_size: As in `fit`.
-        seed: Makes the noise repeatable, for tests. A seeded call claims no privacy.
+        seed: Fixes which units each teacher gets.
+        insecure_noise: As in `fit`.
         device: As in `fit`.
         progress: As in `fit`.
         ledger: As in `fit`.
@@ -88,11 +89,12 @@ def label(
         features=features,
         image_size=image_size,
         public=queries,
-        seeded=seed is not None,
+        seed=seed,
+        insecure_noise=insecure_noise,
         device=str(device),
         progress=progress,
     )
-    admission, stream = Admission([request], ledger), Stream.from_seed(seed)
+    admission, stream = Admission([request], ledger), request.stream()
     require_small_delta(method.delta, data.units)
     warn_of((*public_warnings(data), *undeclared_forms(data, image_size)))
     setup = Setup.begin(request, admission, stream)

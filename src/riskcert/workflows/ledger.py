@@ -241,8 +241,8 @@ def open_ledger(ledger: "PathLike | Ledger | None", *, is_private: bool) -> Ledg
     """Open the ledger, if one is given. Refuse it for a run that claims no privacy."""
     if ledger is not None and not is_private:
         raise InputError(
-            "A run that is seeded or not private would spend more than any cap. Make it private, with no "
-            "seed."
+            "A run that is not private, or has insecure noise, would spend more than any cap. Make it "
+            "private, or leave out the ledger."
         )
     return ledger if ledger is None or isinstance(ledger, Ledger) else Ledger(ledger)
 

@@ -61,6 +61,7 @@ def select(
     test: Any = None,
     public: Any = None,
     seed: int | None = None,
+    insecure_noise: bool = False,
     device: str = "cpu",
     progress: bool = False,
     ledger: PathLike | Ledger | None = None,
@@ -83,6 +84,7 @@ def select(
         test: As in `fit`.
         public: As in `fit`.
         seed: As in `fit`.
+        insecure_noise: As in `fit`.
         device: As in `fit`.
         progress: As in `fit`.
         ledger: As in `fit`. The whole search is one charge.
@@ -108,7 +110,8 @@ def select(
     requests = [
         FitRequest(
             data=data,
-            seeded=seed is not None,
+            seed=seed,
+            insecure_noise=insecure_noise,
             **shared,
             **vars(c if isinstance(c, Candidate) else Candidate(c)),
         )
@@ -116,7 +119,7 @@ def select(
     ]
     if public is not None and not any(request.method.uses_public_data for request in requests):
         warn_of(["No candidate uses the public data, which is only for PATE. Leave it out."])
-    admission, stream = Admission(requests, ledger), Stream.from_seed(seed)
+    admission, stream = Admission(requests, ledger), requests[0].stream()
     if len(requests) == 1:
         return run_request(requests[0], admission, stream, Checkpoint())
     if requests[0].is_private:
@@ -145,7 +148,7 @@ def _select_privately(requests: list[FitRequest], admission: Admission, stream: 
     whole, name = PrivateRoute.of(methods[0], first.data.units), "private-hold-out"
     epsilon, delta = float(methods[0].epsilon), float(methods[0].delta)
     training = whole.training_units - (scoring := scoring_units(whole.training_units))
-    rank = stream.child("split").permutation(first.data.units)
+    rank = stream.public_child("split").permutation(first.data.units)
     setups = [
         Setup.begin(request, admission, stream.child(f"candidate {place}"), rank)
         for place, request in enumerate(requests)

@@ -50,6 +50,7 @@ def validate(
     model: "nn.Module | None" = None,
     backbone: PathLike | None = None,
     seed: int | None = None,
+    insecure_noise: bool = False,
     **layout: Unpack[LayoutOptions],
 ) -> Certification:
     """Certify a saved run on units that it never saw, and set its own claims beside the new ones.
@@ -70,7 +71,8 @@ def validate(
         ledger: The new data's `Ledger`, to charge `epsilon` to.
         model: As in `load`.
         backbone: As in `load`.
-        seed: Makes the result repeatable, for tests. A seeded release claims no privacy.
+        seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
+        insecure_noise: As in `fit`.
         layout: How `data` is written, as in `read`.
 
     Returns:
@@ -81,7 +83,13 @@ def validate(
             refuses the charge.
     """
     release = Release(
-        method="validate", confidence=confidence, per_class=True, epsilon=epsilon, ledger=ledger, seed=seed
+        method="validate",
+        confidence=confidence,
+        per_class=True,
+        epsilon=epsilon,
+        ledger=ledger,
+        seed=seed,
+        insecure_noise=insecure_noise,
     )
     asked, words = RiskRequest(positive=positive, by=by), card_of(card)
     certificate, problems, files = examine(run)
@@ -187,7 +195,6 @@ def _own_answers(
     code: tuple[Any, Any],
 ) -> tuple[HeldOut, list[str]]:
     from riskcert.engine.network.classifier import require_decided  # these load torch
-    from riskcert.engine.randomness import Stream
     from riskcert.workflows.pipeline.prepare import prepare
     from riskcert.workflows.runs.predictor import parts_of, restore_predictor
 
@@ -200,7 +207,7 @@ def _own_answers(
     _require_new(files.certificate.evidence.data, fingerprint)
     if (own := files.workings.get("row_hashes")) is not None:
         require_unseen_rows(own, row_hashes(units))
-    scores = classifier.scores(units.inputs, Stream.from_seed(release.seed).child("predictions"))
+    scores = classifier.scores(units.inputs)
     scores = scores[data.unit_of_row.argsort(kind="stable").argsort()]
     risks = None if task is None else classifier.probabilities(scores)[:, task.positive]
     found = list(label_warnings(data, any_case=release.epsilon is None))

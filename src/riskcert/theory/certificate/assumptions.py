@@ -5,6 +5,7 @@ Their wording is part of the certificate format: `check` compares it, so that no
 
 from typing import Literal
 
+from riskcert.errors import InputError
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.privacy.guarantee import keeps_order
 from riskcert.theory.record import Record
@@ -183,6 +184,17 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
 }
 
 
+# What an owner may vouch for, to settle a finding. {} stands for a column's name.
+_VOUCHED = {
+    "equal-rows": "Rows that are equal belong to different people or cases. None is a copy of another.",
+    "not-a-person": "Rows that have the same value in column {} need not be one person's or case's.",
+    "one-row-each": "Column {} names each person or case once.",
+    "known-beforehand": "Column {} is known, in the same way, when the model is used on a new case.",
+    "pretrained": "The weights that training started from were learnt from other data, and from none of "
+    "these units.",
+}
+
+
 def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
     """List the assumptions that the evidence needs.
 
@@ -226,7 +238,15 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "public-test": evidence.privacy is not None and evidence.test_errors is not None,
     }
     names = of_routes | {name for name, is_needed in needed.items() if is_needed}
-    return tuple(
+    listed = (
         Assumption(name=name, basis=_TEXTS[name][0], text=_TEXTS[name][1])
         for name in sorted(names, key=list(_TEXTS).index)
     )
+    return (*listed, *map(_vouched, evidence.vouched))
+
+
+def _vouched(statement: str) -> Assumption:
+    kind, _, column = statement.partition(":")
+    if kind not in _VOUCHED:
+        raise InputError(f"The owner's statement {statement!r} is of no known kind.")
+    return Assumption(name=statement, basis="declared", text=_VOUCHED[kind].format(repr(column)))

@@ -80,7 +80,8 @@ class Evidence(Record):
     software: str
     revision: Count = Field(default=0, description="Rises when a fault that overstated claims is corrected.")
     method: str
-    seeded: bool
+    seeded: bool = Field(description="Whether a seed fixed all the run's randomness, with any privacy noise.")
+    vouched: tuple[str, ...] = Field(default=(), description="The owner's statements: KIND or KIND:COLUMN.")
     warnings: tuple[str, ...] = Field(description="Signs in the data that an assumption may not hold.")
     data: DataFacts
     model: ModelFacts

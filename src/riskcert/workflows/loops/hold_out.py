@@ -68,14 +68,18 @@ def module_evidence(
         route = HoldOutEvidence(name=name, training_units=0, errors=measured.errors)
     else:
         overall, by_class, classes = data.released(
-            outputs, named, privacy.epsilon, Stream.from_seed(release.seed), per_class=per_class
+            outputs,
+            named,
+            privacy.epsilon,
+            Stream.of_run(release.seed, is_repeatable=release.seeded),
+            per_class=per_class,
         )
         facts = data.public_facts(classes, data.units)
         route = PrivateHoldOutEvidence(name=name, training_units=0, overall=overall, by_class=by_class)
     model = module_facts(network, named, None).model_copy(update={"trained_weights": None})
     return evidence_of(
         method=release.method,
-        seeded=release.seed is not None,
+        seeded=release.seeded,
         warnings=() if privacy else warn_of(data.warnings()),
         data=facts,
         model=model,

@@ -18,7 +18,7 @@ from riskcert.engine.network.network import Tensors
 from riskcert.engine.outputs import ModuleOutputs
 from riskcert.engine.products import Precision
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, require_flag, require_number, warn_of
+from riskcert.errors import InputError, require_flag, require_number, require_seeding, warn_of
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.pac_bayes.transcript import Metered
 from riskcert.methods.private.steps import PrivateSteps
@@ -106,7 +106,8 @@ class PrivateLoop:
         precision: `auto`, `float32` or `bfloat16`, as in `DPSGD`.
         distributed: Share each step among the processes of torch.distributed, which must all have the same
             data. The model's weights are first set to those of rank 0, which alone keeps the checkpoint.
-        seed: Makes the noise repeatable, for tests. A seeded loop has no guarantee.
+        seed: The seed for `insecure_noise`. By itself it fixes nothing, since a loop has no split to make.
+        insecure_noise: Let the seed fix the samples and the noise, for tests. The loop then has no guarantee.
 
     Raises:
         InputError: If the model, the data or the settings cannot be used, or the checkpoint is another run's.
@@ -150,12 +151,14 @@ class PrivateLoop:
         precision: Precision = "auto",
         distributed: bool = False,
         seed: int | None = None,
+        insecure_noise: bool = False,
     ) -> None:
         if (epsilon is None) == (noise_multiplier is None):
             raise InputError("Give either epsilon or noise_multiplier, and not both.")
         require_budget(1 if epsilon is None else epsilon, delta)
         require_steps(epochs, batch_size, clip, memory_limit)
         require_precision(precision)
+        require_seeding(seed, insecure_noise)
         self._data = data = OwnData.of(Rows(inputs, targets), units)
         require_small_delta(delta, data.units)
         rate, count = sampling_of(data.units, batch_size, epochs, steps)
@@ -171,11 +174,11 @@ class PrivateLoop:
             epsilon = max(1.0002 * self._guarantee(mechanism).epsilon(delta), 1e-6)
         else:
             mechanism = calibrated_steps(epsilon, delta, rate, count)
-        stream = Stream(processes.shared(Stream.from_seed(seed).key))
+        stream = Stream(processes.shared(Stream.of_run(seed, is_repeatable=insecure_noise).key))
         self._steps = PrivateSteps(
             self._stepper.clipper, clip, processes.shared(mechanism), stream, processes=processes
         )
-        self._budget, self._seeded = PrivacyBudget(float(epsilon), float(delta)), seed is not None
+        self._budget, self._seeded = PrivacyBudget(float(epsilon), float(delta)), bool(insecure_noise)
         self._checkpoint, self._stream, self._is_released = checkpoint, stream.child("release"), False
         self._final: Tensors | None = None
         self._identity: dict[str, Any] = {
@@ -235,7 +238,7 @@ class PrivateLoop:
 
     @property
     def guarantee(self) -> Guarantee | None:
-        """The mechanisms that have run so far, or None if the loop is seeded.
+        """The mechanisms that have run so far, or None with `insecure_noise`.
 
         It holds when `epsilon` does.
         """
@@ -244,7 +247,7 @@ class PrivateLoop:
 
     @property
     def epsilon(self) -> float | None:
-        """The cost of the steps so far, at the given delta, or None if the loop is seeded.
+        """The cost of the steps so far, at the given delta, or None with `insecure_noise`.
 
         It holds only if the number of steps was fixed beforehand. If you stop because of the gradients, or
         of anything that was computed from them, state `total_epsilon`.
@@ -255,7 +258,7 @@ class PrivateLoop:
     def total_epsilon(self) -> float | None:
         """The cost of all the steps, which holds wherever their gradients lead you to stop.
 
-        None if seeded.
+        None with `insecure_noise`.
         """
         return None if self._seeded else self._guarantee(self._steps.mechanism).epsilon(self._budget.delta)
 

@@ -18,7 +18,8 @@ from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.images import image_shape
 from riskcert.engine.network.presets import PRESETS
 from riskcert.engine.progress import Track, untracked
-from riskcert.errors import InputError
+from riskcert.engine.randomness import Stream
+from riskcert.errors import InputError, require_flag, require_seeding
 from riskcert.methods.plans import planner_of
 from riskcert.methods.settings.base import Method
 from riskcert.methods.settings.risk import RiskRequest
@@ -42,7 +43,9 @@ class FitRequest:
     risk: RiskRequest = field(default_factory=RiskRequest)
     card: tuple[CardSection, ...] = ()
     loss: BoundedLoss | None = None
-    seeded: bool
+    pretrained: bool = False
+    seed: int | None = None
+    insecure_noise: bool = False
     device: str = "cpu"
     progress: bool = False
     least_units: int = LEAST_UNITS
@@ -56,6 +59,14 @@ class FitRequest:
     def unit(self) -> str:
         return self.data.schema.unit or "row"
 
+    @property
+    def seeded(self) -> bool:
+        """Whether the seed fixes all the run's randomness. In a private run that must be asked for."""
+        return self.seed is not None and (self.insecure_noise or not self.is_private)
+
+    def stream(self) -> Stream:
+        return Stream.of_run(self.seed, is_repeatable=self.seeded)
+
     def track(self, heading: str) -> Track:
         return show_progress(heading) if self.progress and self.processes.leads else untracked
 
@@ -64,6 +75,8 @@ class FitRequest:
         require_arguments(self.data, self.method, self.model, self.device)
         require_confidence(self.confidence)
         require_image_size(self.image_size)
+        require_seeding(self.seed, self.insecure_noise)
+        require_flag("pretrained", self.pretrained)
         if self.loss is not None and self.risk:
             raise InputError(
                 "Claims about risk are about right and wrong answers. Leave out them or the loss."

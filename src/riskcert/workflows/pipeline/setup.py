@@ -109,12 +109,12 @@ class Setup:
         `rank` is each unit's place in the run's order, by default a new one.
         """
         data, method = request.data, request.method
-        rank = stream.child("split").permutation(data.units) if rank is None else rank
+        rank = stream.public_child("split").permutation(data.units) if rank is None else rank
         set_aside = (
             planner_of(method).preprocessing_units(method, data.units) if data.schema.needs_learning else 0
         )
         features, schema = _features(request, learn_schema(data, rank, set_aside))
-        network = build_network(request.model, schema, features, stream.child("starting weights"))
+        network = build_network(request.model, schema, features, stream.public_child("starting weights"))
         network = replace(
             network.with_state(request.processes.shared(network.template.state_dict())), device=request.device
         )
