@@ -14,7 +14,7 @@ import polars as pl
 from processes import measured
 
 import riskcert as rc
-from riskcert.data.checks.refusals import screen
+from riskcert.data.checks.screening import screen
 from riskcert.data.encoding import encode
 from riskcert.data.learning import learn_schema
 

@@ -21,6 +21,7 @@ from riskcert.data.readers.frames import columns_of
 from riskcert.data.readers.schema_file import read_declaration
 from riskcert.data.readers.sources import read
 from riskcert.data.schema import Label, Schema
+from riskcert.data.vouching import OF_LABELLED_ROWS, REAL_VALUES, Vouch, statements
 from riskcert.errors import InputError
 from riskcert.methods.settings.base import Method, PrivateMethod
 from riskcert.methods.settings.non_private import PACBayes
@@ -36,6 +37,7 @@ _SETTINGS = "riskcert settings"
 # The parameters that an older pickle may lack.
 _ADDED = {
     "by": (),
+    "vouch": (),
     "insecure_noise": False,
     **dict.fromkeys(("classes", "positive", "sensitivity", "specificity", "card")),
 }
@@ -52,7 +54,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         model: `linear`, `mlp`, `cnn` or a module, as in `riskcert.fit`.
         features: As in `riskcert.fit`.
         schema: A TOML file that declares a data frame's columns. A private method needs one.
-        classes: All the labels. By default those in y, which a private fit would publish.
+        classes: All the labels. By default those in y. A private fit needs them.
         public: For `PATE`, public unlabelled rows in the form of X.
         confidence: The probability with which all the certificate's bounds hold together.
         positive: As in `riskcert.fit`.
@@ -60,6 +62,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         specificity: As in `riskcert.fit`.
         by: As in `riskcert.fit`. They are columns of X, which a schema can leave out of the inputs.
         card: As in `riskcert.fit`.
+        vouch: As in `riskcert.read`.
         random_state: As `seed` in `riskcert.fit`.
         insecure_noise: As in `riskcert.fit`.
 
@@ -89,6 +92,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         specificity: float | None = None,
         by: Groups = (),
         card: Card = None,
+        vouch: Vouch = (),
         random_state: int | np.random.RandomState | None = None,
         insecure_noise: bool = False,
     ) -> None:
@@ -104,6 +108,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.specificity = specificity
         self.by = by
         self.card = card
+        self.vouch = vouch
         self.random_state = random_state
         self.insecure_noise = insecure_noise
 
@@ -164,7 +169,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             One of `classes_` for each row.
         """
         rows = self._rows(X)
-        found, places = np.unique(self.result_.predict(rows), return_inverse=True)
+        found, places = np.unique(self.result_.predict(rows, vouch=self._real_values()), return_inverse=True)
         return np.asarray(
             self._labels[[place_of(label, self.result_.schema.classes) for label in found]][places]
         )
@@ -179,7 +184,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             An array of shape (rows, classes), in the order of `classes_`.
         """
         rows = self._rows(X)
-        return self.result_.predict_proba(rows)[:, np.argsort(self._labels)]
+        return self.result_.predict_proba(rows, vouch=self._real_values())[:, np.argsort(self._labels)]
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the settings by their public names, and the run as its files. Neither can move."""
@@ -211,6 +216,9 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         return tags
 
+    def _real_values(self) -> list[str]:
+        return [one for one in statements(self.vouch, OF_LABELLED_ROWS) if one.startswith(REAL_VALUES)]
+
     def _seed(self) -> int | None:
         if isinstance(self.random_state, np.random.RandomState):
             return int(self.random_state.randint(2**31))
@@ -221,7 +229,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if self.schema is not None:
                 raise InputError("A schema needs named columns. Give a data frame, or leave out the schema.")
             self._columns = None
-            return Dataset.from_arrays(rows, y, units=groups, classes=self.classes)
+            return Dataset.from_arrays(rows, y, units=groups, classes=self.classes, vouch=self.vouch)
         columns = columns_of(rows)
         self._columns = [str(name) for name, _ in columns]
         declared = None if self.schema is None else read_declaration(Path(self.schema))
@@ -232,7 +240,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"X has two columns of one name, or one named {name!r} as y is. Drop or rename it."
             )
         table = {str(key): values for key, values in columns} | {name: y} | ({unit: groups} if unit else {})
-        return read(table, target=name, schema=self.schema, unit=unit, classes=self.classes)
+        return read(table, target=name, schema=self.schema, unit=unit, classes=self.classes, vouch=self.vouch)
 
     def _labels_as_given(self, y: NDArray[Any], schema: Schema) -> NDArray[Any]:
         """Return y's own value for each of the certificate's classes."""

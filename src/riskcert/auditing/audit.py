@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -191,7 +192,8 @@ def audit(
         raise InputError("An audit of a Dataset needs a method, and makes its own split. Give no members.")
     else:
         request = FitRequest(
-            data=subject,
+            # An audit is not published, so its classes may come from the data.
+            data=replace(subject, schema=subject.schema.model_copy(update={"classes_declared": True})),
             method=method,
             model=model,
             features=features,
@@ -201,6 +203,8 @@ def audit(
             progress=progress,
         )
         admission = Admission([request])
+        (request,) = admission.requests
+        subject = request.data
         require_use_for(public, method)
         _require_units(subject.units, rates)
         if isinstance(method, PrivateMethod):

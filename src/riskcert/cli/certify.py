@@ -13,6 +13,7 @@ from riskcert.cli.flags import (
     RiskOptions,
     TableLayout,
     ThresholdFlag,
+    VouchFlag,
     class_list,
 )
 from riskcert.cli.output import finish
@@ -40,6 +41,7 @@ def certify(
     model_file: Path | None = None,
     layout: LayoutFlags = TableLayout(),
     ledger: Path | None = None,
+    vouch: VouchFlag = None,
     seed: int | None = None,
     insecure_noise: InsecureNoise = False,
     force: Force = False,
@@ -82,6 +84,7 @@ def certify(
         name=name,
         model_file=model_file,
         ledger=ledger,
+        vouch=vouch or (),
         seed=seed,
         insecure_noise=insecure_noise,
         **risk.options(),

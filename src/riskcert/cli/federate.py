@@ -17,8 +17,10 @@ from riskcert.cli.flags import (
     read_data,
 )
 from riskcert.cli.output import finish, print_json, say
-from riskcert.data.checks.private_runs import public_warnings, require_public_schema
-from riskcert.errors import InputError, require_count, require_extra, require_number, warn_of
+from riskcert.data.checks.ids import with_unit
+from riskcert.data.checks.private_runs import undeclared_parts
+from riskcert.data.checks.screening import unit_findings
+from riskcert.errors import InputError, refuse, require_count, require_extra, require_number
 from riskcert.federated.agreement import declared_schema
 from riskcert.federated.transport import credentials as keys
 from riskcert.methods.settings.non_private import Preset
@@ -183,8 +185,10 @@ def site(data: Data, /, *, options: Annotated[_SiteOptions, Parameter(name="*")]
         require_other_files(options.out, RUN_FILES, [data, options.schema])
     require_outside(options.out, ledger=options.ledger, credential=file)
     ledger, dataset = open_ledger(options.ledger, is_private=True), read_data(data, options)
-    require_public_schema(dataset)
-    warn_of(public_warnings(dataset))
+    dataset = with_unit(dataset, is_private=True)
+    # The classes of arrays and images are the server's, so only a table's are published.
+    undeclared = undeclared_parts(dataset) if dataset.schema.inputs.kind == "table" else ()
+    refuse([*undeclared, *unit_findings(dataset, is_private=True)])
     from riskcert.federated.transport.flower import answer_questions
     from riskcert.federated.transport.site import Participant
 

@@ -83,6 +83,13 @@ ThresholdFlag = Annotated[
 ]
 
 
+VouchFlag = Annotated[
+    list[str] | None,
+    Parameter(
+        help="A statement that settles a refusal, such as not-a-person:site_id. The refusal names the one "
+        "that fits, and a certificate records it. Repeat the option for several."
+    ),
+]
 PerClass = Annotated[bool, Parameter(negative="--no-per-class")]
 
 
@@ -157,9 +164,10 @@ class SourceOptions:
             `folder` or `file`.
         ignore: A column that is not an input. Repeat the option for several.
         images: The column that holds each row's image file.
-        classes: All the labels, in the order of the model's outputs. By default those that occur, which a
-            private run would publish.
-        channels: For image files, 1 for grey or 3 for colour. By default 1 if all the files are grey.
+        classes: All the labels, in the order of the model's outputs. By default those that occur. A private
+            run needs them.
+        channels: For image files, 1 for grey or 3 for colour. By default 1 if all the files are grey, and
+            always 3 in a private run.
     """
 
     target: str | None = None
@@ -169,6 +177,7 @@ class SourceOptions:
     images: str | None = None
     classes: Classes = None
     channels: int | None = None
+    vouch: VouchFlag = None
     layout: LayoutFlags = TableLayout()
 
 
@@ -181,7 +190,7 @@ class DataOptions(SourceOptions):
         features: `upright`, `hog` or `scattering`, for fixed image features, or a pretrained backbone's hub
             name or folder. `auto` takes upright for grey images and hog for colour, except with the cnn.
         image_size: The side, in pixels, of what the model or the backbone gets. By default a backbone's own,
-            or the image files' commonest size up to 64.
+            or the image files' commonest size up to 64. A private run takes 64.
         device: Where to train: cpu, cuda, or such as cuda:1.
     """
 
@@ -285,5 +294,6 @@ def read_data(path: Path, options: SourceOptions) -> Dataset:
         images=options.images,
         classes=class_list(options.classes),
         channels=options.channels,
+        vouch=options.vouch or (),
         **options.layout.options(),
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 import polars as pl
 from cyclopts import Parameter
 
-from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout
+from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout, VouchFlag
 from riskcert.cli.output import carried_columns, image_paths, print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
 from riskcert.errors import escaped
@@ -25,12 +25,14 @@ def predict(
     layout: LayoutFlags = TableLayout(),
     backbone: str | None = None,
     seed: int | None = None,
+    vouch: VouchFlag = None,
     force: Force = False,
     json: Json = False,
 ) -> None:
     """Predict each row's class. The CSV has a `prediction` column, then the class probabilities.
 
-    If a row lacks an input that training did not see missing, a last column, `missing_inputs`, names it.
+    If some row has no value that the model knows for an input, the column `doubts` gives the reason, and
+    `missing_inputs` names the input. A file with clearly more such rows than the certified data is refused.
 
     Args:
         run: The run folder.
@@ -53,19 +55,24 @@ def predict(
         stored = parts_of(result.predictor)[0].backbone
         require_other_file(out, [*image_paths(inputs), None if stored is None else stored.facts.source])
     carried = carried_columns(inputs, ids or ())
-    labels, probabilities = result.predictor(inputs, seed=seed)
+    labels, probabilities = result.predictor(inputs, seed=seed, vouch=vouch or ())
     columns = [pl.Series("prediction", labels.astype(str))]
     columns += [
         pl.Series(f"probability_{label}", probabilities[:, place]) for place, label in enumerate(classes)
     ]
-    gaps = result.missing_inputs(inputs)
-    marks = [pl.Series("missing_inputs", ["; ".join(names) or None for names in gaps])] if any(gaps) else []
+    doubts, marks = result.doubts(inputs), []
+    if any(doubts):
+        reasons = ["; ".join(map(": ".join, row.items())) or None for row in doubts]
+        marks = [
+            pl.Series("doubts", reasons),
+            pl.Series("missing_inputs", ["; ".join(row) or None for row in doubts]),
+        ]
     text = safe_csv(columns, carried, marks)
     if out is not None:
         write_csv(out, text, force=force)
     if json:
         rows = {"predictions": labels.tolist(), "probabilities": probabilities.tolist()}
-        rows |= {"missing_inputs": gaps} if marks else {}
+        rows |= {"doubts": doubts, "missing_inputs": list(map(list, doubts))} if marks else {}
         named = {"ids": {column.name: column.to_list() for column in carried}} if carried else {}
         print_json(
             {"rows": len(labels), "classes": classes, **(rows | named if out is None else {"out": str(out)})}

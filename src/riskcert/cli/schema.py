@@ -4,7 +4,7 @@ from pathlib import Path
 
 from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout
 from riskcert.cli.output import print_json, say
-from riskcert.data.checks.refusals import require_classes
+from riskcert.data.checks.screening import require_classes
 from riskcert.data.drafting import draft_schema
 from riskcert.data.readers.sources import read
 from riskcert.data.tables.table import Table

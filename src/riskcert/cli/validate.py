@@ -10,6 +10,7 @@ from riskcert.cli.flags import (
     Json,
     LayoutFlags,
     TableLayout,
+    VouchFlag,
     group_columns,
 )
 from riskcert.cli.output import finish
@@ -33,6 +34,7 @@ def validate(
     ledger: Path | None = None,
     layout: LayoutFlags = TableLayout(),
     backbone: str | None = None,
+    vouch: VouchFlag = None,
     seed: int | None = None,
     insecure_noise: InsecureNoise = False,
     force: Force = False,
@@ -67,6 +69,7 @@ def validate(
         epsilon=epsilon,
         ledger=ledger,
         backbone=backbone,
+        vouch=vouch or (),
         seed=seed,
         insecure_noise=insecure_noise,
         **layout.options(),

@@ -11,11 +11,20 @@ from numpy.typing import NDArray
 from riskcert.data.arrays import as_array, as_inputs, column_names, joined_fields
 from riskcert.data.images import ImageFiles
 from riskcert.data.schema import ArrayInputs, Column, Label, Schema, TensorForm
-from riskcert.data.tables.cells import Aliases, alike_values, canonical, canonical_id, spelling_codes
+from riskcert.data.tables.cells import (
+    Aliases,
+    alike_values,
+    canonical,
+    canonical_id,
+    canonical_ids,
+    is_missing,
+    spelling_codes,
+)
 from riskcert.data.tables.layout import Layout
 from riskcert.data.tables.spellings import joined_labels
 from riskcert.data.tables.table import Table
-from riskcert.errors import InputError
+from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
+from riskcert.errors import InputError, refuse
 
 Inputs = Table | ImageFiles | NDArray[Any]
 
@@ -39,6 +48,8 @@ class Dataset:
         spellings: The labels as they were spelt before declared classes replaced them, or else empty.
         ignored_columns: Columns that the schema declares and that are not inputs, which may still be groups.
         unique_ids: Id columns that the schema says name each person once, and that were found to.
+        lists_columns: Whether a schema lists the input columns, which vouches that each is known beforehand.
+        vouched: What the owner vouches for, which the certificate records.
         joined_ids: For ids that came with no table, two rows whose ids differ in spelling and are one unit.
 
     Examples:
@@ -60,13 +71,15 @@ class Dataset:
     ignored_columns: tuple[Column, ...] = field(default=(), repr=False)
     unique_ids: tuple[str, ...] = field(default=(), repr=False)
     joined_ids: tuple[int, ...] = field(default=(), repr=False)
+    lists_columns: bool = field(default=False, repr=False)
+    vouched: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         self.labels.flags.writeable = self.unit_of_row.flags.writeable = False
 
     @classmethod
     def from_arrays(
-        cls, x: Any, y: Any, *, units: Any = None, classes: Sequence[Label] | None = None
+        cls, x: Any, y: Any, *, units: Any = None, classes: Sequence[Label] | None = None, vouch: Vouch = ()
     ) -> Self:
         """Make a dataset from inputs that are used as given, and one label for each row.
 
@@ -77,7 +90,8 @@ class Dataset:
             y: One label for each row.
             units: An id for each row; rows with one id belong to one person. By default each row is a unit.
             classes: All the labels, in the order of the model's outputs. By default the sorted labels of
-                `y`, which a private run would publish.
+                `y`. A private run needs them.
+            vouch: `"equal-rows"`, to state that rows which are equal are not copies of one another.
 
         Returns:
             The dataset.
@@ -115,6 +129,7 @@ class Dataset:
             unit_of_row,
             unit_ids=distinct_ids(ids),
             joined_ids=joined_rows(ids, unit_of_row),
+            vouched=statements(vouch, [EQUAL_ROWS]),
         )
         return data if classes is None else with_classes(data, listed_classes(classes))
 
@@ -143,8 +158,7 @@ def listed_classes(classes: Sequence[Label]) -> tuple[Label, ...]:
 def with_classes(data: _Data, classes: tuple[Label, ...]) -> _Data:
     """Relabel the rows under a declared list of classes. It refuses to join codes that look alike."""
     labels, texts = labels_under(data, classes), list(map(str, classes))
-    for joined in joined_labels(spellings := label_spellings(data), texts, any_case=False):
-        raise InputError(joined)
+    refuse(joined_labels(spellings := label_spellings(data), texts, data.schema.class_aliases))
     schema = data.schema.model_copy(update={"classes": classes, "classes_declared": True})
     return replace(data, schema=schema, labels=labels, spellings=tuple(spellings))
 
@@ -192,6 +206,15 @@ def units_from_ids(units: Any, rows: int) -> NDArray[np.int64]:
     )
 
 
+def units_in(table: Table, unit: str, *, exact: bool = False) -> NDArray[np.int64]:
+    """Number each row's unit from a column of ids, and refuse missing ids."""
+    ids = table.column(unit)
+    if (absent := is_missing(ids)).any():
+        raise InputError(f"{table.describe_first(unit, absent)}. Every row needs a unit id: fill it in.")
+    # Two spellings of one id would put one person on both sides of a split.
+    return number_units((ids if exact else canonical_ids(ids)).rank("dense").to_numpy())
+
+
 def joined_rows(ids: Iterable[object], unit_of_row: NDArray[np.int64]) -> tuple[int, ...]:
     """Find the first two rows that are one unit though their ids are written differently, if any are."""
     firsts: dict[int, tuple[object, int]] = {}
@@ -209,7 +232,9 @@ def distinct_ids(ids: Iterable[object]) -> frozenset[str]:
 def column_ids(inputs: Inputs, name: str) -> frozenset[str]:
     """Give the ids in a column, or none if the rows have no such column."""
     table = table_of(inputs)
-    return frozenset() if table is None or table.find(name) is None else distinct_ids(table.column(name))
+    if table is None or table.find(name) is None:
+        return frozenset()
+    return frozenset(canonical_ids((ids := table.column(name)).filter(~is_missing(ids)).unique()))
 
 
 def number_units(ids: NDArray[Any]) -> NDArray[np.int64]:

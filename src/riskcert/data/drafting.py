@@ -1,7 +1,6 @@
 """A schema drafted from a table, for its owner to confirm against the codebook."""
 
 import math
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,21 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from riskcert.data.checks.private_runs import is_person_id
-from riskcert.data.checks.refusals import require_readable
-from riskcert.data.checks.values import level_warnings
-from riskcert.data.checks.warnings import (
-    blank_ids,
-    counts_upwards,
-    gives_away,
-    is_plain_id,
-    is_repeated_id,
-    joined_ids,
-    label_warnings,
-    repeated_rows,
-)
-from riskcert.data.dataset import Dataset, distinct_ids
-from riskcert.data.learning import MOST_LEARNT_LEVELS, measured_values
+from riskcert.data.checks.copies import copied_rows
+from riskcert.data.checks.ids import doubtful_ids, is_plain_id, may_be_id, person_columns, with_unit
+from riskcert.data.checks.leakage import leak_in
+from riskcert.data.checks.notices import joined_ids
+from riskcert.data.checks.values import misread_labels, require_readable
+from riskcert.data.dataset import Dataset
+from riskcert.data.learning import MOST_LEARNT_LEVELS, levels_in, measured_values
 from riskcert.data.measurements import (
     MOST_CODES,
     SENTINELS,
@@ -33,17 +24,12 @@ from riskcert.data.measurements import (
     sentinels,
     suggested,
 )
-from riskcert.data.readers.labelled_tables import units_in
 from riskcert.data.schema import Column
 from riskcert.data.schema_text import toml_key, toml_list, toml_rules, toml_text
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.table import Table
 from riskcert.errors import printable
 
-_AFTER_OUTCOME = re.compile(
-    r"fu_?(time|days)|follow.?up|surviv|time.?to|days.?to|cause.?of|discharge|length.?of.?stay|censor|death",
-    re.IGNORECASE,
-)
 _PREFACE = """\
 # A draft. Check every line against the codebook, and keep only columns that are known at prediction time.
 #
@@ -74,16 +60,14 @@ class _Entry(NamedTuple):
 
 def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Draft:
     """Draft a schema file from a table, marking each value that was taken from the data."""
+    named_unit, data = data.schema.unit, with_unit(data, is_private=False)
     schema, warnings = data.schema, []
     lines = [_PREFACE, f"target = {toml_text(str(schema.target))}"]
     if classes := _codebook_levels(table, str(schema.target)):
         lines.append(f"classes = {toml_list(classes)}  # from the file's value labels")
     else:
         lines += [f"classes = {toml_list(map(str, schema.classes))}", "classes_from_data = true"]
-    unit = schema.unit or next(
-        (c.name for c in table.cells if c.name not in table.faults and _is_person(c, schema.target)), None
-    )
-    if unit is not None and schema.unit is None:
+    if (unit := schema.unit) is not None and named_unit is None:
         warnings.append(
             f"Column {unit!r} has {table.column(unit).n_unique():,} values in {len(table):,} rows, so people "
             "seem to repeat. The draft makes it the unit."
@@ -94,7 +78,7 @@ def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Dra
         if unit is None
         else f"unit = {toml_text(unit)}"
     )
-    if unit is None and (unique := [c.name for c in table.cells if _is_unique_id(c, schema.target)]):
+    if unit is None and (unique := [name for name in person_columns(data) if _is_unique(table.cells[name])]):
         lines.append(f"unique_ids = {toml_list(unique)}  # each person has one row, which every run checks")
     lines += [
         *_layout_lines(data),
@@ -116,22 +100,13 @@ def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Dra
         remarks = "; ".join(filter(None, (meaning, entry.advice if entry.is_used else None)))
         key, advice = toml_key(name), f"  # {remarks}" if remarks else ""
         lines.append(f"{'' if entry.is_used else '# '}{key} = {entry.values}{advice}")
-    blank = (warning for text in table.cells if unit is None for warning in blank_ids(text))
-    for name in (c.name for c in table.cells if c.name == unit or is_person_id(c.name)):
-        if name not in table.faults and not cells.is_missing(table.column(name)).any():
-            warnings += joined_ids(table, name, units_in(table, name))
-    found = (*warnings, *blank, *label_warnings(data), *repeated_rows(data))
-    return Draft("\n".join(lines) + "\n", found)
+    # A private run cannot look for these, so its owner learns of them here.
+    findings = (*doubtful_ids(data), *joined_ids(data), *misread_labels(data), *copied_rows(data))
+    return Draft("\n".join(lines) + "\n", (*warnings, *findings))
 
 
-def _is_person(text: pl.Series, target: str | None) -> bool:
-    is_row_number = is_plain_id(text.name) and not is_person_id(text.name)
-    return text.name != target and not is_row_number and is_repeated_id(text)
-
-
-def _is_unique_id(text: pl.Series, target: str | None) -> bool:
-    is_filled = text.name != target and is_person_id(text.name) and not cells.is_missing(text).any()
-    return is_filled and len(distinct_ids(text)) == len(text)
+def _is_unique(ids: pl.Series) -> bool:
+    return not cells.is_missing(ids).any() and cells.canonical_ids(ids).n_unique() == len(ids)
 
 
 def _layout_lines(data: Dataset) -> Iterator[str]:
@@ -150,22 +125,12 @@ def _layout_lines(data: Dataset) -> Iterator[str]:
 
 def _entry(data: Dataset, table: Table, name: str) -> _Entry:
     text = table.column(name)
-    if is_plain_id(name) or counts_upwards(text) or is_repeated_id(text):
+    if is_plain_id(name) or name in person_columns(data) or may_be_id(text):
         return _Entry("{}", False, "looks like an id or a row number.")
     if cells.is_missing(text).all():
         return _Entry("{}", False, "is empty.")
     entry = _declared(table, name)
-    if gives_away(text, data):
-        return _Entry(
-            entry.values, False, "gives the outcome away: its value, or its absence, all but fixes the label."
-        )
-    if _AFTER_OUTCOME.search(name):
-        return _Entry(entry.values, False, "is named like something that is known only after the outcome.")
-    if entry.is_used and _splits_the_classes(table, name, data):
-        return _Entry(
-            entry.values, False, "all but gives the outcome away, by one cut. Is it known beforehand?"
-        )
-    return entry
+    return entry if (leak := leak_in(table, name, data)) is None else _Entry(entry.values, False, leak)
 
 
 def _codebook_levels(table: Table, name: str) -> list[str]:
@@ -195,9 +160,7 @@ def _declared(table: Table, name: str) -> _Entry:
         column = column.model_copy(update={"missing": tuple(dict.fromkeys([*column.missing, *codes]))})
         table = as_declared(table, [column])
     entry, rules = _values(table, name), ", ".join(toml_rules(column))
-    if "levels" in entry.values:
-        return entry._replace(notes=tuple(level_warnings(table, column)))
-    if not rules:
+    if "levels" in entry.values or not rules:
         return entry
     note = f"Column {name!r} has cells that are no plain measurement. The draft reads them by {rules}."
     return entry._replace(values=entry.values.replace("from_data", f"{rules}, from_data"), notes=(note,))
@@ -217,7 +180,7 @@ def _values(table: Table, name: str) -> _Entry:
         elif low > 0 and high > 10 * np.median(numbers):
             advice = "skewed: consider log = true"
         return _Entry(f"{{ range = {_round_range(low, high)}, from_data = true }}", advice=advice)
-    levels = cells.count_values(text) if text.n_unique() <= 10 * MOST_LEARNT_LEVELS else None
+    levels = levels_in(text) if text.n_unique() <= 10 * MOST_LEARNT_LEVELS else None
     if levels is None or len(levels) > min(max(20, len(text) / 4), MOST_LEARNT_LEVELS):
         return _Entry("{}", False, "is text that seldom repeats, like a name or a note.")
     spelt = [
@@ -225,16 +188,6 @@ def _values(table: Table, name: str) -> _Entry:
         for level in levels
     ]
     return _Entry(f"{{ levels = {toml_list(cells.in_natural_order(spelt))}, from_data = true }}")
-
-
-def _splits_the_classes(table: Table, name: str, data: Dataset) -> bool:
-    if np.isnan(numbers := table.measures(name).values).all() or len(data.schema.classes) != 2:
-        return False
-    order = np.argsort(numbers, kind="stable")
-    lead = (2 * data.labels[order] - 1).cumsum()[:-1][numbers[order][1:] > numbers[order][:-1]]
-    sizes = np.bincount(data.labels, minlength=2)
-    mistakes = np.minimum(sizes[0] + lead, sizes[1] - lead)
-    return bool(len(lead) and mistakes.min() <= 0.05 * sizes.min())
 
 
 def _round_range(low: float, high: float) -> str:

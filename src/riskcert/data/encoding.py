@@ -1,4 +1,9 @@
-"""Turn rows into numbers under a complete schema. No row's numbers depend on another row."""
+"""Turn rows into numbers under a complete schema. No row's numbers depend on another row.
+
+Under a column's encoding 1, a number is clipped to its range. Encoding 2 differs in three ways. A learnt
+range has logarithmic tails, so that larger values stay larger. A usual code for a missing value, far outside
+a declared range, is missing. And a genotype matches only the level that is written as it is.
+"""
 
 import itertools
 import math
@@ -11,7 +16,7 @@ from numpy.typing import NDArray
 from riskcert.data import limits
 from riskcert.data.dataset import Inputs, take_inputs
 from riskcert.data.images import ImageFiles
-from riskcert.data.measurements import as_declared, unreadable
+from riskcert.data.measurements import as_declared, codes_outside, unreadable
 from riskcert.data.schema import ArrayInputs, Column, Schema, TableInputs
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Measures, Table
@@ -62,7 +67,7 @@ def encoded_shape(schema: Schema) -> tuple[int, ...]:
 
 
 def numeric_places(schema: Schema) -> tuple[int, ...]:
-    """Locate a table's numeric columns in an encoded row. Their values lie in [-1, 1]."""
+    """Locate a table's numeric columns in an encoded row. Under a declared range they lie in [-1, 1]."""
     columns = schema.inputs.columns if isinstance(schema.inputs, TableInputs) else ()
     places = itertools.accumulate(map(_width, columns), initial=0)
     return tuple(place for column, place in zip(columns, places, strict=False) if column.range is not None)
@@ -81,12 +86,31 @@ def missing_cells(inputs: Inputs, schema: Schema) -> dict[str, NDArray[np.bool_]
         return {}
     inputs = as_declared(inputs, schema.inputs.columns)
     return {
-        column.name: cells.lacks_number(inputs.column(column.name))
+        column.name: numbers_of(inputs, column).missing
         if column.range is not None
-        else cells.to_codes(inputs.column(column.name), column.levels or (), column.aliases) == cells.MISSING
+        else level_codes(inputs, column) == cells.MISSING
         for column in schema.inputs.columns
         if column.levels != ()
     }
+
+
+def numbers_of(table: Table, column: Column) -> Measures:
+    """Read a numeric column of a table whose cells are as declared."""
+    numbers = table.measures(column.name, date=column.date)
+    if column.encoding == 1 or column.range is None or column.learnt or column.date:
+        return numbers
+    is_code = np.isin(numbers.values, codes_outside(*column.range))
+    return Measures(np.where(is_code, np.nan, numbers.values), numbers.missing | is_code)
+
+
+def level_codes(table: Table, column: Column) -> NDArray[np.int64]:
+    """Give each cell's place among a column's levels, or `cells.MISSING` or `cells.UNKNOWN`."""
+    text, levels = table.column(column.name), column.levels or ()
+    codes = cells.to_codes(text, levels, column.aliases)
+    if column.encoding == 1 or not any(map(cells.is_genotype, levels)):
+        return codes
+    unlisted = set(filter(cells.is_genotype, text.unique())) - {*levels, *dict(column.aliases)}
+    return np.where(text.is_in(list(unlisted)).to_numpy() & (codes >= 0), cells.UNKNOWN, codes)
 
 
 def _width(column: Column) -> int:
@@ -105,7 +129,7 @@ def _encode_table(table: Table, form: TableInputs) -> NDArray[np.float32]:
             encoded[start], missing = _scaled(table, column, *column.range)
         else:
             # One indicator for each level. An unknown value sets none.
-            codes = cells.to_codes(table.column(column.name), column.levels or (), column.aliases)
+            codes = level_codes(table, column)
             known, missing = np.flatnonzero(codes >= 0), codes == cells.MISSING
             encoded[start + codes[known], known] = 1
         if column.flag_missing:
@@ -117,14 +141,19 @@ def _encode_table(table: Table, form: TableInputs) -> NDArray[np.float32]:
 
 
 def _scaled(table: Table, column: Column, low: float, high: float) -> Measures:
-    """Clip to the range and map it to [-1, 1]. A missing value gets the middle."""
-    found = table.measures(column.name, date=column.date)
-    if found.unreadable.any():
-        raise unreadable(table, column, found.unreadable)
-    numbers = found.values.clip(low, high)
+    """Map the range to [-1, 1]. A missing value gets the middle."""
+    read = numbers_of(table, column)
+    if read.unreadable.any():
+        raise unreadable(table, column, read.unreadable)
+    has_tails = column.learnt and column.encoding == 2
+    numbers = read.values.clip(*((-1e150, 1e150) if has_tails else (low, high)))
     if column.log:
         numbers, low, high = np.log(numbers), np.log(low), np.log(high)
-    return Measures(np.where(found.missing, 0, 2 * (numbers - low) / (high - low) - 1), found.missing)
+    scaled = np.where(read.missing, 0, 2 * (numbers - low) / (high - low) - 1)
+    if has_tails:
+        is_beyond = np.abs(scaled) > 1
+        scaled[is_beyond] = np.sign(scaled[is_beyond]) * (1 + np.log(np.abs(scaled[is_beyond])))
+    return Measures(scaled, read.missing)
 
 
 def _encode_array(array: NDArray[Any], form: ArrayInputs) -> Encoded:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from riskcert.data.dataset import Dataset, table_of
+from riskcert.data.learning import levels_in
 from riskcert.data.schema import Column
 from riskcert.data.tables import cells
 from riskcert.data.units import Indices
 from riskcert.errors import InputError
 
 MOST_LEVELS = 50
+_LEAST_GROUP = 10
 NO_LEVEL = "(missing or other)"
 
 
@@ -25,6 +27,20 @@ class Grouping(NamedTuple):
 
     def take(self, rows: Indices) -> "Grouping":
         return self._replace(codes=self.codes[rows])
+
+    def pooled(self) -> "Grouping":
+        """Pool the levels that have so few rows that their counts would tell of single people."""
+        sizes = np.bincount(self.codes[self.codes >= 0], minlength=len(self.levels))
+        small = {level for level, size in zip(self.levels, sizes, strict=True) if size < _LEAST_GROUP}
+        if not small - {NO_LEVEL}:
+            return self
+        kept = tuple(level for level in self.levels if level not in {*small, NO_LEVEL})
+        places = np.array([kept.index(level) if level in kept else len(kept) for level in self.levels])
+        codes = np.where(self.codes < 0, len(kept), places[self.codes.clip(0)])
+        # A pooled `aa` is listed, or `check` would count it with a kept `Aa`.
+        alike = sorted(level for level in small if cells.alike_values(level, kept))
+        aliases = (*(pair for pair in self.aliases if pair[1] in kept), *((one, NO_LEVEL) for one in alike))
+        return Grouping(self.column, (*kept, NO_LEVEL) if len(kept) in codes else kept, codes, aliases)
 
 
 def groupings_of(
@@ -52,8 +68,8 @@ def groupings_of(
         levels = tuple(listed or column.levels or ())
         aliases = tuple(pair for pair in column.aliases if pair[1] in levels)
         if not listed:
-            others = text[visible[cells.to_codes(text, levels, aliases)[visible] == cells.UNKNOWN]]
-            levels += cells.in_natural_order(list(cells.count_values(others)))
+            is_unknown = cells.to_codes(text, levels, aliases)[visible] == cells.UNKNOWN
+            levels += cells.in_natural_order(levels_in(text[visible[is_unknown] if levels else visible]))
         _require_levels(text.name, levels, is_readable=len(visible) > 0)
         codes = cells.to_codes(text, levels, aliases)
         if (codes[visible] < 0).any():

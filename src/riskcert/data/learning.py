@@ -1,8 +1,11 @@
 """Learn the columns that a schema leaves open. This is training: only set-aside units may be shown."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from riskcert.data.dataset import Dataset
@@ -13,6 +16,7 @@ from riskcert.data.units import Indices
 
 MOST_LEARNT_LEVELS = 200
 _DEVIATIONS = 3
+_PLACE = re.compile("region|countr|continent|nation|territor|geo", re.IGNORECASE)
 
 
 def units_to_set_aside(units: int) -> int:
@@ -25,9 +29,27 @@ def learn_schema(data: Dataset, rank: Indices, set_aside: int) -> Schema:
     inputs = data.schema.inputs
     if not isinstance(data.inputs, Table) or not isinstance(inputs, TableInputs):
         return data.schema
-    table = data.inputs.take(np.flatnonzero(rank[data.unit_of_row] < set_aside))
-    columns = tuple(c if c.declared else _learn_column(c, table) for c in inputs.columns)
-    return data.schema.model_copy(update={"inputs": inputs.model_copy(update={"columns": columns})})
+    rows = np.flatnonzero(rank[data.unit_of_row] < set_aside)
+    table, units = data.inputs.take(rows), data.unit_of_row[rows]
+    columns = tuple(c if c.declared else _learn_column(c, table, units) for c in inputs.columns)
+    return for_new_run(data.schema, columns)
+
+
+def for_new_run(schema: Schema, columns: Iterable[Column]) -> Schema:
+    """Give a table's schema these columns, under the encoding that new runs use."""
+    encoded = tuple(column.model_copy(update={"encoding": 2}) for column in columns)
+    return schema.model_copy(update={"inputs": schema.inputs.model_copy(update={"columns": encoded})})
+
+
+def levels_in(text: pl.Series) -> list[str]:
+    """List a column's levels, the commonest first. Spellings that may differ in meaning are kept apart."""
+    levels = list(cells.count_values(text, cells.level_key))
+    if len(levels) > MOST_LEARNT_LEVELS:
+        return levels
+    # Among codes such as EU and US, NA is a place.
+    alike = sum(len(level) == 2 and level.isupper() for level in levels)
+    is_level = 2 * alike > len(levels) or (bool(levels) and _PLACE.search(text.name) is not None)
+    return levels + ["NA"] * (is_level and not cells.holds_answers(text) and "NA" in text)
 
 
 def measured_values(table: Table, name: str) -> tuple[NDArray[np.float64], bool] | None:
@@ -41,7 +63,7 @@ def measured_values(table: Table, name: str) -> tuple[NDArray[np.float64], bool]
     return None
 
 
-def _learn_column(column: Column, table: Table) -> Column:
+def _learn_column(column: Column, table: Table, unit_of_row: Indices) -> Column:
     text = table.column(column.name)
     learnt: dict[str, Any]
     if cells.holds_answers(text):
@@ -50,11 +72,20 @@ def _learn_column(column: Column, table: Table) -> Column:
     elif not column.is_category and (measured := measured_values(table, column.name)) is not None:
         missing, learnt = cells.lacks_number(text), {"range": _usual_range(measured[0]), "date": measured[1]}
     else:
-        # A value seen once may be a name or an id, and would teach nothing.
-        repeated = [level for level, rows in cells.count_values(text).items() if rows > 1]
-        levels = cells.in_natural_order(repeated[:MOST_LEARNT_LEVELS])
-        missing, learnt = cells.is_missing(text), {"levels": levels}
+        levels = cells.in_natural_order(_shared_levels(text, unit_of_row)[:MOST_LEARNT_LEVELS])
+        missing, learnt = cells.is_missing(text) & ~text.is_in(levels).to_numpy(), {"levels": levels}
     return column.as_written(flag_missing=column.flag_missing and bool(missing.any()), learnt=True, **learnt)
+
+
+def _shared_levels(text: pl.Series, unit_of_row: Indices) -> list[str]:
+    """List the levels that several units have. Any other may be a name, which the model would publish."""
+    levels = levels_in(text)
+    codes = (
+        pl.DataFrame({"code": cells.to_codes(text, levels), "unit": unit_of_row}).unique()["code"].to_numpy()
+    )
+    units = np.bincount(codes[codes >= 0], minlength=len(levels))
+    least = 3 if len(np.unique(unit_of_row)) < 100 else 5
+    return [level for level, count in zip(levels, units, strict=True) if count >= least]
 
 
 def _usual_range(numbers: NDArray[np.float64]) -> tuple[float, float]:

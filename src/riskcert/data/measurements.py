@@ -30,6 +30,7 @@ SENTINELS = frozenset(
     {sign * code for code in (*_NINES, *_REPEATS, 99.9, 999.9, 9999.9, 99.99, 999.99) for sign in (1, -1)}
     | set(range(-9, 0))
 )
+_USUAL_CODES = (-9, *(sign * (10**digits - 1) for digits in range(2, 7) for sign in (1, -1)))
 _SENTINEL_TEXTS = [
     f"{code}{ending}".replace(".", mark)
     for code in SENTINELS
@@ -133,23 +134,30 @@ def unreadable(table: Table, column: Column, where: NDArray[np.bool_]) -> InputE
     return table.unreadable(column.name, where, fix=fix)
 
 
+def codes_outside(low: float, high: float) -> list[float]:
+    """List the usual codes for a missing value that are too far from a range to be anything else."""
+    width = high - low
+    return [
+        code for code in _USUAL_CODES if code > high + 5 * width or code < (0 if low >= 0 else low - width)
+    ]
+
+
 def sentinels(table: Table, column: Column) -> dict[str, NDArray[np.bool_]]:
     """Find the values, such as -999, that look like codes for a missing one, each with its rows.
 
-    They are those that lie outside a declared range, or else far from all the column's other values.
+    They lie far from all the column's other values, and outside any declared range.
     """
     if not table.column(column.name).is_in(_SENTINEL_TEXTS).any():
         return {}
     values = table.measures(column.name).values
     is_code = np.isin(values, list(SENTINELS))
-    others = np.unique(values[~is_code & ~np.isnan(values)])
-    if column.declared and column.range is not None:
-        low, high = column.range
-    elif len(others) > 1 or column.range is not None:
-        ends = column.range or (others[0], others[-1])
-        low, high = 2 * ends[0] - ends[1], 2 * ends[1] - ends[0]
-        # A negative whole number among many positive ones is a code, however near it is.
-        low = max(low, -0.5) if len(others) > 5 and others[0] >= 0 and ends[0] >= 0 else low
-    else:
+    if len(others := np.unique(values[~is_code & ~np.isnan(values)])) < 2:
         return {}
+    least, middle, most = others[0], np.median(others), others[-1]
+    low, high = 2 * least - most, 2 * most - least
+    if least >= 0:
+        # A skewed measurement reaches further up. Among positive values, any negative one is a code.
+        low, high = max(low, -0.5) if len(others) > 5 else low, max(high, most / middle * most)
+    if column.declared and column.range is not None:
+        low, high = min(low, column.range[0]), max(high, column.range[1])
     return {f"{code:g}": values == code for code in np.unique(values[is_code]) if not low <= code <= high}

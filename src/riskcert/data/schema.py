@@ -41,6 +41,7 @@ class Column(_Frozen):
     missing: tuple[str, ...] = ()  # its own codes for a missing value
     censored: bool = False  # a cell such as >90 is read as its limit
     unit: str | None = Field(default=None, min_length=1)  # of measurement, which a cell may repeat
+    encoding: Literal[1, 2] = 1  # see `data.encoding`. A new run sets 2, and a stored one keeps its own
 
     @property
     def declared(self) -> bool:
@@ -141,3 +142,17 @@ class Schema(_Frozen):
     def needs_learning(self) -> bool:
         """Whether a fit must learn preprocessing. What an earlier run learnt is never taken as declared."""
         return isinstance(self.inputs, TableInputs) and not all(c.declared for c in self.inputs.columns)
+
+
+class ColumnProfile(_Frozen):
+    """Round limits beyond a column's numbers, and how many rows had a value that the model does not know."""
+
+    extent: tuple[float, float] | None
+    doubtful: int = Field(ge=0)
+
+
+class Profile(_Frozen):
+    """What the certified table was like, to compare new rows with. A private run keeps none."""
+
+    rows: int = Field(ge=1)
+    columns: dict[str, ColumnProfile]

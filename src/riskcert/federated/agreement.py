@@ -4,6 +4,7 @@ from pathlib import Path
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.images import ImageFiles
+from riskcert.data.learning import for_new_run
 from riskcert.data.readers.schema_file import explained, read_declaration
 from riskcert.data.schema import ArrayInputs, Column, Schema, TableInputs
 from riskcert.data.tables.cells import plain_text
@@ -25,7 +26,7 @@ def declared_schema(path: Path) -> Schema:
             "the target, two or more classes, and each column's range or levels."
         )
     with explained(str(path)):
-        return Schema(
+        schema = Schema(
             inputs=TableInputs(columns=declared.columns or ()),
             target=declared.target,
             classes=declared.classes or (),
@@ -33,6 +34,7 @@ def declared_schema(path: Path) -> Schema:
             unit=declared.unit,
             class_aliases=declared.class_aliases,
         )
+    return for_new_run(schema, declared.columns or ())
 
 
 def agreed_schema(data: Dataset, shared: Schema) -> Schema:
@@ -43,7 +45,7 @@ def agreed_schema(data: Dataset, shared: Schema) -> Schema:
     if isinstance(own.inputs, TableInputs) and isinstance(shared.inputs, TableInputs):
         places = {plain_text(column.name): place for place, column in enumerate(shared.inputs.columns)}
         columns = sorted(own.inputs.columns, key=lambda column: places.get(plain_text(column.name), -1))
-        own = own.model_copy(update={"inputs": own.inputs.model_copy(update={"columns": tuple(columns)})})
+        own = for_new_run(own, columns)
     elif isinstance(shared.inputs, ArrayInputs) and isinstance(own.inputs, ArrayInputs):
         # Image files are resized as they are read, and a member need not have every class.
         form = shared.inputs.shape if isinstance(data.inputs, ImageFiles) else own.inputs.shape

@@ -44,7 +44,7 @@ class Project:
     test: Units | None
     simulated: bool = False
     seeded: bool = False
-    warnings: tuple[str, ...] = ()
+    vouched: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -106,7 +106,8 @@ class Project:
         evidence = evidence_of(
             method=f"federated {self.settings.algorithm}",
             seeded=self.seeded,
-            warnings=self.warnings,
+            vouched=self.vouched,
+            warnings=(),
             data=public_facts(schema, rounds.units),
             model=self.model,
             budget=budget,

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,23 +11,23 @@ import torch
 from torch import nn
 
 from riskcert.data import limits
-from riskcert.data.checks.private_runs import public_warnings, undeclared_forms
-from riskcert.data.dataset import Dataset, one_per_row, table_of, units_from_ids
+from riskcert.data.checks.screening import vouched_for
+from riskcert.data.dataset import Dataset, one_per_row, table_of, units_from_ids, units_in
 from riskcert.data.files import PathLike
-from riskcert.data.readers.labelled_tables import units_in
 from riskcert.data.units import Indices, Units
+from riskcert.data.vouching import NOT_A_PERSON
 from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.inspection import PROBE_ROWS, probe_rows
 from riskcert.engine.network.network import Network
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, require_count, warn_of
+from riskcert.errors import InputError, require_count
 from riskcert.federated.members import Client, Member, Report, member_kind, site_steps
 from riskcert.federated.project import Project
 from riskcert.federated.rounds import ClientRounds, Rounds, SiteRounds
 from riskcert.federated.settings import Federation, Terms, pooled_settings
 from riskcert.workflows.ledger import Cost, Ledger, grouping_of
-from riskcert.workflows.pipeline.request import FitRequest
+from riskcert.workflows.pipeline.request import FitRequest, require_arguments
 from riskcert.workflows.pipeline.setup import Admission, Setup, prepare_test_data
 from riskcert.workflows.runs.result import Result
 
@@ -150,6 +150,10 @@ def federate(
         raise InputError(
             f"method is {method!r}. Give settings, such as riskcert.Federation(epsilon=1, delta=1e-5)."
         )
+    require_arguments(data, pooled_settings(method), model, device)
+    vouched, table = vouched_for(data), table_of(data.inputs)
+    if isinstance(clients, str) and table is not None:  # that column's meaning is known, whatever its name
+        data = replace(data, vouched=(*data.vouched, NOT_A_PERSON + table.column(clients).name))
     request = FitRequest(
         data=data,
         method=pooled_settings(method),
@@ -164,6 +168,8 @@ def federate(
         progress=progress,
     )
     admission, stream = Admission([request], ledger), request.stream()
+    (request,) = admission.requests
+    data = request.data
     has_sites = method.has_sites
     owners = owners_of(
         data, clients, stream.public_child("dealing").permutation(data.units), are_sites=has_sites
@@ -181,12 +187,7 @@ def federate(
         test=prepare_test_data(setup, column),
         simulated=True,
         seeded=request.seeded,
-        warnings=warn_of(
-            [
-                *public_warnings(data, column),
-                *undeclared_forms(data, image_size),
-            ]
-        ),
+        vouched=vouched,
     )
     owner, terms = owners.of_unit[setup.rank.argsort()], project.terms
     sizes = np.bincount(owner)

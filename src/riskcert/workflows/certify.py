@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 import numpy as np
 import polars as pl
 
-from riskcert.data.checks.refusals import require_few_classes
-from riskcert.data.checks.warnings import label_warnings
+from riskcert.data.checks.copies import copied_rows, copied_scores
+from riskcert.data.checks.screening import require_few_classes
 from riskcert.data.dataset import Dataset, listed_classes, with_classes, written_labels
 from riskcert.data.files import PathLike, reading
 from riskcert.data.readers.card_file import Card
@@ -18,8 +18,9 @@ from riskcert.data.readers.predictions import predicted_labels, probabilities, r
 from riskcert.data.readers.schema_file import Declaration
 from riskcert.data.schema import Label
 from riskcert.data.tables.layout import Layout, LayoutOptions
-from riskcert.data.tables.spellings import as_written, forgiven_predictions, in_any_case, joined_labels
+from riskcert.data.tables.spellings import as_written, forgiven_predictions
 from riskcert.data.tables.table import Table
+from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, Vouch, statements
 from riskcert.errors import InputError, warn_of
 from riskcert.methods.risk.counting import keyed_rows
 from riskcert.methods.risk.recounting import recount_problems, stated_task
@@ -51,6 +52,7 @@ def certify(
     specificity: float | None = None,
     by: Groups = (),
     card: Card = None,
+    vouch: Vouch = (),
     loss: "NamedLoss" = None,
     confidence: float = 0.95,
     per_class: bool = True,
@@ -82,6 +84,7 @@ def certify(
         specificity: As in `fit`.
         by: As in `fit`.
         card: As in `fit`.
+        vouch: As in `read`.
         loss: For a module, as in `PrivateLoop.certify`.
         confidence: The probability with which all the certificate's bounds hold together.
         per_class: Also bound each class's error, with a fifth of the failure budget.
@@ -113,6 +116,7 @@ def certify(
         ledger=ledger,
         seed=seed,
         insecure_noise=insecure_noise,
+        vouched=statements(vouch, [EQUAL_ROWS, NOT_A_PERSON]),
     )
     asked = RiskRequest(positive=positive, sensitivity=sensitivity, specificity=specificity, by=by)
     words = card_of(card)
@@ -152,6 +156,7 @@ def certify(
     if isinstance(source, Dataset) and listed is not None:
         data = with_classes(data, listed)
     _require_classes(data, is_private=epsilon is not None)
+    data = release.settled(data)
     rule = threshold_of(threshold, data.schema.classes)
     task = asked.task(data, rule, release.visible_rows(data)) if asked or probability is not None else None
     if task is not None and rule is not None and rule.label != task.label:
@@ -159,11 +164,7 @@ def certify(
             f"The threshold is for {rule.label!r}. Give it, and the probabilities, for {task.label!r}."
         )
     held_out = read_answers(data, table, column, rule, task)
-    joins = joined_spellings(
-        data, truth, table, column, has_labels=rule is None and task is None, any_case=epsilon is None
-    )
-    if joins and epsilon is not None:  # a private certificate cannot hold a warning about the values
-        raise InputError(joins[0])
+    findings = answer_findings(held_out, truth, table, column, rule, release)
     model = ModelFacts(
         name=str(name),
         preset=False,
@@ -172,7 +173,7 @@ def certify(
         threshold=rule,
         predictions=column if isinstance(prediction, str) else None,
     )
-    return Certification(issue(release.evidence(held_out, model, joins, card=words), hashes))
+    return Certification(issue(release.evidence(held_out, model, findings, card=words), hashes))
 
 
 def _of_module(
@@ -227,8 +228,8 @@ def recount(certificate: Certificate, source: Any, layout: Layout) -> Iterator[s
     saved, counts = certificate.evidence.saved, certificate.evidence.risk_counts
     task = None if counts is None else stated_task(counts, data)
     held_out = read_answers(data, table, column, model.threshold, task)
-    has_labels = model.threshold is None and task is None
-    warn_of(joined_spellings(data, written_labels(data), table, column, has_labels=has_labels))
+    if model.threshold is None and task is None:
+        warn_of(_forgiven(data, written_labels(data), table, column))
     facts, tallied = held_out.facts(exact=True), saved.route if isinstance(saved, RiskEvidence) else saved
     if facts.fingerprint != stated.fingerprint:
         yield "This table is not the one that was certified: their fingerprints differ."
@@ -252,26 +253,28 @@ def _require_classes(data: Dataset, *, is_private: bool) -> None:
     require_few_classes(data)
 
 
-def joined_spellings(
-    data: Dataset,
+def answer_findings(
+    held_out: HeldOut,
     labels: pl.Series,
     table: Table,
     column: str,
-    *,
-    has_labels: bool,
-    any_case: bool = True,
+    threshold: Threshold | None,
+    release: Release,
 ) -> list[str]:
-    """Say where reading two spellings as one class may have turned a mistake into a success.
+    """List the findings about an outside model's column of classes or of probabilities."""
+    data = held_out.data
+    if threshold is None and held_out.task is None:
+        return list(_forgiven(data, labels, table, column))
+    if release.epsilon is not None or any(copied_rows(data)):
+        return []
+    return list(copied_scores(probabilities(table, column), data))
 
-    Without `any_case`, the predictions may have another letter case than the labels, if each keeps to one.
-    """
-    classes, of_labels = list(map(str, data.schema.classes)), list(label_warnings(data))
-    if not has_labels:
-        return of_labels
-    texts = [as_written(text, classes) for text in (labels, table.column(column))]
-    if not (any_case or of_labels or any(joined_labels(texts[1], classes))):
-        texts = [
-            text.replace_strict({label: in_any_case(label) for label in text.unique()}) for text in texts
-        ]
-    is_right = predicted_labels(table, column, data.schema.classes) == data.labels
-    return list(forgiven_predictions(texts[0], texts[1], is_right)) or of_labels
+
+def _forgiven(data: Dataset, labels: pl.Series, table: Table, column: str) -> Iterator[str]:
+    """Give a finding if reading two spellings as one class may turn a mistake into a success."""
+    truth, predicted = (
+        as_written(text, list(map(str, data.schema.classes))) for text in (labels, table.column(column))
+    )
+    return forgiven_predictions(
+        truth, predicted, predicted_labels(table, column, data.schema.classes) == data.labels
+    )

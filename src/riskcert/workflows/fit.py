@@ -1,5 +1,6 @@
 """The one `fit`: prepare the data, run a method's routes, and certify the best."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +9,13 @@ from torch import nn
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.hashing import digest
+from riskcert.data.images import ImageFiles
 from riskcert.data.readers.card_file import Card
+from riskcert.data.readers.image_sets import with_image_size
 from riskcert.data.schema import Label
 from riskcert.data.units import Indices
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
+from riskcert.engine.features.features import FIXED
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.randomness import Stream
@@ -72,7 +76,7 @@ def fit(
             or folder; `none`; or `auto`: under the linear and mlp presets, upright for grey images and hog
             for colour ones, and otherwise none.
         image_size: The side, in pixels, of what the model or the backbone gets. By default a backbone's own,
-            or the image files' commonest size up to 64.
+            or the image files' commonest size up to 64. A private run takes 64.
         confidence: The probability with which all the certificate's bounds hold together.
         positive: Of two classes, the one that is the condition. It, or any of the next three, asks for claims
             about risk. By default a label that plainly names a condition, such as yes or 1.
@@ -137,6 +141,7 @@ def fit_request(
 ) -> Result:
     """Admit a request, agree on it with any other processes and any checkpoint, and run it."""
     admission = Admission([request], ledger)
+    (request,) = admission.requests
     stream, processes = request.stream(), request.processes
     require_use_for(request.public, request.method)
     if processes.size > 1:
@@ -144,7 +149,7 @@ def fit_request(
         stream = Stream(processes.shared(stream.key), stream.seed_key)
     with open_checkpoint(checkpoint if processes.leads else None) as opened:
         if isinstance(opened, CheckpointFile):
-            opened.require_same_run(_identity(request))
+            opened.require_same_run(_identity(request), *_former_identities(request))
         opened.state, opened.tensors = processes.shared((opened.state, opened.tensors))
         if opened.state.auto is None:
             request = replace(request, features=hog_for_auto(request.features, request.data, request.model))
@@ -209,7 +214,8 @@ def _identity(request: FitRequest) -> dict[str, Any]:
         ),
         "model": model if isinstance(model, str) else module_form(model),
         "features": request.features,
-        "image size": request.image_size,
+        "image size": request.image_size
+        or ("fixed" if isinstance(request.data.inputs, ImageFiles) else None),
         "confidence": float(request.confidence),
         "loss": None if request.loss is None else request.loss.name,
         "claims about risk": [
@@ -220,3 +226,14 @@ def _identity(request: FitRequest) -> dict[str, Any]:
         # Steps whose noise a seed fixed must not be resumed as private ones.
         "seed": digest(request.seed if request.seeded or request.seed is None else ["split", request.seed]),
     }
+
+
+def _former_identities(request: FitRequest) -> Iterator[dict[str, Any]]:
+    """Yield parts of a run's identity as a stored checkpoint has them, if it took them from the data."""
+    data, side = request.data, request.image_size
+    undeclared = replace(data, schema=data.schema.model_copy(update={"classes_declared": False}))
+    yield {"data or schema": data_fingerprint(undeclared)}
+    if isinstance(data.inputs, ImageFiles):
+        usual, given = (with_image_size(data, size, backbone_side=None) for size in (None, side or 0))
+        if request.features not in ("auto", *FIXED) or usual == given:
+            yield {"image size": None}

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riskcert.data.checks.private_runs import public_warnings
-from riskcert.data.checks.values import group_warnings
-from riskcert.data.checks.warnings import unit_warnings
-from riskcert.data.dataset import Dataset
+from riskcert.data.checks.ids import with_unit
+from riskcert.data.checks.notices import joined_ids
+from riskcert.data.checks.screening import unit_findings, vouched_for
+from riskcert.data.checks.values import joined_groups
+from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.files import PathLike
 from riskcert.data.hashing import digest, fingerprint
 from riskcert.data.units import Indices, Units
-from riskcert.errors import require_flag, require_number, require_seeding, warn_of
+from riskcert.data.vouching import as_in_table
+from riskcert.errors import refuse, require_flag, require_number, require_seeding, warn_of
 from riskcert.methods.risk.counting import Sample, keyed_rows, require_cases, require_units
 from riskcert.methods.settings.risk import RiskTask
 from riskcert.methods.tallying import tally_errors
@@ -87,6 +89,7 @@ class Release:
     ledger: PathLike | Ledger | None
     seed: int | None
     insecure_noise: bool
+    vouched: tuple[str, ...]
 
     def __post_init__(self) -> None:
         require_confidence(self.confidence)
@@ -118,19 +121,26 @@ class Release:
         """List the rows whose values may shape the certificate: all of them, unless it is private."""
         return np.arange(len(data) if self.epsilon is None else 0)
 
+    def settled(self, data: Dataset) -> Dataset:
+        """Give held-out data its owner's statements, and a plain id as its unit."""
+        table = table_of(data.inputs)
+        vouched = self.vouched if table is None else as_in_table(self.vouched, table)
+        return with_unit(
+            replace(data, vouched=(*data.vouched, *vouched)), is_private=self.epsilon is not None
+        )
+
     def evidence(
-        self,
-        held_out: HeldOut,
-        model: ModelFacts,
-        warnings: Sequence[str],
-        public: Sequence[str] = (),
-        **others: Any,
+        self, held_out: HeldOut, model: ModelFacts, findings: Sequence[str], **others: Any
     ) -> Evidence:
         """Count the answers, exactly or with noise that any ledger is charged for first.
 
-        A private release keeps only the `public` warnings, which do not depend on the data's values.
+        Before that, the data is refused if there are `findings`, or any about its units, labels or groups.
         """
         data, task = held_out.data, held_out.task
+        findings = [*findings, *unit_findings(data, is_private=self.epsilon is not None)]
+        if self.epsilon is None and task is not None:
+            findings += joined_groups(data, task.groupings)
+        refuse(findings)
         shares = Shares(self.per_class) if task is None else task.shares()
         budget = split_budget(self.confidence, {self.route_name: shares})
         if task is not None and self.epsilon is not None:
@@ -138,20 +148,16 @@ class Release:
         privacy = self.charged(
             data.schema.unit, None if self.ledger is None else Cost.of(1, 0, data, "").grouping
         )
-        if privacy is None:
-            route = self._exact(held_out, budget)
-            warnings = (
-                *warnings,
-                *unit_warnings(data),
-                *group_warnings(data, task.groupings if task else ()),
-            )
-        else:
-            route, warnings = self._noisy(held_out, privacy.epsilon, budget), tuple(public_warnings(data))
-
+        route = (
+            self._exact(held_out, budget)
+            if privacy is None
+            else self._noisy(held_out, privacy.epsilon, budget)
+        )
         return evidence_of(
             method=self.method,
             seeded=self.seeded,
-            warnings=warn_of((*public, *warnings)),
+            vouched=vouched_for(data),
+            warnings=() if privacy else warn_of(joined_ids(data)),
             data=held_out.facts(exact=privacy is None),
             model=model,
             budget=budget,
@@ -169,7 +175,7 @@ class Release:
             failure = budget.share(f"hold-out/{task.goal.rate}")
             require_cases(task, held_out.rows.labels[picked], failure, "Lower the goal, or give more rows.")
             held_out = held_out.at(held_out.sample(picked).order_threshold(task.goal, failure))
-        counts = held_out.sample(picked).counts()
+        counts = held_out.sample(picked).pooled(is_free=True).counts()
         return RiskEvidence(name="hold-out", route=held_out.tallied(), row_key=key, counts=counts)
 
     def _noisy(self, held_out: HeldOut, epsilon: float, budget: FailureBudget) -> RouteEvidence:

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from riskcert.data.checks.private_runs import public_warnings, undeclared_forms
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.schema import Label
 from riskcert.engine.pate.aggregators import count_votes
-from riskcert.errors import InputError, warn_of
+from riskcert.errors import InputError
 from riskcert.methods.private.aggregator import Aggregator
 from riskcert.methods.private.pate import ask, build_teacher
 from riskcert.methods.settings.private import PATE
@@ -95,8 +94,9 @@ def label(
         progress=progress,
     )
     admission, stream = Admission([request], ledger), request.stream()
+    (request,) = admission.requests
+    data = request.data
     require_small_delta(method.delta, data.units)
-    warn_of((*public_warnings(data), *undeclared_forms(data, image_size)))
     setup = Setup.begin(request, admission, stream)
     # To refuse a query for being a private row would answer it for nothing.
     if (rows := setup.public_rows(guarded=False)) is None:

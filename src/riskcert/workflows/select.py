@@ -120,6 +120,7 @@ def select(
     if public is not None and not any(request.method.uses_public_data for request in requests):
         warn_of(["No candidate uses the public data, which is only for PATE. Leave it out."])
     admission, stream = Admission(requests, ledger), requests[0].stream()
+    requests = admission.requests
     if len(requests) == 1:
         return run_request(requests[0], admission, stream, Checkpoint())
     if requests[0].is_private:

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from torch import nn
 
-from riskcert.data.checks.refusals import screen
+from riskcert.data.checks.screening import screen
 from riskcert.data.dataset import Dataset, take_rows
 from riskcert.data.files import PathLike, read_text, visible
 from riskcert.data.hashing import digest
@@ -81,7 +81,7 @@ def sweep(
     """
     _require_grid(methods, taus, labels, jobs)
     require_arguments(data, Gibbs(), model, device)
-    screen(data)
+    screen(data)  # each cell settles the unit again, so that a stored sweep's data is still known
     test = (
         data.default_test
         if test is None

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
-from riskcert.data.checks.overlap import require_unseen_rows, row_hashes
-from riskcert.data.checks.warnings import label_warnings, mismatches, missing_warnings, repeated_rows
-from riskcert.data.dataset import Dataset, with_classes, written_labels
+from riskcert.data.checks.new_rows import NewRows
+from riskcert.data.checks.overlap import seen_before
+from riskcert.data.dataset import Dataset, table_of, with_classes, written_labels
 from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
 from riskcert.data.readers.predictions import read_predictions
@@ -13,14 +13,15 @@ from riskcert.data.readers.schema_file import Declaration
 from riskcert.data.readers.sources import read_new_units
 from riskcert.data.schema import Label
 from riskcert.data.tables.layout import Layout, LayoutOptions
-from riskcert.errors import InputError
+from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, option, statements
+from riskcert.errors import InputError, warn_of
 from riskcert.methods.risk.recounting import stated_columns
 from riskcert.methods.settings.risk import Groups, RiskRequest, RiskTask
 from riskcert.theory.certificate.certificate import Certificate, issue
 from riskcert.theory.certificate.evidence import EarlierRun
 from riskcert.theory.certificate.risk import condition_of
 from riskcert.theory.certificate.routes.base import DataFacts
-from riskcert.workflows.certify import joined_spellings, read_answers
+from riskcert.workflows.certify import answer_findings, read_answers
 from riskcert.workflows.check import examine
 from riskcert.workflows.held_out import HeldOut, Release
 from riskcert.workflows.ledger import Ledger
@@ -33,7 +34,10 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-_SAME_SIZE = "This data has as many units as the run had. If they are the same people, the bounds are void."
+_SAME_SIZE = (
+    "This data has as many units as the run had, and a private run keeps nothing by which to know its own. "
+    f"If these are other people, pass {option(OTHER_PEOPLE)}."
+)
 
 
 def validate(
@@ -44,6 +48,7 @@ def validate(
     positive: Label | None = None,
     by: Groups = (),
     card: Card = None,
+    vouch: Vouch = (),
     confidence: float = 0.95,
     epsilon: float | None = None,
     ledger: PathLike | Ledger | None = None,
@@ -66,6 +71,7 @@ def validate(
         positive: As in `fit`. By default the run's own.
         by: As in `fit`.
         card: As in `fit`. By default the run's own.
+        vouch: As in `read`.
         confidence: The probability with which all the new bounds hold together.
         epsilon: Release the counts with noise, at this privacy budget for the new units.
         ledger: The new data's `Ledger`, to charge `epsilon` to.
@@ -90,6 +96,7 @@ def validate(
         ledger=ledger,
         seed=seed,
         insecure_noise=insecure_noise,
+        vouched=statements(vouch, [EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE]),
     )
     asked, words = RiskRequest(positive=positive, by=by), card_of(card)
     certificate, problems, files = examine(run)
@@ -104,17 +111,18 @@ def validate(
             "This run has your own module or loss. Load it, and give it to certify with the new data."
         )
     if files is None:
-        held_out, found = _outside_answers(certificate, data, unit, Layout(**layout), asked, release)
+        held_out, findings = _outside_answers(certificate, data, unit, Layout(**layout), asked, release)
     else:
-        held_out, found = _own_answers(files, data, unit, Layout(**layout), asked, release, (model, backbone))
-    if found and epsilon is not None:  # a private certificate cannot hold a warning about the values
-        raise InputError(found[0])
+        held_out, findings = _own_answers(
+            files, data, unit, Layout(**layout), asked, release, (model, backbone)
+        )
+    is_same_size = earlier.privacy is not None and earlier.data.units == held_out.data.units
+    findings += [_SAME_SIZE] * (is_same_size and OTHER_PEOPLE not in held_out.data.vouched)
     update = {"trained_weights": None, "preset": False}
     evidence = release.evidence(
         held_out,
         earlier.model.model_copy(update=update),
-        found,
-        public=[_SAME_SIZE] * (earlier.data.units == held_out.data.units),
+        findings,
         card=words or earlier.card,
         validates=EarlierRun(**{name: getattr(claims, name) for name in EarlierRun.model_fields}),
     )
@@ -160,6 +168,7 @@ def _outside_answers(
         target=stated.target, classes=stated.classes, unit=unit or stated.unit, layout=layout
     )
     data, table, column = read_predictions(source, declared, model.predictions)
+    data = release.settled(_with_statements(data, certificate))
     has_labels = model.threshold is None and certificate.risk is None
     if asked and has_labels:
         raise InputError(
@@ -179,10 +188,7 @@ def _outside_answers(
         held_out.facts(exact=True).fingerprint,
         replace(held_out, risks=None).facts(exact=True).fingerprint,
     )
-    is_exact = release.epsilon is None
-    return held_out, joined_spellings(
-        data, written_labels(data), table, column, has_labels=has_labels, any_case=is_exact
-    )
+    return held_out, answer_findings(held_out, written_labels(data), table, column, model.threshold, release)
 
 
 def _own_answers(
@@ -200,22 +206,28 @@ def _own_answers(
 
     schema = files.model.data_schema
     data = with_classes(read_new_units(source, schema, unit, layout, files.model.unique_ids), schema.classes)
+    data = release.settled(_with_statements(data, files.certificate))
     schema = schema.model_copy(update={"unit": data.schema.unit})
     task = _task(files.certificate, data, asked, release)
     features, classifier = parts_of(restore_predictor(files, *code))
     units, fingerprint = prepare(data, schema, features)
     _require_new(files.certificate.evidence.data, fingerprint)
-    if (own := files.workings.get("row_hashes")) is not None:
-        require_unseen_rows(own, row_hashes(units))
+    findings = list(seen_before(data, units, files.workings))
     scores = classifier.scores(units.inputs)
     scores = scores[data.unit_of_row.argsort(kind="stable").argsort()]
     risks = None if task is None else classifier.probabilities(scores)[:, task.positive]
-    found = list(label_warnings(data, any_case=release.epsilon is None))
     if release.epsilon is not None:
-        return HeldOut(data, classifier.decide(scores), task, risks), found
-    found += [*repeated_rows(data), *mismatches(data.inputs, schema, gaps=False)]
-    found += missing_warnings(data.inputs, schema, files.model.seen_missing)
-    return HeldOut(data, require_decided(classifier.decide(scores)), task, risks), found
+        return HeldOut(data, classifier.decide(scores), task, risks), findings
+    # The new bounds are about these rows as they are, so even those that `predict` would refuse are counted.
+    warn_of(NewRows(data.inputs, schema, files.model.seen_missing, files.model.profile).notices())
+    return HeldOut(data, require_decided(classifier.decide(scores)), task, risks), findings
+
+
+def _with_statements(data: Dataset, certificate: Certificate) -> Dataset:
+    """Carry over what the run's owner said of the columns that are not people's ids."""
+    table, earlier = table_of(data.inputs), (one.partition(":") for one in certificate.evidence.vouched)
+    names = [table.find(name) for kind, colon, name in earlier if table and kind + colon == NOT_A_PERSON]
+    return replace(data, vouched=(*data.vouched, *(NOT_A_PERSON + name for name in names if name)))
 
 
 def _require_new(earlier: DataFacts, *fingerprints: str | None) -> None:

@@ -1,4 +1,5 @@
-"""Look at the data before training, to refuse it or to warn of it. No check changes a run.
+"""Look at the data before training or predicting, and refuse what could give a false claim or a wrong answer.
 
-Start with `refusals.screen`. `private_runs` adds what a private run needs, and `overlap` compares two sets.
+Start with `screening.screen`, which gathers the findings of `ids`, `copies`, `leakage` and `values`.
+`private_runs` has what a private run needs, `overlap` compares two sets, and `new_rows` guards `predict`.
 """

@@ -7,17 +7,22 @@ equal by chance, so equal rows are counted against chance.
 
 import hashlib
 import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from riskcert.data.dataset import Dataset, Inputs, labels_under
+from riskcert.data.checks.ids import person_columns
+from riskcert.data.dataset import Dataset, Inputs, column_ids, labels_under, table_of
 from riskcert.data.encoding import encoded_parts
 from riskcert.data.hashing import hashed_bytes
 from riskcert.data.schema import Schema
+from riskcert.data.tables import cells
 from riskcert.data.units import Indices, Units
-from riskcert.errors import InputError
+from riskcert.data.vouching import OTHER_PEOPLE, option
+from riskcert.errors import InputError, refuse
 
 # Each test refuses two independent samples of one population at most this often.
 _FALSE_ALARM = 1e-5
@@ -106,21 +111,63 @@ def _log_binomial(counts: Indices, trials: int, chance: float) -> NDArray[np.flo
     return np.asarray(ways + counts * math.log(chance) + (trials - counts) * math.log1p(-chance))
 
 
-def row_hashes(units: Units) -> NDArray[np.uint64]:
-    """Hash each encoded row with its label, in sorted order, so that a run can know its own rows later."""
-    rows = (
-        hashed_bytes(row).tobytes() + int(label).to_bytes(4)
-        for row, label in zip(units.inputs, units.labels, strict=True)
+def traces_of(data: Dataset, units: Units | None, key: bytes) -> dict[str, NDArray[Any]]:
+    """Hash a run's people and its encoded rows under a key, so that `validate` can know them again.
+
+    The hashes are sorted, and cover no label.
+    """
+    traces: dict[str, NDArray[Any]] = {"trace_key": np.frombuffer(key, np.uint8)}
+    if ids := _ids_of(data):
+        traces["id_hashes"] = _hashed((one.encode() for one in ids), key)
+    if units is not None:
+        traces["input_hashes"] = _hashed(map(hashed_bytes, units.inputs), key)
+    return traces
+
+
+def seen_before(data: Dataset, units: Units | None, traces: Mapping[str, NDArray[Any]]) -> Iterator[str]:
+    """Give a finding if new data has people or rows of the run that kept these traces."""
+    new = traces_of(data, units, traces.get("trace_key", np.zeros(0)).tobytes())
+    shared = np.intersect1d(new.get("id_hashes", ()), traces.get("id_hashes", ()))
+    if len(shared) and OTHER_PEOPLE not in data.vouched:
+        yield (
+            f"{len(shared):,} of these {len(new['id_hashes']):,} ids are those of the run's own people. "
+            "Leave out all their rows or, if these are other people who are numbered alike, pass "
+            f"{option(OTHER_PEOPLE)}."
+        )
+    if units is not None and "input_hashes" in traces:
+        yield from _seen_rows(traces["input_hashes"], new["input_hashes"])
+    if units is not None and "row_hashes" in traces:  # a stored run's, which cover the label and have no key
+        rows = zip(units.inputs, units.labels.tolist(), strict=True)
+        labelled = (hashed_bytes(row).tobytes() + label.to_bytes(4) for row, label in rows)
+        yield from _seen_rows(traces["row_hashes"], _hashed(labelled, b""))
+
+
+def _ids_of(data: Dataset) -> frozenset[str]:
+    if data.schema.unit is not None or (table := table_of(data.inputs)) is None:
+        return data.unit_ids
+    return frozenset().union(
+        *(
+            column_ids(table, name)
+            for name in person_columns(data)
+            # A bare id that counts 1, 2, 3 numbers a file's rows, and every file starts again.
+            if name.casefold() != "id" or (np.diff(cells.to_numbers(table.column(name))) != 1).any()
+        )
     )
-    return np.sort(
-        np.frombuffer(b"".join(hashlib.blake2b(row, digest_size=8).digest() for row in rows), "<u8")
-    )
+
+
+def _hashed(values: Iterable[bytes | memoryview], key: bytes) -> NDArray[np.uint64]:
+    digests = (hashlib.blake2b(value, digest_size=8, key=key).digest() for value in values)
+    return np.sort(np.frombuffer(b"".join(digests), "<u8"))
 
 
 def require_unseen_rows(own: NDArray[np.uint64], new: NDArray[np.uint64]) -> None:
     """Refuse new rows of which more are a run's own than chance explains. Both are given as hashes."""
+    refuse(_seen_rows(own, new))
+
+
+def _seen_rows(own: NDArray[np.uint64], new: NDArray[np.uint64]) -> Iterator[str]:
     if _overlaps(own.view(np.int64), new.view(np.int64), np.arange(len(own))):
-        raise InputError(
+        yield (
             f"{np.isin(new, own).sum():,} of these {len(new):,} rows are the run's own, so the model has "
             "seen them. Give only units that it has never seen."
         )

@@ -1,67 +1,100 @@
-"""Warn of cells that may be misread: codes that are taken for numbers, and levels that are lost."""
+"""Find cells that would be misread: words or codes among numbers, and spellings that may differ."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from riskcert.data.dataset import Dataset, table_of
+from riskcert.data.dataset import Dataset, label_spellings, table_of
+from riskcert.data.encoding import numbers_of
 from riskcert.data.groups import Grouping
-from riskcert.data.learning import MOST_LEARNT_LEVELS
-from riskcert.data.measurements import sentinels
+from riskcert.data.measurements import codes_outside, is_measurement, sentinels, unreadable
 from riskcert.data.schema import Column
-from riskcert.data.schema_text import toml_key, toml_list, toml_rules
-from riskcert.data.tables import cells
+from riskcert.data.schema_text import toml_key, toml_rules
+from riskcert.data.tables import cells, dates
+from riskcert.data.tables.spellings import joined_labels, joined_spellings
 from riskcert.data.tables.table import Table
-
-_PLACE = re.compile("region|countr|continent|nation|territor|geo", re.IGNORECASE)
-
-
-def sentinel_warnings(table: Table, column: Column) -> Iterator[str]:
-    """Warn of a number such as -999 that looks like a code for a missing value."""
-    if not column.date and (found := sentinels(table, column)):
-        (keys,) = toml_rules(Column(name=column.name, missing=(*column.missing, *found)))
-        yield (
-            f"{table.describe_first(column.name, next(iter(found.values())))}, which looks like a code for a "
-            "missing value, and is read as a number. If it is one, leave those cells empty, or fit with "
-            f"{keys} in the column's line of a schema."
-        )
+from riskcert.data.vouching import REAL_VALUES, option
+from riskcert.errors import InputError
 
 
-def level_warnings(table: Table, column: Column) -> Iterator[str]:
-    """Warn of spellings that are read as one level, and of what may be a level and is read as missing."""
-    distinct = table.column(column.name).unique().sort()
-    if len(distinct) > 10 * MOST_LEARNT_LEVELS:
+def require_readable(table: Table, column: Column) -> None:
+    """Refuse a column whose cells do not fit the numbers, dates or levels that it should hold."""
+    if column.declared and column.levels is not None:
+        _require_known_levels(table, column, column.levels)
         return
-    name, levels, is_gap = toml_key(column.name), column.levels or (), cells.is_missing(distinct)
-    filled, alike = distinct.filter(~is_gap).to_list(), defaultdict(list)
-    for text in () if cells.holds_answers(distinct) else filled:
-        if text not in dict(column.aliases):
-            alike[cells.canonical(text)].append(text)
-    if joined := [texts for texts in alike.values() if len(texts) > 1 and not set(texts) <= set(levels)]:
-        listed = toml_list(filled) if len(filled) <= 30 else "[...]"
-        yield (
-            f"Column {column.name!r} has {' and '.join(str(texts[:10]) for texts in joined[:3])}, which are "
-            f"read as one level{' each' * (len(joined) > 1)}. If they differ, list them all in a schema: "
-            f"{name} = {{ levels = {listed} }}. If not, spell them alike, or make them aliases."
+    text, numbers = table.column(column.name), table.measures(column.name, date=column.date)
+    if not (words := numbers.unreadable).any():
+        return
+    if column.is_category and not column.declared:
+        return
+    if column.declared:
+        raise unreadable(table, column, words)
+    filled = (~numbers.missing).sum()
+    if dates.looks_like_date(text).sum() > filled / 2:
+        if (wrong := table.measures(column.name, date=True).unreadable).any():
+            raise table.unreadable(column.name, wrong, date=True)
+    elif not cells.holds_answers(text) and (column.censored or column.unit or is_measurement(text, numbers)):
+        raise unreadable(table, column, words)
+
+
+def _require_known_levels(table: Table, column: Column, levels: tuple[str, ...]) -> None:
+    codes = cells.to_codes(table.column(column.name), levels, column.aliases)
+    if (unknown := codes == cells.UNKNOWN).sum() > (codes >= 0).sum():
+        raise InputError(
+            f"{table.describe_first(column.name, unknown)}, so most of the column is outside its levels "
+            f"{list(levels[:20])}. Spell the levels in the schema as the table does, or give them aliases."
         )
-    for gap in distinct.filter(is_gap):
-        if gap.isalpha() and gap not in levels and _may_be_level(gap, filled, column.name, "" in distinct):
+
+
+def misread_numbers(table: Table, column: Column, vouched: Sequence[str]) -> Iterator[str]:
+    """Give a finding for numbers that look like codes for a missing value, or mostly miss their range."""
+    name = table.column(column.name).name
+    if column.levels is not None or (column.is_category and not column.declared):
+        return
+    if REAL_VALUES + name in vouched:
+        return
+    codes = {} if column.date else sentinels(table, column)
+    if column.range is not None:
+        numbers, (low, high) = numbers_of(table, column), column.range
+        codes = {code: rows for code, rows in codes.items() if float(code) not in codes_outside(low, high)}
+        if (outside := (numbers.values < low) | (numbers.values > high)).sum() > (~numbers.missing).sum() / 2:
             yield (
-                f"Column {column.name!r} has {gap!r}, which is read as missing. If it is a level, list it in "
-                f"the column's levels in a schema. If not, write missing = {toml_list([gap])} there."
+                f"{table.describe_first(name, outside)}, so most of the column is outside its range. Check "
+                f"the unit of measurement or, to clip them all, pass {option(REAL_VALUES, name)}."
+            )
+    if codes:
+        (keys,) = toml_rules(Column(name=name, missing=(*column.missing, *codes)))
+        line = (
+            f"{keys} in its line" if column.declared else f"{toml_key(name)} = {{ {keys} }} under [columns]"
+        )
+        yield (
+            f"{table.describe_first(name, next(iter(codes.values())))}, which looks like a code for a "
+            f"missing value. If it is one, leave those cells empty, or write {line} in a schema, which "
+            f"`riskcert schema` drafts. If it is a measurement, pass {option(REAL_VALUES, name)}."
+        )
+
+
+def misread_labels(data: Dataset) -> Iterator[str]:
+    """Give a finding for labels that would be one class and may differ, or several that may be the same."""
+    classes = list(map(str, data.schema.classes))
+    yield from joined_labels(label_spellings(data), classes, data.schema.class_aliases)
+    if data.schema.target is None or data.schema.classes_declared:
+        return
+    for meaning in (0, 1):
+        if len(alike := [label for label in classes if cells.answer(label) == meaning]) > 1:
+            yield (
+                f"The labels {alike} would be read as different classes. If they are one, spell them alike, "
+                "or join them by aliases in a schema. If not, list them all with --classes (classes= in "
+                "Python)."
             )
 
 
-def group_warnings(data: Dataset, groupings: Sequence[Grouping]) -> Iterator[str]:
-    """Give `level_warnings` for the columns of groups that are not inputs."""
-    if (table := table_of(data.inputs)) is not None:
-        inputs = {table.find(column.name) for column in getattr(data.schema.inputs, "columns", ())}
-        for own in (own for own in groupings if own.column not in inputs):
-            yield from level_warnings(table, Column(name=own.column, levels=own.levels, aliases=own.aliases))
-
-
-def _may_be_level(gap: str, others: list[str], name: str, has_blanks: bool) -> bool:
-    """Tell whether a word for missing looks like the other levels, or is not the column's way to say it."""
-    alike = [other for other in others if (len(other), other.isupper()) == (len(gap), gap.isupper())]
-    is_short = len(gap) <= 3 and bool(others)
-    return is_short and (2 * len(alike) > len(others) or has_blanks or bool(_PLACE.search(name)))
+def joined_groups(data: Dataset, groupings: Sequence[Grouping]) -> Iterator[str]:
+    """Give a finding for each group whose spellings may be different groups."""
+    for grouping in groupings:
+        table = table_of(data.inputs)
+        assert table is not None
+        for texts in joined_spellings(table.column(grouping.column), grouping.levels, grouping.aliases):
+            if len(set(map(cells.level_key, texts))) > 1:
+                yield (
+                    f"Column {grouping.column!r} has {texts}, which would be one group. If they differ, list "
+                    f"every level, as in --by {grouping.column}=A,B. If not, spell them alike."
+                )

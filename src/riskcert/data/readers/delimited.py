@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from riskcert.data import limits
-from riskcert.data.checks.warnings import counts_upwards, is_plain_id
+from riskcert.data.checks.ids import counts_upwards, is_plain_id
 from riskcert.data.readers.header import ROWS_SEARCHED, Request, Rows, Start, find_start, grid_table, no_start
 from riskcert.data.tables.table import Table
 from riskcert.errors import InputError

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from riskcert.data import limits
-from riskcert.data.checks.warnings import is_plain_id
+from riskcert.data.checks.ids import is_plain_id
 from riskcert.data.tables import numerals
 from riskcert.data.tables.layout import Layout
 from riskcert.data.tables.table import Table

@@ -155,10 +155,12 @@ def image_table_dataset(table: Table, declared: Declaration, column: str, source
     return labelled(table, declared, images, form)
 
 
-def with_image_size(data: Dataset, side: int | None, *, backbone_side: int | None) -> Schema:
+def with_image_size(
+    data: Dataset, side: int | None, *, backbone_side: int | None, is_private: bool = False
+) -> Schema:
     """Return the schema with the size at which image files are decoded.
 
-    A backbone enlarges small images itself.
+    A backbone enlarges small images itself. A private run takes no size from its files.
     """
     form = data.schema.inputs
     if not (isinstance(data.inputs, ImageFiles) and isinstance(form, ArrayInputs)):
@@ -166,7 +168,9 @@ def with_image_size(data: Dataset, side: int | None, *, backbone_side: int | Non
             raise InputError("image_size is for image files and pretrained features. Leave it out.")
         return data.schema
     channels, *sides = form.shape
-    if backbone_side is not None and not (side and data.channels_declared):
+    if is_private:
+        sides = [side or backbone_side or _USUAL_SIDE] * 2
+    elif backbone_side is not None and not (side and data.channels_declared):
         sides = [min(length, backbone_side) for length in sides]
     elif side is not None:
         sides = [side, side]

@@ -7,13 +7,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from riskcert.data import limits
-from riskcert.data.checks.warnings import is_plain_id
-from riskcert.data.dataset import Dataset, Inputs, distinct_ids, number_units
+from riskcert.data.checks.ids import is_plain_id
+from riskcert.data.dataset import Dataset, Inputs, column_ids, units_in
 from riskcert.data.measurements import as_declared
 from riskcert.data.readers.schema_file import Declaration, explained
 from riskcert.data.schema import ArrayInputs, Column, Label, Schema, TableInputs
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
+from riskcert.data.vouching import as_in_table
 from riskcert.errors import InputError
 
 
@@ -61,13 +62,15 @@ def labelled(table: Table, declared: Declaration, inputs: Inputs, form: TableInp
         units,
         layout=declared.layout,
         unconfirmed=declared.unconfirmed,
-        unit_ids=frozenset() if unit is None else distinct_ids(table.column(unit).unique()),
+        unit_ids=frozenset() if unit is None else column_ids(table, unit),
         ignored_columns=tuple(c for c in declared.columns or () if c not in getattr(form, "columns", ())),
         unique_ids=tuple(
             _unique_id(table, name, exact=declared.exact_ids)
             for name in declared.unique_ids
             if unit is None and table.find(name)
         ),
+        lists_columns=declared.columns is not None,
+        vouched=as_in_table(declared.vouched, table),
     )
 
 
@@ -172,13 +175,3 @@ def read_labels(
                     f"{cell}, which could be any of the classes {alike}. Write it as one of them."
                 )
     return labels
-
-
-def units_in(table: Table, unit: str, *, exact: bool = False) -> NDArray[np.int64]:
-    """Number each row's unit from a column of ids, and refuse missing ids."""
-    ids = table.column(unit)
-    if (absent := cells.is_missing(ids)).any():
-        raise InputError(f"{table.describe_first(unit, absent)}. Every row needs a unit id: fill it in.")
-    # Two spellings of one id would put one person on both sides of a split.
-    spellings = {text: text if exact else cells.canonical_id(text) for text in ids.unique()}
-    return number_units(ids.replace_strict(spellings).rank("dense").to_numpy())

@@ -14,6 +14,7 @@ from riskcert.data.schema import Column, Label
 from riskcert.data.tables.cells import Aliases, answer
 from riskcert.data.tables.dates import days_of
 from riskcert.data.tables.layout import Layout
+from riskcert.data.vouching import OF_LABELLED_ROWS, statements
 from riskcert.errors import InputError
 
 _LAYOUT_KEYS = ("sheet", "names", "decimal", "dates", "encoding")
@@ -23,6 +24,7 @@ _FILE_KEYS = (
     "unit",
     "unique_ids",
     "exact_ids",
+    "vouch",
     "columns",
     "aliases",
     "confirmed",
@@ -59,6 +61,7 @@ class Declaration:
     unconfirmed: tuple[str, ...] = ()
     unique_ids: tuple[str, ...] = ()
     exact_ids: bool = False
+    vouched: tuple[str, ...] = ()
 
     @property
     def named_columns(self) -> tuple[str, ...]:
@@ -98,6 +101,7 @@ def read_declaration(path: Path) -> Declaration:
         class_aliases=_aliases(str(path), content),
         layout=Layout(**{key: content[key] for key in _LAYOUT_KEYS if key in content}),
         unconfirmed=tuple(unconfirmed),
+        vouched=statements(content.get("vouch", ()), OF_LABELLED_ROWS),
         exact_ids=_flag(str(path), content, "exact_ids"),
         unique_ids=tuple(map(str, _values(f"{path}: unique_ids", ids)))
         if (ids := content.get("unique_ids"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from riskcert.data import arrays
-from riskcert.data.checks.warnings import is_plain_id
+from riskcert.data.checks.ids import is_plain_id
 from riskcert.data.dataset import (
     Dataset,
     Inputs,
@@ -29,6 +29,7 @@ from riskcert.data.schema import ArrayInputs, Label, Schema, TableInputs, Tensor
 from riskcert.data.tables import cells
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.tables.table import Table
+from riskcert.data.vouching import EQUAL_ROWS, OF_LABELLED_ROWS, Vouch, statements
 from riskcert.errors import InputError
 
 _OTHER_FORMATS = (".feather", ".pkl", ".json", ".jsonl", ".rds", ".rdata", ".arff")
@@ -44,6 +45,7 @@ def read(
     images: str | None = None,
     classes: Sequence[Label] | None = None,
     channels: int | None = None,
+    vouch: Vouch = (),
     **layout: Unpack[LayoutOptions],
 ) -> Dataset:
     """Read labelled data from a table, images or arrays.
@@ -60,9 +62,12 @@ def read(
             folder within a class is one person's, or `file`.
         ignore: Columns that are not inputs.
         images: The column of a table that holds each row's image file, which is then the only input.
-        classes: All the labels, in the order of the model's outputs. By default those that occur, which a
-            private run would publish.
-        channels: For image files, 1 for grey or 3 for colour. By default 1 if all the files are grey.
+        classes: All the labels, in the order of the model's outputs. By default those that occur. A private
+            run needs them.
+        channels: For image files, 1 for grey or 3 for colour. By default 1 if all the files are grey, and
+            always 3 in a private run.
+        vouch: Statements that settle a refusal, such as `"not-a-person:site_id"`. The refusal names the one
+            that fits, and the certificate records it.
         **layout: How a table is written: `sheet`, a workbook's sheet by name or by number from 1; `names`,
             the columns of a table with no header; `decimal`, `point` or `comma`; `dates`, `day-first`
             or `month-first`; and `encoding`, of text that is not Unicode. An error asks for one where it is
@@ -99,6 +104,7 @@ def read(
             if kind == "arrays"
             else image_sets.read_image_folders(_folder(source), unit, need_units=True)
         )
+        data = replace(data, vouched=statements(vouch, [EQUAL_ROWS]))
         return image_sets.with_channels(data if listed is None else with_classes(data, listed), channels)
     written = Declaration() if schema is None else read_declaration(Path(schema))
     if listed and written.classes and list(map(str, listed)) != list(map(str, written.classes)):
@@ -113,6 +119,7 @@ def read(
         unit=written.unit if unit is None else unit,
         ignore=ignored,
         layout=given.layout.over(written.layout),
+        vouched=(*written.vouched, *statements(vouch, OF_LABELLED_ROWS)),
     )
     table = open_table(source, Request(declared.layout, declared.named_columns))
     for role, asked, stated in (("target", target, written.target), ("unit", unit, written.unit)):

@@ -3,7 +3,7 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -39,6 +39,9 @@ _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212",
 # Three digits after a comma may be thousands.
 _SHORT_NUMBER = re.compile(r"(?=.{1,27}$)[-+]?([0-9]+\.?|[0-9]*\.[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
 _ID_DRESSING = re.compile(r"""^=|[\s'"\u200b-\u200f\ufeff]|(?<=\d),(?=\d{3}\b)""")
+_PLAIN_WHOLE_NUMBER = r"^(0|[1-9][0-9]{0,20})$"
+# Pairs of one letter, as in the genotypes AA, Aa and aaBb, whose letter case is their meaning.
+_GENOTYPE = re.compile(r"(([a-z])\2\W?)+")
 
 
 def _in_any_case(words: Iterable[str]) -> list[str]:
@@ -65,6 +68,31 @@ def canonical(text: str) -> str:
 def canonical_id(text: str) -> str:
     """Reduce an id to one spelling, without the spaces, thousands commas and quoting that exports add."""
     return canonical(_ID_DRESSING.sub("", text))
+
+
+def canonical_ids(ids: pl.Series) -> pl.Series:
+    """Apply `canonical_id` to a column."""
+    others = ids.filter(~ids.str.contains(_PLAIN_WHOLE_NUMBER)).unique()
+    return ids.replace(others, pl.Series(map(canonical_id, others), dtype=pl.String))
+
+
+def is_genotype(text: str) -> bool:
+    return _GENOTYPE.fullmatch(plain_text(text)) is not None
+
+
+def as_meant(text: str) -> str:
+    """Reduce a value only as far as cannot change its meaning: `Ill.` is `ill`, but `Aa` is not `aa`.
+
+    A number keeps its zeros, since `042` and `250.10` may be codes.
+    """
+    plain = plain_text(text).removesuffix(".")
+    is_symbol = is_genotype(plain) or (len(plain) == 1 and plain not in "mfyn")
+    return text.strip().removesuffix(".") if is_symbol else plain
+
+
+def level_key(text: str) -> str:
+    """Reduce an input's level as `as_meant` does, and drop the ending that a float gives a whole number."""
+    return re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", as_meant(text))
 
 
 def is_missing(cells: pl.Series) -> NDArray[np.bool_]:
@@ -115,16 +143,19 @@ def to_codes(cells: pl.Series, values: Sequence[str], aliases: Aliases = ()) -> 
     return cells.replace_strict(codes, return_dtype=pl.Int64).to_numpy()
 
 
-def count_values(cells: pl.Series) -> dict[str, int]:
-    """Count each filled-in value under its commonest spelling, with the commonest value first."""
+def count_values(cells: pl.Series, key: Callable[[str], str] = canonical) -> dict[str, int]:
+    """Count each filled-in value under its commonest spelling, with the commonest value first.
+
+    Spellings that have the same `key` are one value.
+    """
     counted = cells.filter(~is_missing(cells)).alias("text").value_counts(name="rows")
     is_question = holds_answers(counted["text"])
     spellings: dict[object, str] = {}
     counts: dict[str, int] = {}
     for text, rows in counted.sort("rows", "text", descending=[True, False]).iter_rows():
-        spelling = spellings.setdefault(answer(text) if is_question else canonical(text), text)
+        spelling = spellings.setdefault(answer(text) if is_question else key(text), text)
         counts[spelling] = counts.get(spelling, 0) + rows
-    return dict(sorted(counts.items(), key=lambda item: (-item[1], canonical(item[0]))))
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], canonical(item[0]), item[0])))
 
 
 def holds_answers(cells: pl.Series) -> bool:

@@ -45,32 +45,35 @@ def _answer(label: str) -> int | None:
     return None if re.match(r"[-+]?0\d", label) else cells.answer(label)
 
 
-def joined_labels(
-    labels: pl.Series, classes: Sequence[str], aliases: cells.Aliases = (), *, any_case: bool = True
-) -> Iterator[str]:
-    """Give a sentence for each class that has several spellings. Without `any_case`, only codes count."""
-    written = as_written(labels.unique(), classes, aliases).unique()
-    pairs = pl.DataFrame({"text": written, "label": cells.to_codes(written, classes, aliases)}).sort(
-        "label", "text"
-    )
-    for _, texts in pairs.group_by("label", maintain_order=True).agg("text").iter_rows():
-        if len(texts if any_case else set(map(in_any_case, texts))) > 1:
-            yield f"The labels {texts[:10]} are read as one class. {_KEEP_APART}"
+def joined_spellings(
+    text: pl.Series, values: Sequence[str], aliases: cells.Aliases = ()
+) -> Iterator[list[str]]:
+    """List each set of spellings that are read as one of `values`, though they may mean different things."""
+    written = as_written(text.unique(), values, aliases).unique()
+    pairs = pl.DataFrame({"text": written, "code": cells.to_codes(written, values, aliases)})
+    known = pairs.filter(pl.col("code") >= 0).sort("code", "text")
+    for _, texts in known.group_by("code", maintain_order=True).agg("text").iter_rows():
+        if len(set(map(cells.as_meant, texts))) > 1:
+            yield texts[:10]
 
 
-def in_any_case(label: str) -> str:
-    """Drop a label's letter case and any final full stop, which declared classes show not to matter."""
-    return cells.plain_text(label).removesuffix(".")
+def joined_labels(labels: pl.Series, classes: Sequence[str], aliases: cells.Aliases = ()) -> Iterator[str]:
+    """Give a finding for each class whose spellings may be different classes."""
+    for texts in joined_spellings(labels, classes, aliases):
+        yield f"The labels {texts} would be read as one class. {_KEEP_APART}"
 
 
 def forgiven_predictions(
     truth: pl.Series, predicted: pl.Series, is_right: NDArray[np.bool_]
 ) -> Iterator[str]:
-    """Warn if some predictions count as right although they are not written as their labels are."""
-    if (forgiven := is_right & (truth != predicted).to_numpy()).any():
+    """Give a finding if predictions would count as right although they may mean other than their labels."""
+    label, answer = (
+        text.replace_strict({one: cells.as_meant(one) for one in text.unique()})
+        for text in (truth, predicted)
+    )
+    if (forgiven := is_right & (label != answer).to_numpy()).any():
         first = int(forgiven.argmax())
         yield (
-            f"{forgiven.sum():,} predictions count as right only because two spellings, such as "
-            f"{predicted[first]!r} and the label {truth[first]!r}, are read as one class, so the bounds may "
-            f"be too low. {_KEEP_APART}"
+            f"{forgiven.sum():,} predictions would count as right only because two spellings, such as "
+            f"{predicted[first]!r} and the label {truth[first]!r}, are read as one class. {_KEEP_APART}"
         )

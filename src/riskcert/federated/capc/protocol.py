@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from pydantic import Field, ValidationError
 
-from riskcert.data.checks.warnings import mismatches
+from riskcert.data.checks.new_rows import NewRows
 from riskcert.data.dataset import Inputs
 from riskcert.data.encoding import encoded_parts, encoded_shape
 from riskcert.data.schema import Label, Schema
 from riskcert.engine.features.features import FIXED, Features
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, printable, warn_of
+from riskcert.errors import InputError, printable, refuse, warn_of
 from riskcert.federated.agreement import require_same_encoding
 from riskcert.federated.capc.fixed_point import WholeLayer, Wholes, whole_inputs, whole_layers
 from riskcert.federated.capc.secret_sharing import Parties
@@ -163,7 +163,9 @@ def _require_agreement(offers: dict[int, _Offer], parties: int) -> None:
 
 
 def _encoded(inputs: Inputs, offer: _Offer) -> Any:
-    warn_of(mismatches(inputs, offer.data_schema))
+    rows = NewRows(inputs, offer.data_schema)
+    refuse(rows.findings())
+    warn_of(rows.notices())
     parts = map(Features(offer.features), encoded_parts(inputs, offer.data_schema))
     return whole_inputs(np.concatenate(list(parts)))
 

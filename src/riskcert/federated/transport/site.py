@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from pydantic import TypeAdapter, ValidationError
 
-from riskcert.data.checks.refusals import screen
+from riskcert.data.checks.screening import screen
 from riskcert.data.dataset import Dataset
 from riskcert.data.encoding import encoded_shape
 from riskcert.engine.features.features import FIXED, choose_features
@@ -85,7 +85,7 @@ class Participant:
             if self.ledger is not None:
                 require_room(self.ledger, self._cost)
             if is_site:
-                screen(self.data)
+                screen(self.data, is_private=True)
             network = build_network(invitation.model, schema, features, stream.child("starting weights"))
             units = prepare(
                 self.data, schema, features, stream.child("split").permutation(self.data.units)

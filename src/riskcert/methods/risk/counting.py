@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from fractions import Fraction
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from riskcert.data.groups import NO_LEVEL, Grouping
 from riskcert.data.units import Indices, Units
 from riskcert.errors import InputError
 from riskcert.methods.settings.risk import RiskTask
@@ -53,6 +55,7 @@ class Sample:
     is_case: Flags
     risks: NDArray[np.float64]
     flagged: Flags
+    rivals: Mapping[tuple[str, str], int] = field(default_factory=dict)  # see `GroupAnswers.rivals`
 
     @classmethod
     def of(cls, task: RiskTask, labels: Indices, risks: NDArray[np.float64], predicted: Indices) -> "Sample":
@@ -63,6 +66,21 @@ class Sample:
     def at(self, threshold: float) -> "Sample":
         """Flag the rows whose risk is at least a threshold that was chosen for the goal."""
         return replace(self, task=self.task.at(threshold), flagged=self.risks >= threshold)
+
+    def pooled(self, *, is_free: bool) -> "Sample":
+        """Pool the small groups, whose exact counts would tell of single people.
+
+        That `is_free` on a hold-out, whose bounds condition on group membership. Otherwise the failure budget
+        is shared among all the levels, and in each column among all the pools that they could have made.
+        """
+        before = self.task.groupings
+        groupings, slots = tuple(map(Grouping.pooled, before)), sum(len(one.levels) + 1 for one in before)
+        rivals = {
+            (new.column, level): slots * (2 ** len(old.levels) if level == NO_LEVEL and new is not old else 1)
+            for old, new in zip(before, groupings, strict=True)
+            for level in new.levels
+        }
+        return replace(self, task=replace(self.task, groupings=groupings), rivals={} if is_free else rivals)
 
     def order_threshold(self, goal: Goal, failure: float) -> float:
         """Choose the threshold by an order statistic of the goal's own class, and of no other unit."""
@@ -87,6 +105,7 @@ class Sample:
                 level=level,
                 answers=self.answers(grouping.codes == code),
                 aliases=tuple(alias for alias, own in grouping.aliases if own == level),
+                rivals=self.rivals.get((grouping.column, level)),
             )
             for grouping in self.task.groupings
             for code, level in enumerate(grouping.levels)

@@ -60,5 +60,6 @@ def _run(planned: PlannedRoute, task: RiskTask, inputs: RouteInputs) -> Outcome:
             threshold = sample.table().threshold_for(goal, bound, failure)
         sample, classifier = sample.at(threshold), replace(classifier, cutoff=(task.positive, threshold))
         route = route.model_copy(update={"errors": measure(classifier, units)})
-    evidence = RiskEvidence(name=inputs.name, route=route, row_key=key, counts=sample.counts())
+    counts = sample.pooled(is_free=route.kind == "hold-out").counts()
+    evidence = RiskEvidence(name=inputs.name, route=route, row_key=key, counts=counts)
     return replace(outcome, classifier=classifier, evidence=evidence)

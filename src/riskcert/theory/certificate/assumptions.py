@@ -190,6 +190,8 @@ _VOUCHED = {
     "not-a-person": "Rows that have the same value in column {} need not be one person's or case's.",
     "one-row-each": "Column {} names each person or case once.",
     "known-beforehand": "Column {} is known, in the same way, when the model is used on a new case.",
+    "real-values": "The numbers in column {} are measurements. None is a code for a missing value.",
+    "other-people": "These units are other people or cases than those of the run that is validated.",
     "pretrained": "The weights that training started from were learnt from other data, and from none of "
     "these units.",
 }

@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 
 from riskcert.theory.bounds.risk import complement_below
 from riskcert.theory.certificate.slices import Slice, SliceBound, noisy_bound
-from riskcert.theory.record import Record
+from riskcert.theory.record import PositiveCount, Record
 
 Rate = Literal["sensitivity", "specificity"]
 
@@ -90,6 +90,9 @@ class GroupAnswers(Record):
     level: str
     answers: Answers
     aliases: tuple[str, ...] = Field(default=(), description="The level's other spellings.")
+    rivals: PositiveCount | None = Field(
+        default=None, description="How many possible groups share its budget, if not just those listed."
+    )
 
 
 class ScoreTable(Record):

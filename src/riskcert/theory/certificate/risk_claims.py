@@ -8,7 +8,7 @@ from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.risk import OperatingPoint, complement_below
-from riskcert.theory.certificate.risk import RISK_GROUPS, Answers, Goal, Rate, RiskCounts, ScoreTable
+from riskcert.theory.certificate.risk import RISK_GROUPS, Goal, GroupAnswers, Rate, RiskCounts, ScoreTable
 from riskcert.theory.certificate.slices import Slice, SliceBound, interval, part_of
 from riskcert.theory.record import Record
 
@@ -70,7 +70,7 @@ def derive_risk(
     if goal is not None and not counts.is_inclusive:
         raise InputError("A threshold that was chosen for a goal includes its own value.")
 
-    def wrong(rate: Rate, group: Answers | None = None) -> float:
+    def wrong(rate: Rate, group: GroupAnswers | None = None) -> float:
         has_chosen = goal is not None and goal.rate == rate
         if goal is not None and has_chosen and counts.threshold == goal.sure_threshold:
             return 0.0
@@ -78,8 +78,9 @@ def derive_risk(
             return limits.goal(goal, share(rate))
         if group is None:
             return limits.answers(counts.answers.of(rate), share(rate))
-        choices = limits.goal_choices(goal, group.of(rate)) if goal is not None and has_chosen else 1
-        return limits.groups(group.of(rate), part_of(share("groups"), 2 * len(counts.groups) * choices))
+        answers, rivals = group.answers.of(rate), max(group.rivals or 0, len(counts.groups))
+        choices = limits.goal_choices(goal, answers) if goal is not None and has_chosen else 1
+        return limits.groups(answers, part_of(share("groups"), 2 * rivals * choices))
 
     prevalences = interval(limits.prevalence, counts.answers.prevalence, share("prevalence"))
     point = OperatingPoint(wrong("sensitivity"), wrong("specificity"), *prevalences)
@@ -87,8 +88,8 @@ def derive_risk(
         GroupClaim(
             column=group.column,
             level=group.level,
-            sensitivity=complement_below(wrong("sensitivity", group.answers)),
-            specificity=complement_below(wrong("specificity", group.answers)),
+            sensitivity=complement_below(wrong("sensitivity", group)),
+            specificity=complement_below(wrong("specificity", group)),
             units=group.answers.positives.units + group.answers.negatives.units,
         )
         for group in counts.groups

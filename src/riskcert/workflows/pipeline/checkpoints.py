@@ -70,11 +70,14 @@ class CheckpointFile(Checkpoint):
             kind="a checkpoint",
         )
 
-    def require_same_run(self, identity: Mapping[str, Any]) -> None:
-        """Refuse the checkpoint of a run with other settings or data: its steps are not those charged."""
+    def require_same_run(self, identity: Mapping[str, Any], *former: Mapping[str, Any]) -> None:
+        """Refuse the checkpoint of a run with other settings or data: its steps are not those charged.
+
+        Each of `former` has parts of the same identity, as older checkpoints wrote them.
+        """
         given = json.loads(json.dumps(identity))
         for key, value in (self.state.identity or {}).items():
-            if given.get(key) != value:
+            if given.get(key) != value and not any(key in parts and parts[key] == value for parts in former):
                 raise InputError(
                     f"{self._path} is from a run that differs in its {key}. Repeat that run's to resume it, "
                     "or name another checkpoint. A new run on the same people spends a new budget."

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from riskcert.data.checks.private_runs import require_public_order, require_public_schema
+from riskcert.data.checks.private_runs import require_public_order
 from riskcert.data.dataset import Dataset
 from riskcert.data.encoding import encoded_shape
 from riskcert.data.limits import LEAST_UNITS
@@ -81,8 +81,6 @@ class FitRequest:
             raise InputError(
                 "Claims about risk are about right and wrong answers. Leave out them or the loss."
             )
-        if self.is_private:
-            require_public_schema(self.data)
         if self.method.keeps_order():
             require_public_order(self.data)
         if self.method.clips_gradients and isinstance(self.model, nn.Module):

@@ -13,24 +13,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riskcert.data.checks.overlap import require_other_rows, require_other_units, row_hashes
-from riskcert.data.checks.private_runs import public_warnings, unconfirmed_notices, undeclared_forms
-from riskcert.data.checks.refusals import screen
-from riskcert.data.checks.values import group_warnings
-from riskcert.data.checks.warnings import level_notices, mismatches
+from riskcert.data.checks.new_rows import NewRows, profile_of
+from riskcert.data.checks.notices import training_notices
+from riskcert.data.checks.overlap import require_other_rows, require_other_units, traces_of
+from riskcert.data.checks.private_runs import unconfirmed_notices, undeclared_parts
+from riskcert.data.checks.screening import screen, vouched_for
+from riskcert.data.checks.values import joined_groups
 from riskcert.data.dataset import column_ids
 from riskcert.data.encoding import encoded_parts, encoded_shape, missing_cells, missing_places
 from riskcert.data.files import PathLike
 from riskcert.data.images import ImageFiles
 from riskcert.data.learning import learn_schema
-from riskcert.data.readers.image_sets import with_image_size
+from riskcert.data.readers.image_sets import with_channels, with_image_size
 from riskcert.data.readers.sources import read_inputs, read_like, unit_ids_in
 from riskcert.data.schema import Schema
 from riskcert.data.units import Indices, Units
+from riskcert.data.vouching import REAL_VALUES
 from riskcert.engine.features.features import Features, choose_features
 from riskcert.engine.network.network import Network
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, warn_of
+from riskcert.errors import InputError, refuse, warn_of
 from riskcert.methods.base import Checkpoint, Outcome, PlanInputs, RouteInputs
 from riskcert.methods.choosing import ranking_well, shortfall
 from riskcert.methods.measuring import measure
@@ -53,7 +55,11 @@ from riskcert.workflows.runs.result import Result, open_result
 
 
 class Admission:
-    """Requests on one data set that have passed every free check, and the ledger that they owe."""
+    """Requests on one data set that have passed every free check, and the ledger that they owe.
+
+    Attributes:
+        requests: Those that were given, with their data as the checks settled it.
+    """
 
     def __init__(self, requests: Sequence[FitRequest], ledger: PathLike | Ledger | None = None) -> None:
         for request in requests:
@@ -65,8 +71,13 @@ class Admission:
         self._ledger = open_ledger(
             ledger if self._leads else None, is_private=first.is_private and not first.seeded
         )
-        screen(first.data, first.least_units)
-        warn_of(unconfirmed_notices(first.data))
+        data, is_private = first.data, first.is_private
+        findings = undeclared_parts(data) if is_private else ()
+        data = screen(data, is_private=is_private, least_units=first.least_units, findings=findings)
+        if is_private and isinstance(data.inputs, ImageFiles) and not data.channels_declared:
+            data = with_channels(data, 3)  # or one colour file among grey ones would show
+        warn_of(unconfirmed_notices(data))
+        self.requests = [replace(request, data=data) for request in requests]
         self.is_paid = not first.is_private
 
     def charge(self, cost: Cost, checkpoint: Checkpoint | None = None) -> None:
@@ -127,6 +138,7 @@ class Setup:
             risk = request.risk.task(data, threshold, visible, class_weights).take(
                 places.argsort(kind="stable")
             )
+            refuse(() if request.is_private else joined_groups(data, risk.groupings))
         return cls(
             request=request,
             admission=admission,
@@ -161,7 +173,9 @@ class Setup:
                 self.request.data.unit_ids, unit_ids_in(self.request.public, inputs, self.schema), "public"
             )
             require_other_rows(self.request.data, inputs, self.schema, "public")
-        warn_of(mismatches(inputs, self.schema))
+        rows = NewRows(inputs, self.schema)
+        refuse(rows.findings([one for one in self.request.data.vouched if one.startswith(REAL_VALUES)]))
+        warn_of(rows.notices())
         return np.concatenate(
             [cached_features(self.features, part) for part in encoded_parts(inputs, self.schema)]
         )
@@ -207,12 +221,10 @@ class Setup:
 
     def warnings(self, units: Units) -> tuple[str, ...]:
         """Warn of the data, and return what the certificate is to keep of that."""
-        request, data = self.request, self.request.data
+        request = self.request
         if request.is_private:
-            return warn_of((*public_warnings(data), *undeclared_forms(data, request.image_size)))
-        warn_of(level_notices(data))
-        groups = group_warnings(data, self.risk.groupings if self.risk else ())
-        return warn_of((*run_warnings(data, request.model, self.network, units), *groups))
+            return ()
+        return warn_of((*training_notices(request.data), *run_warnings(request.model, self.network, units)))
 
     def model_facts(self) -> ModelFacts:
         model = self.request.model
@@ -241,6 +253,7 @@ class Setup:
         return evidence_of(
             method=request.method.name,
             seeded=request.seeded,
+            vouched=vouched_for(request.data),
             warnings=warnings,
             data=facts if request.is_private else with_exact_facts(facts, *prepared),
             model=self.model_facts(),
@@ -271,10 +284,12 @@ class Setup:
         evidence = evidence.model_copy(update={"saved_route": best.evidence.name, "test_errors": tested})
         # Opened from its own bytes, so that what predicts now is what will predict after `load`.
         module = None if isinstance(self.request.model, str) else self.network.template
+        data, seen = self.request.data, self._seen_missing(best, evidence)
+        of_the_data: dict[str, Any] = {"seen_missing": seen, "unique_ids": data.unique_ids}
         if not self.request.is_private:
-            best = replace(best, workings=best.workings | {"row_hashes": row_hashes(units)})
-        seen, ids = self._seen_missing(best, evidence), self.request.data.unique_ids
-        files = pack(evidence, best, self.schema, self.features, self.rank, seen_missing=seen, unique_ids=ids)
+            best = replace(best, workings=best.workings | traces_of(data, units, stream.child("traces").key))
+            of_the_data["profile"] = profile_of(data.inputs, self.schema, seen or ())
+        files = pack(evidence, best, self.schema, self.features, self.rank, **of_the_data)
         return open_result(files, module, self.features.backbone)
 
     def _seen_missing(self, best: Outcome, evidence: Evidence) -> tuple[str, ...] | None:
@@ -308,7 +323,10 @@ def _features(request: FitRequest, schema: Schema) -> tuple[Features, Schema]:
     )
     side = None if features.backbone is None else features.backbone.facts.side
     return features, with_image_size(
-        replace(request.data, schema=schema), request.image_size, backbone_side=side
+        replace(request.data, schema=schema),
+        request.image_size,
+        backbone_side=side,
+        is_private=request.is_private,
     )
 
 
@@ -333,5 +351,7 @@ def prepare_test_data(setup: Setup, client: str | None = None) -> Units | None:
             require_other_units(column_ids(data.inputs, client), column_ids(test.inputs, client), "test")
         require_other_rows(data, test, schema, "test")
     units = prepare(test, schema, features, track=request.track("test data")).units
-    warn_of(mismatches(test.inputs, schema))
+    # The test error is only a measurement, so even a file that `predict` would refuse is used.
+    usual = None if is_private else profile_of(data.inputs, schema, ())
+    warn_of(NewRows(test.inputs, schema, None, usual).notices())
     return units

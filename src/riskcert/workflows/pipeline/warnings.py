@@ -5,17 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from torch import nn
 
-from riskcert.data.checks.warnings import mismatches, training_warnings
-from riskcert.data.dataset import Dataset
 from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier, failures_explained
 from riskcert.engine.network.network import Network
 from riskcert.methods.tallying import majority_baseline
 
 
-def run_warnings(data: Dataset, model: str | nn.Module, network: Network, units: Units) -> Iterator[str]:
-    yield from training_warnings(data)
-    yield from mismatches(data.inputs, data.schema)
+def run_warnings(model: str | nn.Module, network: Network, units: Units) -> Iterator[str]:
     if not isinstance(model, str):
         yield from _module_warnings(network, units)
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
 from riskcert.data.files import PathLike
-from riskcert.data.schema import Schema
+from riskcert.data.schema import Profile, Schema
 from riskcert.errors import InputError
 from riskcert.methods.settings.non_private import Preset
 from riskcert.theory.certificate.certificate import FORMAT_VERSION, Certificate
@@ -66,6 +66,7 @@ class ModelFile(Record):
     cutoff: tuple[Literal[0, 1], float] | None = None
     seen_missing: tuple[str, ...] | None = None  # the columns that training saw missing, if that is known
     unique_ids: tuple[str, ...] = ()
+    profile: Profile | None = None
 
     @property
     def takes_tensors(self) -> bool:

@@ -12,6 +12,7 @@ from torch import nn
 from riskcert.data.hashing import fingerprint
 from riskcert.data.schema import ArrayInputs, Schema, TensorForm
 from riskcert.data.tables.layout import LayoutOptions
+from riskcert.data.vouching import Vouch
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.network.inspection import PROBE_ROWS, close
@@ -38,7 +39,9 @@ class ModulePredictor:
     outputs: ModuleOutputs
     has_classes: bool
 
-    def __call__(self, rows: Any, *, seed: int | None = None, **layout: Unpack[LayoutOptions]) -> Predictions:
+    def __call__(
+        self, rows: Any, *, seed: int | None = None, vouch: Vouch = (), **layout: Unpack[LayoutOptions]
+    ) -> Predictions:
         given = rows_to_predict(rows)
         # One seed must not give every call the same noise: that would be another classifier.
         stream = Stream.from_seed(seed).child("" if seed is None else fingerprint(given.hashes()))

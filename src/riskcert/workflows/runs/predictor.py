@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from riskcert.data.checks.warnings import mismatches, missing_warnings
+from riskcert.data.checks.new_rows import NewRows
 from riskcert.data.encoding import encoded_parts, encoded_shape
 from riskcert.data.files import PathLike
 from riskcert.data.hashing import fingerprint
@@ -18,6 +18,7 @@ from riskcert.data.readers.sources import read_inputs
 from riskcert.data.schema import ArrayInputs, Schema
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.units import Indices
+from riskcert.data.vouching import REAL_VALUES, Vouch, statements
 from riskcert.engine.features.backbone import Backbone
 from riskcert.engine.features.features import Features
 from riskcert.engine.network.classifier import Classifier, require_decided
@@ -25,7 +26,7 @@ from riskcert.engine.network.inspection import adopt, close, probe_scores
 from riskcert.engine.network.network import Network, Standardisation
 from riskcert.engine.network.presets import build_preset
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, warn_of
+from riskcert.errors import InputError, refuse, warn_of
 from riskcert.methods.base import Outcome
 from riskcert.theory.certificate.certificate import issue
 from riskcert.theory.certificate.evidence import Evidence
@@ -59,20 +60,19 @@ class Predictor:
     _features: Features
     _classifier: Classifier
 
-    def __call__(self, rows: Any, *, seed: int | None = None, **layout: Unpack[LayoutOptions]) -> Predictions:
+    def __call__(
+        self, rows: Any, *, seed: int | None = None, vouch: Vouch = (), **layout: Unpack[LayoutOptions]
+    ) -> Predictions:
         schema = self._model.data_schema
         given = read_inputs(rows, schema, Layout(**layout))
+        new = NewRows(given, schema, self._model.seen_missing, self._model.profile)
+        refuse(new.findings(statements(vouch, [REAL_VALUES])))
         stream, parts = Stream.from_seed(seed), []
         for index, encoded in enumerate(encoded_parts(given, schema)):
             # One seed must not give every call the same noise: that would be another classifier.
             purpose = f"predictions {index} {'' if seed is None else fingerprint(encoded)}"
             parts.append(self._classifier.scores(self._features(encoded), stream.child(purpose)))
-        warn_of(
-            [
-                *mismatches(given, schema, gaps=False),
-                *missing_warnings(given, schema, self._model.seen_missing),
-            ]
-        )
+        warn_of(new.notices())
         scores = torch.cat(parts)
         labels = np.array(schema.classes)[require_decided(self._classifier.decide(scores))]
         return Predictions(labels, self._classifier.probabilities(scores))
@@ -218,7 +218,7 @@ def pack(
     schema: Schema,
     features: Features,
     rank: Indices,
-    **of_the_data: tuple[str, ...] | None,
+    **of_the_data: Any,
 ) -> RunFiles:
     """Serialise the best route's model into a run's files, and issue the certificate that hashes them.
 

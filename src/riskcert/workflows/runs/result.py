@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from riskcert.data.checks.warnings import unfamiliar_gaps
+from riskcert.data.checks.new_rows import NewRows
 from riskcert.data.files import PathLike
 from riskcert.data.readers.sources import read_inputs
 from riskcert.data.schema import Schema
 from riskcert.data.tables.layout import Layout, LayoutOptions
+from riskcert.data.vouching import Vouch
 from riskcert.engine.features.backbone import Backbone
 from riskcert.errors import InputError
 from riskcert.report.risk.model_card import OddsRatio
@@ -52,13 +53,16 @@ class Result(Certification):
         """The inputs and classes, with whatever was learnt from the units set aside."""
         return self._files.model.data_schema
 
-    def predict(self, rows: Any, *, seed: int | None = None, **layout: Unpack[LayoutOptions]) -> NDArray[Any]:
+    def predict(
+        self, rows: Any, *, seed: int | None = None, vouch: Vouch = (), **layout: Unpack[LayoutOptions]
+    ) -> NDArray[Any]:
         """Predict each row's class. This is the predictor that the certificate is about.
 
         Args:
             rows: In the form of the training data: a path, a table, an array or a Dataset. For a module that
                 you trained yourself, its inputs or a torch Dataset.
             seed: Makes a randomised classifier's draws repeatable, for tests. One network needs none.
+            vouch: `"real-values:COL"`, to answer rows that are refused for that column's values.
             layout: How a table is written, as in `read`.
 
         Returns:
@@ -66,18 +70,20 @@ class Result(Certification):
             outputs.
 
         Raises:
-            InputError: If the rows are not in the form of the training data.
+            InputError: If the rows are not in the form of the training data, or if clearly more of them
+                have `doubts` than the certified data's had.
         """
-        return self.predictor(rows, seed=seed, **layout).labels
+        return self.predictor(rows, seed=seed, vouch=vouch, **layout).labels
 
     def predict_proba(
-        self, rows: Any, *, seed: int | None = None, **layout: Unpack[LayoutOptions]
+        self, rows: Any, *, seed: int | None = None, vouch: Vouch = (), **layout: Unpack[LayoutOptions]
     ) -> NDArray[np.float64]:
         """Predict each row's class probabilities. Only claims about risk say anything of these.
 
         Args:
             rows: As in `predict`.
             seed: As in `predict`.
+            vouch: As in `predict`.
             layout: As in `predict`.
 
         Returns:
@@ -88,12 +94,31 @@ class Result(Certification):
         """
         if not self.schema.classes:
             raise InputError("This run has no classes. Use predict, which gives the module's outputs.")
-        return self.predictor(rows, seed=seed, **layout).probabilities
+        return self.predictor(rows, seed=seed, vouch=vouch, **layout).probabilities
+
+    def doubts(self, rows: Any, **layout: Unpack[LayoutOptions]) -> list[dict[str, str]]:
+        """Say, for each row, which inputs have a value that the model does not know, and why.
+
+        The answer for such a row may be far off. The reasons are `missing`, where training did not see that;
+        `unknown level`; `code for a missing value`; and `far out of range`, as in another unit.
+
+        Args:
+            rows: As in `predict`.
+            layout: As in `predict`.
+
+        Returns:
+            For each row, a dict from a column's name to the reason, which is empty if nothing is amiss.
+
+        Raises:
+            InputError: If the rows are not in the form of the training data.
+        """
+        if (model := self._files.model).takes_tensors:
+            return [{} for _ in range(len(rows_to_predict(rows)))]
+        given = read_inputs(rows, self.schema, Layout(**layout))
+        return NewRows(given, self.schema, model.seen_missing, model.profile).by_row()
 
     def missing_inputs(self, rows: Any, **layout: Unpack[LayoutOptions]) -> list[tuple[str, ...]]:
-        """Name, for each row, the inputs that it lacks although training did not see them missing.
-
-        The model has not learnt what to make of such a gap, so its answer for that row may be far off.
+        """Name, for each row, the inputs for which it has no value that the model knows. `doubts` says why.
 
         Args:
             rows: As in `predict`.
@@ -103,13 +128,9 @@ class Result(Certification):
             A tuple of column names for each row, which is empty if nothing is amiss.
 
         Raises:
-            InputError: As in `predict`.
+            InputError: As in `doubts`.
         """
-        if self._files.model.takes_tensors:
-            return [()] * len(rows_to_predict(rows))
-        given = read_inputs(rows, self.schema, Layout(**layout))
-        gaps = unfamiliar_gaps(given, self.schema, self._files.model.seen_missing)
-        return [tuple(name for name in gaps if gaps[name][row]) for row in range(len(given))]
+        return list(map(tuple, self.doubts(rows, **layout)))
 
     def _odds_ratios(self) -> Sequence[OddsRatio]:
         return odds_ratios(self._files)

@@ -1,0 +1,174 @@
+"""Find the column that says whose each row is, so that no person is counted as several units."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from riskcert.data.dataset import Dataset, column_ids, table_of, units_in
+from riskcert.data.limits import LEAST_UNITS
+from riskcert.data.measurements import MOST_CODES
+from riskcert.data.schema import TableInputs
+from riskcert.data.tables import cells
+from riskcert.data.tables.table import Table
+from riskcert.data.vouching import NOT_A_PERSON, option
+
+_PERSON = "patient|subject|subj|usubj|person|participant"
+_OWNER = f"{_PERSON}|pat|pt|case|record|user|sample"
+_NUMBER = "id|no|nr|nbr|num|number|code|key|mrn|name"
+# These three are matched against a name's letters and digits, in lower case.
+_ROW_NUMBER = re.compile(r"index|rownames?|unnamed\d+")
+_PLAIN_ID = re.compile(rf"id|mrn|[pe]id|({_OWNER})({_NUMBER})")
+_PERSON_ID = re.compile(rf"mrn|pid|medicalrecord({_NUMBER})|({_PERSON})({_NUMBER})?|(pat|pt)({_NUMBER})")
+_ID_LIKE = re.compile(
+    rf"(?i:((full|last|sur|family)[ _.]?)?name|({_OWNER}) ?#|(stud[a-z]*|member|client|customer|u|uu)id"
+    r"|.*[^a-z](id|no|nr|nbr|number|key|mrn))|.*[a-z](I[dD]|No|Number)"
+)
+# An id or a measurement, such as `pt` for the prothrombin time. Only the values can tell.
+_SHORT_NAME = re.compile(rf"(?i){_OWNER}|.id")
+_OF_OTHER_THINGS = re.compile(
+    r"(?i)(site|ward|cent(re|er)|clinic|hospital.?id|region|batch|plate|visit|day|week|cycle|dose|fold).*"
+)
+
+
+def is_plain_id(name: str) -> bool:
+    """Tell whether a column's name alone marks it as an id or a row number, which is no input by default."""
+    return _is_named(_PLAIN_ID, name) or _is_named(_ROW_NUMBER, name)
+
+
+def counts_upwards(text: pl.Series) -> bool:
+    """Tell whether a column holds strictly increasing whole numbers, like a row number."""
+    numbers = cells.to_numbers(text)
+    return bool((np.diff(numbers) > 0).all() and (numbers % 1 == 0).all())
+
+
+def person_columns(data: Dataset, *, by_name: bool = False) -> list[str]:
+    """List the columns that plainly hold the ids of people or cases, judging `by_name` or by values too."""
+    inputs = _input_names(data)
+    return [
+        text.name
+        for text in _open_columns(data)
+        if _is_named(_PLAIN_ID, text.name)
+        # A bare `subject` may be a school's, and a bare `patient` a yes or no.
+        or (_is_named(_PERSON_ID, text.name) and (text.name not in inputs if by_name else _has_ids(text)))
+    ]
+
+
+def with_unit(data: Dataset, *, is_private: bool) -> Dataset:
+    """Make a plain id the unit, if no unit is named and the id may repeat. A private run goes by names."""
+    if (table := table_of(data.inputs)) is None or data.schema.unit is not None:
+        return data
+    people = person_columns(data, by_name=is_private)
+    if not data.lists_columns:
+        data = _without_inputs(data, people)
+    candidates = [name for name in people if name not in data.unique_ids]
+    if not is_private:
+        candidates = [name for name in candidates if _repeats(table.column(name), data)]
+        candidates = [name for name in candidates if table.column(name).n_unique() >= LEAST_UNITS]
+    if len(candidates) != 1 or (unit := candidates[0]) in _input_names(data):
+        return data
+    if not is_private and cells.is_missing(table.column(unit)).any():
+        return data
+    return replace(
+        data,
+        schema=data.schema.model_copy(update={"unit": unit}),
+        unit_of_row=units_in(table, unit, exact=data.schema.exact_ids),
+        unit_ids=column_ids(table, unit),
+    )
+
+
+def doubtful_ids(data: Dataset) -> Iterator[str]:
+    """Give a finding for each column that may be a person's id, and is blank or repeats across units."""
+    people = person_columns(data)
+    knows_people = any(_is_named(_PERSON_ID, name) for name in (data.schema.unit or "", *people))
+    for text in _open_columns(data):
+        if text.name == data.schema.unit:
+            continue
+        if not (_is_named(_PERSON_ID, text.name) and text.name in people) and (
+            knows_people or not (text.name in people or may_be_id(text))
+        ):
+            continue
+        blank = int(cells.is_missing(text).sum())
+        if _repeats(text, data):
+            cause = f"its {len(text):,} rows have only {text.n_unique():,} values"
+        elif data.schema.unit is None and 0 < blank < len(text):
+            cause = f"it is missing in {blank:,} of {len(text):,} rows, which may continue the row above"
+        else:
+            continue
+        yield f"Column {text.name!r} looks like an id, and {cause}. {_how_to_settle(data, text.name, blank)}"
+
+
+def doubtful_id_names(data: Dataset) -> Iterator[str]:
+    """Give a private run's findings about ids, which follow from the columns' names alone."""
+    people, inputs, unit = person_columns(data, by_name=True), _input_names(data), data.schema.unit
+    if unit is not None and unit not in people:
+        return
+    knows_people = any(_is_named(_PERSON_ID, name) for name in ([unit] if unit else data.unique_ids))
+    for name in (text.name for text in _open_columns(data) if text.name not in (unit, *data.unique_ids)):
+        is_id_like = _ID_LIKE.fullmatch(name) and not _OF_OTHER_THINGS.fullmatch(name) and name not in inputs
+        if not knows_people and (name in people or is_id_like):
+            yield (
+                f"Column {name!r} is named like an id, and a private run may not look whether it repeats. "
+                f"{_how_to_settle(data, name, 0)} If it never repeats, a schema may list it in unique_ids."
+            )
+
+
+def may_be_id(text: pl.Series) -> bool:
+    """Tell whether a column's name and values could both be those of an id."""
+    if not (_ID_LIKE.fullmatch(text.name) or _SHORT_NAME.fullmatch(text.name)):
+        return False
+    filled = text.filter(~cells.is_missing(text))
+    is_named_so = _ID_LIKE.fullmatch(text.name) and not _OF_OTHER_THINGS.fullmatch(text.name)
+    least = LEAST_UNITS if is_named_so else max(LEAST_UNITS, len(filled) / 50)
+    return filled.n_unique() > least and not (cells.to_numbers(filled) % 1 > 0).any()
+
+
+def _how_to_settle(data: Dataset, name: str, blank: int) -> str:
+    steps = ["fill in every id"] * bool(blank)
+    steps += ["take it out of the schema's [columns]"] * (data.lists_columns and name in _input_names(data))
+    steps.append(f"pass --unit {shlex.quote(name)} (unit= in Python)")
+    return f"If it says whose each row is, {', and '.join(steps)}. If not, pass {option(NOT_A_PERSON, name)}."
+
+
+def _is_named(pattern: re.Pattern[str], name: str) -> bool:
+    return pattern.fullmatch(re.sub(r"[\W_]", "", name.casefold())) is not None
+
+
+def _has_ids(text: pl.Series) -> bool:
+    """Tell ids from a few categories."""
+    distinct = text.filter(~cells.is_missing(text)).unique()
+    return len(distinct) > MOST_CODES or (len(distinct) > 2 and distinct.str.contains(r"\d").all())
+
+
+def _open_columns(data: Dataset) -> list[pl.Series]:
+    """List the columns that could be ids: not the target, nor one that is vouched not to name people."""
+    if (table := table_of(data.inputs)) is None:
+        return []
+    return [
+        text
+        for text in table.cells
+        if text.name != data.schema.target and NOT_A_PERSON + text.name not in data.vouched
+    ]
+
+
+def _input_names(data: Dataset) -> set[str | None]:
+    if isinstance(data.inputs, Table) and isinstance(data.schema.inputs, TableInputs):
+        return {data.inputs.find(column.name) for column in data.schema.inputs.columns}
+    return set()
+
+
+def _without_inputs(data: Dataset, names: list[str]) -> Dataset:
+    if not isinstance(form := data.schema.inputs, TableInputs):
+        return data
+    form = form.model_copy(update={"columns": tuple(c for c in form.columns if c.name not in names)})
+    return replace(data, schema=data.schema.model_copy(update={"inputs": form}))
+
+
+def _repeats(text: pl.Series, data: Dataset) -> bool:
+    """Tell whether two units share a value of a column."""
+    ids = text if data.schema.exact_ids else cells.canonical_ids(text)
+    pairs = pl.DataFrame({"id": ids, "unit": data.unit_of_row}).filter(~cells.is_missing(text))
+    return pairs.n_unique() > pairs["id"].n_unique()

@@ -1,0 +1,80 @@
+"""Find inputs that give the outcome away. A certificate for them is true, but for the wrong problem."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from riskcert.data.checks.ids import counts_upwards
+from riskcert.data.dataset import Dataset
+from riskcert.data.schema import TableInputs
+from riskcert.data.tables import cells
+from riskcert.data.tables.table import Table
+from riskcert.data.vouching import KNOWN_BEFOREHAND, option
+
+_AFTER_OUTCOME = re.compile(
+    r"fu_?(time|days)|follow.?up|surviv|time.?to|days.?to|cause.?of|discharge|length.?of.?stay|censor|death",
+    re.IGNORECASE,
+)
+# With fewer rows outside the largest class, some column could single them out by chance.
+_LEAST_ROWS = 5
+
+
+def suspect_inputs(data: Dataset, *, by_name: bool = False) -> dict[str, str]:
+    """Say why each input that may give the outcome away is suspected, judging `by_name` or by values too."""
+    if not (isinstance(table := data.inputs, Table) and isinstance(data.schema.inputs, TableInputs)):
+        return {}
+    names = (table.column(column.name).name for column in data.schema.inputs.columns)
+    causes = {name: _named_cause(name) if by_name else leak_in(table, name, data) for name in names}
+    return {name: cause for name, cause in causes.items() if cause is not None}
+
+
+def leaky_inputs(suspects: dict[str, str], vouched: tuple[str, ...]) -> Iterator[str]:
+    """Give a finding for each suspect that the owner has not vouched for."""
+    for name, cause in suspects.items():
+        if KNOWN_BEFOREHAND + name not in vouched:
+            yield (
+                f"Column {name!r} {cause} Leave it out with --ignore {shlex.quote(name)} (ignore= in Python) "
+                f"or, if a new case has it before its outcome, pass {option(KNOWN_BEFOREHAND, name)}."
+            )
+
+
+def leak_in(table: Table, name: str, data: Dataset) -> str | None:
+    """Say why a column may give the outcome away, or give None."""
+    text = table.column(name)
+    if counts_upwards(text) or counts_upwards(text.reverse()):
+        return "counts like a row number, which gives the label away if the rows are sorted."
+    if len(data) - np.bincount(data.labels).max() >= _LEAST_ROWS:
+        if _fixes_the_label(text, data):
+            return "gives the outcome away: its value, or its absence, all but fixes the label."
+        if _splits_the_classes(table, name, data):
+            return "all but gives the outcome away, by one cut."
+    return _named_cause(name)
+
+
+def _named_cause(name: str) -> str | None:
+    return (
+        "is named like something that is known only after the outcome."
+        if _AFTER_OUTCOME.search(name)
+        else None
+    )
+
+
+def _fixes_the_label(text: pl.Series, data: Dataset) -> bool:
+    """Tell whether the column's few values, or just whether it is filled in, all but fix the label."""
+    keys = text if text.n_unique() <= len(data) // 10 else pl.Series(cells.is_missing(text))
+    pairs = pl.DataFrame({"key": keys, "label": data.labels}).group_by("key", "label").len()
+    explained = pairs.group_by("key").agg(pl.col("len").max())["len"].sum()
+    return bool(len(data) - explained <= 0.01 * (len(data) - np.bincount(data.labels).max()))
+
+
+def _splits_the_classes(table: Table, name: str, data: Dataset) -> bool:
+    if len(data.schema.classes) != 2 or np.isnan(numbers := table.measures(name).values).all():
+        return False
+    order = np.argsort(numbers)
+    lead = (2 * data.labels[order] - 1).cumsum()[:-1][numbers[order][1:] > numbers[order][:-1]]
+    sizes = np.bincount(data.labels, minlength=2)
+    mistakes = np.minimum(sizes[0] + lead, sizes[1] - lead)
+    return bool(len(lead) and mistakes.min() <= 0.05 * sizes.min())
