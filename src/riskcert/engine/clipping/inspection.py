@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from riskcert.engine.clipping.objective import Examples, Objective, keeps_state
+from riskcert.engine.clipping.reentry import no_reentry, require_whole_graph
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.inspection import PROBE_ROWS, refusing_tensors_of, require_runnable
 from riskcert.engine.network.network import named_tensors, require_same_state
@@ -108,8 +109,12 @@ def _saved_bytes(objective: Objective, tensors: Sequence[torch.Tensor]) -> int:
             sizes[saved.untyped_storage().data_ptr()] = saved.nbytes
         return saved.detach()
 
-    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved):
-        objective(tensors)
+    with (
+        torch.enable_grad(),
+        torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved),
+        no_reentry(),
+    ):
+        require_whole_graph(objective(tensors))
     dense = (tensor for _, tensor in named_tensors(objective) if tensor.layout == torch.strided)
     weights = {tensor.untyped_storage().data_ptr() for tensor in dense}
     return sum(size for place, size in sizes.items() if place not in weights)

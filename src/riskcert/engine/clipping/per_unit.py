@@ -13,6 +13,7 @@ import torch
 from riskcert.engine.clipping.gradients import Listed, UnitGradients, Uses
 from riskcert.engine.clipping.interception import DivergedError, Interception
 from riskcert.engine.clipping.objective import Objective, keeps_state
+from riskcert.engine.clipping.reentry import no_reentry
 from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
 from riskcert.engine.network.network import Tensors, are_equal, named_tensors, rewrites_itself
 from riskcert.engine.products import differentiable, float32_products, no_autocast
@@ -164,11 +165,12 @@ class IsolatedGradients:
 
     def _plain_gradient(self, rows: Sequence[torch.Tensor]) -> Tensors:
         weights = list(self._trained.values())
-        with torch.enable_grad(), differentiable(self._objective, rows[0].device):
-            loss = self._mean_loss(weights, rows)
-        if not loss.requires_grad:
-            return {name: torch.zeros_like(p) for name, p in self._trained.items()}
-        found = torch.autograd.grad(loss, weights, materialize_grads=True)
+        with no_reentry():
+            with torch.enable_grad(), differentiable(self._objective, rows[0].device):
+                loss = self._mean_loss(weights, rows)
+            if not loss.requires_grad:
+                return {name: torch.zeros_like(p) for name, p in self._trained.items()}
+            found = torch.autograd.grad(loss, weights, materialize_grads=True)
         return {
             name: gradient.detach().to_dense() for name, gradient in zip(self._trained, found, strict=True)
         }
