@@ -58,6 +58,7 @@ class CheckpointState(BaseModel):
     descent: Any = None
     release: CountedEvidence | NoisyRiskEvidence | None = None
     released: bool | None = None  # whether a loop has published its counts
+    vouched: list[str] | None = None  # what a loop's owner has vouched for, in any script
     predictions: str | None = None  # a hash of those that the release counted
 
     def as_json(self) -> dict[str, Any]:

@@ -22,7 +22,6 @@ from riskcert.workflows.pipeline.checkpoints import open_checkpoint
 LOSS = nn.CrossEntropyLoss(reduction="none")
 X, Y = map(torch.as_tensor, noisy_halfspace(3000, flip=0.05))
 Y = Y.long()
-pytestmark = pytest.mark.filterwarnings("ignore:An earlier loop", "ignore:This Dataset has random transforms")
 TRAIN, HELD_OUT = (TensorDataset(X[rows], Y[rows]) for rows in (slice(2000), slice(2000, None)))
 
 
@@ -123,10 +122,14 @@ def test_a_metered_gradient_estimates_the_mean_clipped_gradient():
     assert torch.allclose(model[0].weight.grad, exact, atol=1e-3)
 
 
-def test_an_early_stop_is_warned_of_and_charged_and_ends_the_loop():
+def test_an_early_stop_needs_its_owners_word_and_is_charged_and_ends_the_loop():
     loop = trained(metered(model := fresh()), model, 5)
-    with pytest.warns(rc.DataWarning, match="stopped after 5 of its 20"):
-        assert loop.certify().certificate.evidence.saved.origin.rivals == 40
+    with pytest.raises(rc.InputError, match=r'stopped after 5 of its 20.*vouch="early-stop"'):
+        loop.certify()
+    evidence = loop.certify(vouch="early-stop").certificate.evidence
+    assert (evidence.saved.origin.rivals, evidence.vouched, evidence.warnings) == (40, ("early-stop",), ())
+    posterior = rc.certify_posterior(model, scale=0.1, prior=loop, prior_scale=0.1, draws=1, seed=0)
+    assert posterior.certificate.evidence.vouched == ("early-stop",)
     with pytest.raises(rc.InputError, match="has been certified"):
         list(loop)
     model[0].bias.data += 1
@@ -423,30 +426,14 @@ def test_a_second_loop_on_the_same_model_and_rows_is_refused():
         trained(private(model, Subset(TensorDataset(X, Y), range(9, 999)), steps=2), model).certify(HELD_OUT)
 
 
-class Jittered(TensorDataset):
-    def __getitem__(self, row):
-        inputs, label = super().__getitem__(row)
-        return inputs + 0.01 * torch.randn(5), label
-
-
 @pytest.mark.parametrize("make", [private, metered])
 @pytest.mark.parametrize("order", ["in turn", "interleaved"])
-@pytest.mark.parametrize("certified", [0, 1])
-def test_neither_of_two_loops_on_one_model_is_certified(make, order, certified):
+def test_the_second_of_two_loops_on_one_model_is_stopped(make, order):
     model = fresh()
     loops = [make(model, steps=2), make(model, steps=2)]
-    if order == "in turn":
-        trained(itertools.chain(*loops), model)
-    else:
-        trained(zip(*loops, strict=True), model)
     with pytest.raises(rc.InputError, match="earlier loop"):
-        loops[certified].certify(*[HELD_OUT] * (make is private))
-
-
-def test_a_second_loop_is_noticed_under_random_transforms():
-    trained(private(model := fresh(), data := Jittered(*TRAIN.tensors), steps=2), model)
-    with pytest.raises(rc.InputError, match="earlier loop"):
-        trained(private(model, data, steps=2), model).certify(HELD_OUT)
+        trained(itertools.chain(*loops) if order == "in turn" else zip(*loops, strict=True), model)
+    assert loops[1].steps_taken == (order == "interleaved")  # both began at the same weights
 
 
 def test_a_second_loop_is_noticed_on_shuffled_rows_and_through_a_new_wrapper():
@@ -454,7 +441,7 @@ def test_a_second_loop_is_noticed_on_shuffled_rows_and_through_a_new_wrapper():
     for again, data in ((model, (X.flip(0), Y.flip(0))), (nn.Sequential(model[0]), (X, Y))):
         with pytest.raises(rc.InputError, match="earlier loop"):
             metered(again, data)
-    with pytest.warns(rc.DataWarning, match="earlier loop"):
+    with pytest.raises(rc.InputError, match="earlier loop"):
         private(model)
 
 
@@ -481,20 +468,20 @@ def test_a_loop_resumes_after_a_trial_that_was_undone(tmp_path):
 
 def test_running_a_cell_again_does_not_excuse_its_backward(tmp_path):
     optimiser = torch.optim.SGD((model := fresh()).parameters(), 0.5)
-    for _ in private(model, steps=2, checkpoint=tmp_path / "steps"):
-        LOSS(model(X), Y).mean().backward()
-        optimiser.step()
+    next(turns := iter(private(model, steps=2, checkpoint=tmp_path / "steps")))
+    LOSS(model(X), Y).mean().backward()
+    optimiser.step()
+    with pytest.raises(rc.InputError, match="backward"):
+        next(turns)
     with pytest.raises(rc.InputError, match="earlier loop"):
         private(model, steps=2, checkpoint=tmp_path / "steps").certify(HELD_OUT)
 
 
 @pytest.mark.slow
-def test_a_checkpoint_knows_a_list_in_any_order_and_says_when_it_cannot_know_a_dataset(tmp_path):
+def test_a_checkpoint_knows_a_list_in_any_order(tmp_path):
     rows = list(TRAIN)[:300]
     taken = [next(iter(private(fresh(), own, checkpoint=tmp_path / "list"))) for own in (rows, rows[::-1])]
     assert taken == [1, 2]
-    with pytest.warns(rc.DataWarning, match="cannot be recognised"):
-        private(fresh(), Jittered(X, Y), checkpoint=tmp_path / "jittered")
 
 
 def test_a_loop_may_follow_another_from_the_same_start_and_a_prior_outlives_later_loops():
@@ -503,6 +490,9 @@ def test_a_loop_may_follow_another_from_the_same_start_and_a_prior_outlives_late
     assert trained(private(model, steps=2), model).certify(HELD_OUT).certificate.epsilon == 2
     result = rc.certify_posterior(model, scale=0.1, prior=first, prior_scale=0.1, draws=1, seed=0)
     assert result.certificate.units == 2000
+    for use in (lambda: first.certify(HELD_OUT), lambda: first.epsilon):
+        with pytest.raises(rc.InputError, match="earlier loop"):
+            use()
 
 
 @pytest.mark.parametrize("second", ["another file", "steps"])
@@ -513,13 +503,12 @@ def test_a_new_checkpoint_does_not_pay_for_an_earlier_loop(second, tmp_path):
         trained(private(model, steps=2, checkpoint=tmp_path / second), model).certify(HELD_OUT)
 
 
-@pytest.mark.parametrize("form", ["subset", "jittered subset", "dataset", "jittered dataset", "tensors"])
+@pytest.mark.parametrize("form", ["subset", "dataset", "tensors"])
 def test_a_checkpoint_resumes_only_on_its_own_rows(form, tmp_path):
     def loop(seed):
-        kind = Jittered if "jittered" in form else TensorDataset
-        part = random_split(kind(X, Y), [0.7, 0.3], torch.Generator().manual_seed(seed))[0]
+        part = random_split(TensorDataset(X, Y), [0.7, 0.3], torch.Generator().manual_seed(seed))[0]
         tensors = X[part.indices], Y[part.indices]
-        data = [part] if "subset" in form else [kind(*tensors)] if "dataset" in form else tensors
+        data = [part] if "subset" in form else [TensorDataset(*tensors)] if "dataset" in form else tensors
         settings = {"noise_multiplier": 2, "delta": 1e-5, "steps": 2, "batch_size": 10}
         return rc.PrivateLoop(fresh(), LOSS, *data, checkpoint=tmp_path / "steps", **settings)
 
@@ -581,11 +570,49 @@ def test_prior_units_may_be_a_mask_of_any_type_and_never_a_count():
         counted(mask[:1000].long())
 
 
-def test_weights_that_are_loaded_after_the_last_step_are_warned_of():
-    loop = trained(metered(model := fresh(), steps=2), model)
+@pytest.mark.parametrize("make", [private, metered])
+def test_weights_that_are_loaded_after_the_last_step_need_their_owners_word(make):
+    loop, held_out = trained(make(model := fresh(), steps=2), model), [HELD_OUT] * (make is private)
     model.load_state_dict(fresh().state_dict())
-    with pytest.warns(rc.DataWarning, match="changed after the loop's last step"):
-        loop.certify()
+    with pytest.raises(rc.InputError, match=r'after the loop.s last step.*vouch="changed-weights"'):
+        loop.certify(*held_out)
+    certificate = loop.certify(*held_out, vouch="changed-weights").certificate
+    assert (certificate.assumptions[-1].name, certificate.evidence.warnings) == ("changed-weights", ())
+
+
+def test_an_unmoved_mean_needs_its_owners_word():
+    options = {"scale": 0.1, "prior": fresh(), "prior_scale": 0.1, "prior_units": range(9), "draws": 1}
+    with pytest.raises(rc.InputError, match='vouch="unmoved-mean"'):
+        rc.certify_posterior(fresh(), X, Y, **options)
+    evidence = rc.certify_posterior(fresh(), X, Y, vouch="unmoved-mean", **options).certificate.evidence
+    assert (evidence.vouched, evidence.warnings) == (("unmoved-mean",), ())
+
+
+@pytest.mark.parametrize("loss", [None, brier])
+def test_an_accurate_prior_is_refused_unless_it_is_declared_pretrained(loss):
+    torch.manual_seed(0)
+    x, y, prior = X[:200], Y[:200], nn.Sequential(nn.Linear(5, 400), nn.ReLU(), nn.Linear(400, 400))
+    optimiser = torch.optim.Adam(prior.append(nn.Linear(400, 2)).parameters(), 1e-3)
+    for _ in range(30):
+        optimiser.zero_grad()
+        LOSS(prior(x), y).mean().backward()
+        optimiser.step()
+    (model := copy.deepcopy(prior))[0].bias.data += 1e-3
+    options = {"scale": 0.01, "prior": prior, "prior_scale": 0.01, "draws": 1, "loss": loss, "seed": 0}
+    with pytest.raises(rc.InputError, match="pretrained=True"):
+        rc.certify_posterior(model, x, y, **options)
+    evidence = rc.certify_posterior(
+        model, X[200:400], Y[200:400], pretrained=True, **options
+    ).certificate.evidence
+    assert (evidence.vouched, evidence.warnings) == (("pretrained",), ())
+
+
+def test_a_small_prior_that_is_accurate_by_luck_is_accepted():
+    x, prior = X[:300, :1], nn.Linear(1, 2, bias=False)
+    prior.weight.data = torch.tensor([[-0.3], [0.4]])
+    options = {"scale": 0.1, "prior": prior, "prior_scale": 0.1, "draws": 1, "seed": 0}
+    result = rc.certify_posterior(nn.Linear(1, 2, bias=False), x, (x[:, 0] > 0).long(), **options)
+    assert result.certificate.evidence.vouched == ()
 
 
 def test_training_rows_with_many_copies_are_still_known_as_a_hold_out():

@@ -37,11 +37,11 @@ def test_five_steps_and_five_more_cost_what_ten_do(tmp_path):
     assert 0 < second.epsilon == first.epsilon < 1.9
     gradients.update(model.bias.grad.item() for _ in second)
     assert (len(gradients), list(first)) == (10, [])
-    whole = loop_of(model)
+    whole = loop_of(nn.Linear(3, 1))
     assert list(whole) == list(range(1, 11))
     assert 1.99 < second.epsilon == whole.epsilon <= 2
     with pytest.raises(rc.InputError, match="budget"):
-        loop_of(model, checkpoint=tmp_path / "steps", epsilon=5)
+        loop_of(nn.Linear(3, 1), checkpoint=tmp_path / "steps", epsilon=5)
 
 
 def test_a_layer_that_is_unfrozen_in_mid_run_is_clipped_with_the_rest():

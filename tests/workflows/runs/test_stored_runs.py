@@ -87,6 +87,20 @@ def test_only_runs_with_a_known_fault_are_warned_of(run, tmp_path, capsys):
     assert known[run.name] in page.read_text()
 
 
+def test_only_a_module_that_could_keep_other_state_or_a_private_loop_has_the_third_revisions_faults():
+    def faults(name, module):
+        evidence = rc.check(STORED / "format-1" / name).certificate.evidence
+        model = evidence.model.model_copy(update={"name": module})
+        assert not errata_of(evidence.model_copy(update={"model": model, "revision": 3}))
+        text = " ".join(errata_of(evidence.model_copy(update={"model": model, "revision": 2})))
+        return "outside its state dict" in text, "random transforms" in text
+
+    for name in ("own-posterior", "own-metered-loop", "own-private-loop"):
+        is_private = name == "own-private-loop"
+        assert (faults(name, "Linear"), faults(name, "Net")) == ((False, is_private), (True, is_private))
+    assert faults("hold-out", "Net") == (False, False)
+
+
 def test_faults_are_warned_of_only_before_the_revision_that_mended_them():
     x, y = torch.linspace(0, 1, 200)[:, None], torch.arange(200) % 2
     scales = {"scale": 1, "prior_scale": 1, "draws": 1, "seed": 0}

@@ -34,6 +34,7 @@ from riskcert.engine.clipping.parts import UnitParts
 from riskcert.engine.clipping.per_unit import IsolatedGradients, Way
 from riskcert.engine.clipping.rows import Leaves, alike
 from riskcert.engine.network.classifier import failures_explained
+from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
 from riskcert.engine.network.network import Network, Tensors
 from riskcert.engine.products import (
     LARGE,
@@ -155,6 +156,14 @@ class Clipper:
             self._measured = None
         norms, is_clipped = zip((np.zeros(0), np.zeros(0, bool)), *measured, strict=True)
         return ClippedSum(total, np.concatenate(norms), np.concatenate(is_clipped))
+
+    def probe_losses(self, model: nn.Module) -> torch.Tensor:
+        """Compute the losses of a copy of a module like the model, on the rows that probed the model."""
+        device, objective = next(model.parameters()).device, Objective(model, self._loss, self._examples)
+        with Stream.from_seed(0).seeding_torch(), torch.no_grad():
+            trial = throwaway_copy(objective, guarded_tensors(objective))
+            losses: torch.Tensor = trial([tensor.to(device) for tensor in self._probe])
+        return losses
 
     def _isolated_sum(
         self, trained: Tensors, units: Indices, clip: float, device: torch.device

@@ -5,6 +5,8 @@ Rows are never padded. Only those of one shape are stacked, so no row can change
 
 import hashlib
 import inspect
+import pickle
+import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +16,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset, Sampler, Subset
+from torch.utils.data import DataLoader, IterableDataset, Sampler, Subset, TensorDataset
 
 from riskcert.data.units import Indices
 from riskcert.engine.clipping.objective import Examples, Slot
@@ -25,6 +27,9 @@ Leaves = list[torch.Tensor]
 # From one row's inputs to its views.
 Augment = Callable[[Any], Any]
 _LABEL_KEYS = ("labels", "label")
+# So many that a transform which changes one row in fifty is seen to be random.
+SAMPLED_ROWS = 256
+_FEW_ROWS = 8
 
 
 class Rows:
@@ -114,13 +119,38 @@ class Rows:
             [table[:, :: table.shape[1] // 16 + 1].cpu().double().sort(0).values for table in tables]
         )
 
-    def steady_hashes(self, rows: Indices) -> NDArray[np.uint64]:
-        """Hash each tensor of the listed rows, but for any that a random transform changes in some row."""
-        first, second = (
-            np.array([[_hash([tensor]) for tensor in self.leaves(row)] for row in rows], "<u8")
-            for _ in range(2)
-        )
-        return np.sort(first[:, (first == second).all(0)])
+    def tensor_hashes(self, rows: Indices) -> NDArray[np.uint64]:
+        """Hash each tensor of the listed rows."""
+        return np.sort(np.array([[_hash([tensor]) for tensor in self.leaves(row)] for row in rows], "<u8"))
+
+    def require_steady(self, *, thorough: bool) -> None:
+        """Refuse a Dataset that gives another row when it is asked again.
+
+        Unless `thorough`, it loads only a few rows, as long as those draw on no global random generator.
+        """
+        if not self.is_lazy or isinstance(self.origin()[0], list):
+            return
+        before = _generator_states()
+        for count in (_FEW_ROWS, SAMPLED_ROWS):
+            sample = np.linspace(0, len(self) - 1, count, dtype=int)
+            if (self.tensor_hashes(sample) != self.tensor_hashes(sample)).any():
+                raise InputError(
+                    "This Dataset gives a different row each time that it is asked for the same one, as it "
+                    "does with a random transform. So rows that trained the model could not be told from "
+                    "new ones, nor be counted again. Take the random transforms out of the Dataset. To "
+                    "train with them, give them to the loop as augment=, a function from one row's inputs "
+                    "to its views."
+                )
+            if not thorough and _generator_states() == before:
+                return
+
+    def has_in_memory(self, tensor: torch.Tensor) -> bool:
+        """Tell whether a tensor is a view that starts at one of these rows. No value is read."""
+        whole, places = self.origin()
+        if tensor.layout != torch.strided or (self.is_lazy and not isinstance(whole, TensorDataset)):
+            return False
+        tables = whole.tensors if self.is_lazy else self.examples.tensors
+        return any(tensor.data_ptr() in t.data_ptr() + places * t.stride(0) * t.itemsize for t in tables)
 
     def origin(self) -> tuple[Any, Indices]:
         """Follow any Subsets down to what they take rows from, and give these rows' places in it too."""
@@ -170,6 +200,10 @@ def alike(
 def _hash(leaves: Leaves) -> int:
     values = b"".join(sorted(tensor.cpu().double().numpy().tobytes() for tensor in leaves))
     return int.from_bytes(hashlib.blake2b(values, digest_size=8).digest(), "little")
+
+
+def _generator_states() -> bytes:
+    return pickle.dumps((torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()))
 
 
 def _shapes(leaves: Leaves) -> tuple[torch.Size, ...]:

@@ -194,6 +194,15 @@ _VOUCHED = {
     "other-people": "These units are other people or cases than those of the run that is validated.",
     "pretrained": "The weights that training started from were learnt from other data, and from none of "
     "these units.",
+    "public-gradients": "Beside the loop's noisy gradients, others with no noise moved the model. They were "
+    "computed without these units.",
+    "scheduled": "The module's attribute {} changed during the loop, by a rule that owes nothing to these "
+    "units.",
+    "changed-weights": "The weights were changed after the loop's last step, in a way that follows these "
+    "units only through the loop's noisy gradients, as an average of its steps does.",
+    "early-stop": "The loop was stopped before its last step, and no loss, accuracy or other exact figure "
+    "from these units chose where.",
+    "unmoved-mean": "The posterior's mean is the prior's, and learnt from none of the counted units.",
 }
 
 

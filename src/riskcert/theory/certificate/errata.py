@@ -11,7 +11,7 @@ from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.privacy.guarantee import keeps_order
 
 # The revision that new runs record. Raise it with each fault that is added below.
-REVISION = 2
+REVISION = 3
 
 
 class _Erratum(NamedTuple):
@@ -100,6 +100,22 @@ _ERRATA = (
         lambda run: run.federation is not None and run.federation.has_sites and not run.federation.simulated,
         "This run is from a release that did not compare the sites' missing codes or units of measurement. "
         "The bounds of a site whose schema differed from the server's in those are void.",
+    ),
+    _Erratum(
+        3,
+        # torch's own Linear computes with nothing but its state dict.
+        lambda run: (
+            run.method in ("certify-posterior", "private-loop", "metered-loop") and run.model.name != "Linear"
+        ),
+        "This run is from a release that did not look at what a module keeps outside its state dict. If a "
+        "plain attribute or a non-persistent buffer of its module was set from these units, its claims are "
+        "void.",
+    ),
+    _Erratum(
+        3,
+        lambda run: run.method == "private-loop",
+        "This run is from a release in which a Dataset's random transforms hid an overlap with the hold-out. "
+        "If its Dataset had such transforms, and held-out rows also trained the model, its claims are void.",
     ),
 )
 

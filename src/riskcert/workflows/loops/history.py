@@ -24,7 +24,7 @@ class _KnownRows:
         whole, self._places = rows.origin()
         self._first = fingerprint((rows if whole is rows.source else Rows(whole)).hashes(8))
         self._in_any_order = None if rows.is_lazy else rows.unordered_hash()
-        # A random transform changes the hashes.
+        # A Dataset's transform may have been changed between two loops.
         self._dataset = weakref.ref(whole) if isinstance(whole, Dataset) else lambda: None
 
     def overlap(self, other: "_KnownRows") -> bool:
@@ -48,9 +48,13 @@ class LoopRecord:
         self._began, self._ended = math.inf, -math.inf
         self.is_void = False  # something else was seen to move the model
 
-    def begin(self, weights: dict[str, str]) -> None:
-        """Enter the loop in its model's history, with the hashes of the weights that it starts from."""
-        self._start, self._began = weights, next(_CLOCK)
+    def start_from(self, weights: dict[str, str]) -> None:
+        """Note the hashes of the weights that the first step is about to start from."""
+        self._start = weights
+
+    def begin(self) -> None:
+        """Enter the loop in its model's history."""
+        self._began = next(_CLOCK)
         for layer in self._layers():
             if layer is self._model() or any(own.requires_grad for own in layer.parameters(recurse=False)):
                 _HISTORIES.setdefault(layer, []).append(self)

@@ -1,19 +1,20 @@
 """Metered descent for people with their own training loop: a certificate with no hold-out."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import torch
 from torch import nn
 
+from riskcert.data.vouching import Vouch, statements
 from riskcert.engine.clipping.objective import Loss
 from riskcert.engine.clipping.rows import Augment, Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs, as_network
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, require_flag, require_number, warn_of
+from riskcert.errors import InputError, refuse, require_flag, require_number, warn_of
 from riskcert.methods.pac_bayes.metered_descent import Steering, planned_steps
 from riskcert.methods.pac_bayes.transcript import Metered, MeteredSteps
 from riskcert.methods.settings.priors import default_meter
@@ -23,16 +24,13 @@ from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.posterior import TranscriptEvidence
 from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
-from riskcert.workflows.loops.stepping import Stepper, sampling_of
+from riskcert.workflows.loops.stepping import CHANGED_AFTER_THE_END, CHANGED_WEIGHTS, Stepper, sampling_of
 from riskcert.workflows.runs.facts import evidence_of
 from riskcert.workflows.runs.result import Result
 
 # The tilt is fixed before the confidence is known. Any fixed tilt is sound.
 _USUAL_FAILURE = 0.05
-_CHANGED = (
-    "The weights were changed after the loop's last step. An average of its own steps is fine. If they "
-    "came from anywhere else, or were picked by a loss or an accuracy, this certificate is void."
-)
+_EARLY_STOP = "early-stop"
 
 
 class MeteredLoop:
@@ -60,6 +58,7 @@ class MeteredLoop:
         clip: The largest norm that a unit's gradient may have. The noise falls as gradients fall below it.
         units: As in `PrivateLoop`.
         augment: As in `PrivateLoop`.
+        vouch: As in `PrivateLoop`.
         memory_limit: As in `PrivateLoop`.
         seed: Makes the run repeatable. Keeping the best of several seeds voids the certificate.
 
@@ -73,13 +72,11 @@ class MeteredLoop:
         "_final",
         "_mechanism",
         "_metered",
-        "_network",
         "_seeded",
         "_steering",
         "_stepper",
         "_steps",
         "_taken",
-        "_was_changed",
     )
 
     def __init__(
@@ -96,29 +93,29 @@ class MeteredLoop:
         clip: float = 1.0,
         units: Any = None,
         augment: Augment | None = None,
+        vouch: Vouch = (),
         memory_limit: float = MEMORY_LIMIT,
         seed: int | None = None,
     ) -> None:
         require_steps(epochs, batch_size, clip, memory_limit)
         self._data = data = OwnData.of(Rows(inputs, targets), units)
         rate, count = sampling_of(data.units, batch_size, epochs, steps)
-        # Copied now, so that nothing that the module stores in an attribute later is certified.
-        self._network = as_network(model)
-        plan = default_meter(self._network.size, data.units) if meter is None else meter
+        size = as_network(model).size  # this also refuses a module that could not be saved
+        plan = default_meter(size, data.units) if meter is None else meter
         plan = require_number("meter", plan, 1e-6, 1e9)
-        self._stepper = Stepper(model, loss_fn, data, augment, memory_limit=memory_limit)
-        self._stepper.require_alone()
+        self._stepper = Stepper(model, loss_fn, data, augment, vouch, memory_limit=memory_limit)
         noise, self._mechanism = planned_steps(data.units, count, rate, plan)
         self._steering, self._clip, self._seeded = Steering(noise, count), float(clip), seed is not None
         self._steps = MeteredSteps(
             data.units, plan, _USUAL_FAILURE, Stream.from_seed(seed), data.unit or "row"
         )
-        self._taken, self._was_changed = 0, False
+        self._taken = 0
         self._final: Network | None = None
         self._metered: Metered | None = None
 
     def __iter__(self) -> Iterator[int]:
         """Take the steps that are left, and yield the number of each, from 1."""
+        self._stepper.require_clean_turn()
         while self._taken < len(self):
             if self._metered is not None:
                 raise InputError(
@@ -127,9 +124,14 @@ class MeteredLoop:
             self._taken += 1
             self._step()
             yield self._taken
+            self._stepper.require_clean_turn()
         if self._final is None:
             with suppress(InputError):  # certify will say why
                 self._final = self._as_it_stands()
+
+    def public(self) -> AbstractContextManager[None]:
+        """Allow a `backward()` that uses none of the units, as in `PrivateLoop`."""
+        return self._stepper.public()
 
     def __reduce__(self) -> tuple[type[CopiedLoop], tuple[()]]:
         return CopiedLoop, ()
@@ -148,13 +150,17 @@ class MeteredLoop:
         """As in `PrivateLoop`."""
         return self._stepper.path
 
-    def certify(self, *, confidence: float = 0.95, loss: NamedLoss = None, per_class: bool = True) -> Result:
+    def certify(
+        self, *, confidence: float = 0.95, loss: NamedLoss = None, per_class: bool = True, vouch: Vouch = ()
+    ) -> Result:
         """End the loop, and certify the model as it now stands, on all the units.
 
         Args:
             confidence: The probability with which all the certificate's bounds hold together.
             loss: As in `PrivateLoop.certify`.
             per_class: Also bound each class's error, with a fifth of the failure budget.
+            vouch: `early-stop` states that no loss, accuracy or other figure from these units ended the loop
+                before its last step. `changed-weights` is as in `PrivateLoop.certify`.
 
         Returns:
             A copy of the model, with its certificate.
@@ -172,16 +178,27 @@ class MeteredLoop:
                 "bound. To certify weights that were trained further, use certify_posterior with "
                 "prior=loop."
             )
+        vouched = statements(vouch, [_EARLY_STOP, CHANGED_WEIGHTS])
+        findings = {CHANGED_WEIGHTS: CHANGED_AFTER_THE_END} if is_changed else {}
+        if self._taken < len(self):
+            findings[_EARLY_STOP] = (
+                f"The loop stopped after {self._taken:,} of its {len(self):,} steps. If a loss, an accuracy "
+                "or anything else from these units chose that, no certificate holds: run it to its end. If "
+                f'only its noisy gradients, the clock or other data did, give vouch="{_EARLY_STOP}".'
+            )
+        refuse(text for name, text in findings.items() if name not in (*vouched, *self._stepper.vouched))
         (outputs := ModuleOutputs(network, network.start)).require_fixed(
             data.rows, gives_classes=named is None
         )
         measured = data.measure(outputs, data.arranged(), named)
-        self._final, self._was_changed = network, self._was_changed or is_changed
+        self._final = network
+        self._stepper.add_statements(vouched)
         prior = metered_prior(self)
         evidence = evidence_of(
             method="metered-loop",
             seeded=self._seeded,
-            warnings=warn_of((*prior.warnings, *data.warnings())),
+            warnings=warn_of(data.warnings()),
+            vouched=prior.vouched,
             data=data.exact_facts(measured),
             model=module_facts(network, named, "metered-loop"),
             budget=budget,
@@ -210,7 +227,7 @@ class MeteredLoop:
 
     def _as_it_stands(self) -> Network:
         self._stepper.require_only_steps()
-        return self._stepper.as_trained(self._network.template)
+        return self._stepper.as_trained()
 
 
 def metered_prior(loop: MeteredLoop) -> LoopPrior:
@@ -225,15 +242,5 @@ def metered_prior(loop: MeteredLoop) -> LoopPrior:
     # The network and a posterior may both be certified. An early stop may have been any of the steps.
     rivals = 2 * (len(loop) if is_early else 1)
     origin = MeteredOrigin(guarantee=metered.guarantee, tilt=metered.tilt, meter=metered.meter, rivals=rivals)
-    warning = (
-        f"The loop stopped after {loop.steps_taken:,} of its {len(loop):,} steps. If a loss, an accuracy or "
-        "anything else from these units chose that, this certificate is void."
-    )
-    return LoopPrior(
-        loop._final,
-        loop._data,
-        origin,
-        metered.workings(),
-        (warning,) * is_early + (_CHANGED,) * loop._was_changed,
-        loop._seeded,
-    )
+    vouched = tuple(loop._stepper.vouched)
+    return LoopPrior(loop._final, loop._data, origin, metered.workings(), vouched, loop._seeded)

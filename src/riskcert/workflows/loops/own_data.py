@@ -12,12 +12,12 @@ from riskcert.data.dataset import distinct_ids, one_per_row, units_from_ids
 from riskcert.data.hashing import fingerprint
 from riskcert.data.schema import ArrayInputs, Schema
 from riskcert.data.units import Indices, Units
-from riskcert.engine.clipping.rows import Rows
+from riskcert.engine.clipping.rows import SAMPLED_ROWS, Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, warn_of
+from riskcert.errors import InputError
 from riskcert.methods.measuring import one_row_each
 from riskcert.methods.private.releasing import as_mistakes, release_hold_out
 from riskcert.methods.tallying import tally_errors
@@ -30,13 +30,6 @@ from riskcert.workflows.runs.facts import public_facts, with_exact_facts
 from riskcert.workflows.runs.files import Arrays
 from riskcert.workflows.runs.module_predictor import pack_module
 from riskcert.workflows.runs.result import Result, open_result
-
-# So many that a transform which changes one row in fifty is seen to be random.
-_SAMPLED_ROWS = 256
-_UNKNOWN_ROWS = (
-    "This Dataset has random transforms, so its rows cannot be recognised in another process or after a "
-    "restart. If they differ there, the certificate is void. Seed your split, and transform by augment=."
-)
 
 
 class Measured(NamedTuple):
@@ -57,6 +50,7 @@ class OwnData:
 
     @classmethod
     def of(cls, rows: Rows, units: Any) -> Self:
+        rows.require_steady(thorough=False)
         if units is None and len(np.unique(rows.origin()[1])) < len(rows):
             raise InputError(
                 "This Subset takes some rows more than once, so one person would be several units. Take "
@@ -80,6 +74,7 @@ class OwnData:
         return Units.arrange(rows, rows, self.unit_of_row if rank is None else rank[self.unit_of_row])
 
     def fingerprint(self) -> str:
+        self.rows.require_steady(thorough=True)
         return fingerprint(self.rows.hashes(), self.unit_of_row)
 
     def set_fingerprint(self) -> str:
@@ -87,13 +82,12 @@ class OwnData:
 
         The order does not matter, except within the Dataset itself.
         """
-        rows, (whole, places) = self.rows, self.rows.origin()
+        rows, places = self.rows, self.rows.origin()[1]
         if not rows.is_lazy or isinstance(rows.source, list):
             return fingerprint(np.sort(rows.hashes()))
-        sample = np.argsort(places, kind="stable")[np.linspace(0, len(places) - 1, _SAMPLED_ROWS, dtype=int)]
-        steady = rows.steady_hashes(sample)
-        warn_of([_UNKNOWN_ROWS] * (whole is rows.source and steady.shape[1] < len(rows.examples.tensors)))
-        return fingerprint(np.sort(places).astype(np.int64), steady)
+        rows.require_steady(thorough=True)
+        sample = np.argsort(places, kind="stable")[np.linspace(0, len(places) - 1, SAMPLED_ROWS, dtype=int)]
+        return fingerprint(np.sort(places).astype(np.int64), rows.tensor_hashes(sample))
 
     def order_fingerprint(self) -> str:
         """Hash the rows in their order, and their units, without loading a whole Dataset."""
@@ -118,6 +112,8 @@ class OwnData:
         (own, places), (other, others) = self.rows.origin(), training.rows.origin()
         if own is other and np.isin(places, others).any():
             raise InputError("The held-out data has rows of the training one. Give parts that share none.")
+        for rows in (training.rows, self.rows):
+            rows.require_steady(thorough=True)
         require_unseen_rows(training.rows.hashes(), self.rows.hashes())
 
     def measure(
@@ -190,7 +186,7 @@ class LoopPrior(NamedTuple):
     data: OwnData
     origin: MeteredOrigin
     workings: Arrays
-    warnings: tuple[str, ...]
+    vouched: tuple[str, ...]
     seeded: bool
 
 

@@ -14,19 +14,28 @@ from torch import nn
 from riskcert.data.arrays import as_array
 from riskcert.data.dataset import distinct_ids
 from riskcert.data.tables.cells import canonical_id
-from riskcert.data.units import Indices
+from riskcert.data.units import Indices, Units
+from riskcert.data.vouching import Vouch, statements
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.network import Network, named_tensors
 from riskcert.engine.outputs import ModuleOutputs, as_network
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, require_count, require_flag, warn_of
+from riskcert.errors import InputError, refuse, require_count, require_flag, warn_of
 from riskcert.methods.tallying import majority_baseline
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.origins import DataFreeOrigin, Origin, SplitOrigin
 from riskcert.theory.certificate.routes.posterior import PACBayesEvidence
 from riskcert.theory.certificate.workings import GaussianWorkings
+from riskcert.workflows.loops.attributes import (
+    answer_alike,
+    attributes_of,
+    blanked,
+    differing,
+    quoted,
+    summaries_of,
+)
 from riskcert.workflows.loops.metered import MeteredLoop, metered_prior
 from riskcert.workflows.loops.own_data import Measured, OwnData, module_facts, module_result
 from riskcert.workflows.loops.private import PrivateLoop, private_prior
@@ -34,10 +43,8 @@ from riskcert.workflows.runs.facts import evidence_of
 from riskcert.workflows.runs.result import Result
 
 Scale = float | Mapping[str, Any]
-_UNMOVED = (
-    "The posterior's mean is the prior's. If the prior was copied after training on the counted units, this "
-    "certificate is void."
-)
+_UNMOVED = "unmoved-mean"
+_COMPARED_ROWS, _SCREENED_UNITS = 64, 1000
 
 
 def certify_posterior(
@@ -56,6 +63,8 @@ def certify_posterior(
     confidence: float = 0.95,
     per_class: bool = True,
     seed: int | None = None,
+    pretrained: bool = False,
+    vouch: Vouch = (),
 ) -> Result:
     """Draw networks from a Gaussian posterior, count their mistakes, and certify the best by PAC-Bayes.
 
@@ -69,8 +78,8 @@ def certify_posterior(
         targets: As in `PrivateLoop`.
         scale: The posterior's standard deviation: one number for every weight that requires a gradient, or a
             number or tensor for each trained parameter, by name. All else must be as it is in the prior.
-        prior: The prior's mean: a copy of the module, or of its state dict, from before it saw the counted
-            units. Or a loop that has ended, for the weights that it left.
+        prior: The prior's mean: a copy of the module from before it saw the counted units, or a loop that has
+            ended, for the weights that it left. A state dict will do if it has all that the module uses.
         prior_scale: The prior's standard deviation, in the form of `scale`, fixed before the units were seen.
             If you tried several, list them all: the best is taken, and the choice is charged.
         prior_units: The units that the prior learnt from: their ids, or their rows' numbers if there are no
@@ -83,15 +92,21 @@ def certify_posterior(
         confidence: The probability with which all the certificate's bounds hold together.
         per_class: Also bound each class's error, with a fifth of the failure budget.
         seed: Makes the draws repeatable. Keeping the best of several calls voids the certificate.
+        pretrained: State that the prior learnt from other data, and from none of the counted units. Without
+            that, `prior_units` or a loop, a prior that is accurate already is refused.
+        vouch: `unmoved-mean` states that a mean which equals the prior's learnt only from `prior_units`.
 
     Returns:
         The drawn network or the randomised classifier, with its certificate.
 
     Raises:
-        InputError: If the prior is the posterior's own mean, or they differ in something that has no scale.
+        InputError: If the prior is the posterior's own mean, or they differ in something that has no scale,
+            such as a buffer or an attribute.
     """
     require_flag("randomised", randomised)
     require_flag("per_class", per_class)
+    require_flag("pretrained", pretrained)
+    vouched = statements(vouch, [_UNMOVED]) + ("pretrained",) * pretrained
     draws, named, stream = require_count("draws", draws), BoundedLoss.of(loss), Stream.from_seed(seed)
     mean = as_network(model)
     if isinstance(prior, MeteredLoop | PrivateLoop):
@@ -123,7 +138,16 @@ def certify_posterior(
             "units, use certify."
         )
     originals = [own for own in (model, prior) if isinstance(own, nn.Module)]
+    _require_priors_attributes(network.copy_module(posterior[0]), mean, data.rows, prior)
     ModuleOutputs(network, posterior[0]).require_fixed(data.rows, *originals, gives_classes=named is None)
+    if is_unmoved and _UNMOVED not in vouched:
+        raise InputError(
+            "The posterior's mean is the prior's, as it is if the prior was copied after training on the "
+            "counted units. Take copy.deepcopy(model) before that. If the mean learnt from prior_units "
+            f'alone, give vouch="{_UNMOVED}".'
+        )
+    if origin.kind == "data-free" and not pretrained:
+        refuse(_accurate_prior(data, network, counted.cut(min(len(counted), _SCREENED_UNITS))[0], named))
 
     def evaluated(drawn: GaussianWorkings) -> _Evaluated:
         outputs = ModuleOutputs(
@@ -145,15 +169,11 @@ def certify_posterior(
     sampling, drawing = stream.child("sampling").key, stream.child("posterior draws")
     drawn = (replace(gaussians, noise=drawing.normal(network.size).numpy()) for _ in range(draws))
     best = min(map(evaluated, [gaussians] if randomised else drawn), key=lambda own: own.bound)
-    warnings = (
-        _accurate_prior(data, network, best.measured)
-        if origin.kind == "data-free"
-        else [_UNMOVED] * is_unmoved
-    )
     evidence = evidence_of(
         method="certify-posterior",
         seeded=seed is not None or (found is not None and found.seeded),
-        warnings=warn_of((*warnings, *(found.warnings if found else ()), *data.warnings())),
+        warnings=warn_of(data.warnings()),
+        vouched=tuple(dict.fromkeys((*(found.vouched if found else ()), *vouched))),
         data=data.exact_facts(best.measured),
         model=module_facts(network, named, "posterior"),
         budget=budget,
@@ -179,7 +199,33 @@ def _centre(prior: Any, mean: Network) -> Network:
     if not (isinstance(prior, Mapping) and prior.keys() == mean.template.state_dict().keys()):
         raise InputError("prior must be a copy of the module or of its whole state dict, or a loop.")
     with failures_explained():
-        return mean.with_state(prior)
+        centre = mean.with_state(prior)
+    return replace(centre, template=blanked(centre.template))
+
+
+def _require_priors_attributes(certified: nn.Module, mean: Network, rows: Rows, prior: Any) -> None:
+    """Refuse a model that computes otherwise with the prior's attributes, which are the certified ones."""
+    names = differing(summaries_of(certified), summaries_of(mean.template))
+    sample = np.unique(np.linspace(0, len(rows) - 1, _COMPARED_ROWS, dtype=int))
+
+    def outputs(module: nn.Module) -> torch.Tensor:
+        network = replace(mean, template=module)
+        batches = ModuleOutputs(network, network.start).batches(rows, sample)
+        return torch.cat([part.flatten() for _, part, _ in batches])
+
+    if not names or answer_alike(outputs, certified, mean.template):
+        return
+    if isinstance(prior, Mapping):
+        raise InputError(
+            f"The model computes with values that its state dict does not hold ({quoted(names)}), so a state "
+            "dict cannot show that they owe nothing to these units. Give prior= a whole module: "
+            "copy.deepcopy(model) from before training, or a newly built one with this state dict loaded."
+        )
+    raise InputError(
+        f"The model's {quoted(names)} differs from the prior's, and so does what it computes. An attribute "
+        "has no scale, so the bound would not pay for what it learnt. Make it an nn.Parameter with a scale, "
+        "or keep it as it is in the prior."
+    )
 
 
 def _shares_weights(prior: Any, model: nn.Module, network: Network) -> bool:
@@ -225,7 +271,7 @@ def _is_mask(listed: NDArray[Any], ids: NDArray[Any]) -> bool:
 def _with_trained(centre: Network, mean: Network, scale: Scale) -> Network:
     """Give the prior's network, with those weights trained that the posterior has a scale for."""
     trained = set(scale) if isinstance(scale, Mapping) else set(mean.trained)
-    own, other = (dict(named_tensors(network.template)) for network in (mean, centre))
+    own, other = (_saved_tensors(network.template) for network in (mean, centre))
     if strangers := trained - dict(mean.template.named_parameters()).keys():
         raise InputError(
             f"scale names {min(strangers)!r}, which is no parameter of the model. Use its own names."
@@ -249,6 +295,12 @@ def _with_trained(centre: Network, mean: Network, scale: Scale) -> Network:
     return replace(centre, template=module)
 
 
+def _saved_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
+    """Give the parameters and the persistent buffers. Tied ones appear once."""
+    attributes = attributes_of(module)
+    return {name: tensor for name, tensor in named_tensors(module) if name not in attributes}
+
+
 def _flat(network: Network, scale: Any, name: str) -> torch.Tensor:
     try:
         each = {key: scale[key] if isinstance(scale, Mapping) else float(scale) for key in network.trained}
@@ -265,14 +317,28 @@ def _flat(network: Network, scale: Any, name: str) -> torch.Tensor:
         ) from error
 
 
-def _accurate_prior(data: OwnData, network: Network, measured: Measured) -> Iterator[str]:
-    """Warn of a data-free prior that is accurate already, since its weights may come from these units."""
-    if not measured.classes:
+def _accurate_prior(data: OwnData, network: Network, some: Units, loss: BoundedLoss | None) -> Iterator[str]:
+    """Find a prior that is accurate already, and more so than luck explains.
+
+    Fresh weights are as likely in one order as in another. So they beat all of n shuffles of themselves with
+    a chance of at most 1 / (n + 1). Small networks, which are often accurate by luck, get the most shuffles.
+    """
+    measured = data.measure(ModuleOutputs(network, network.start), some, loss)
+    error = measured.errors.overall.error
+    if measured.classes and error >= majority_baseline(measured.units)[1].error / 2:
         return
-    some = measured.units.cut(min(len(measured.units), 1000))[0]
-    error = data.measure(ModuleOutputs(network, network.start), some, None).errors.overall.error
-    if error < majority_baseline(some)[1].error / 2:
+    whole = replace(network, template=network.copy_module().requires_grad_())
+    generator, errors = np.random.default_rng(0), []
+    for _ in range(np.clip(2**22 // whole.size, 19, 999)):
+        shuffled = {name: t.flatten()[generator.permutation(t.numel())] for name, t in whole.trained.items()}
+        errors.append(
+            data.measure(ModuleOutputs(whole, whole.flatten(shuffled)), some, loss).errors.overall.error
+        )
+        if errors[-1] <= error:
+            return
+    if error < np.median(errors) / 2:
         yield (
-            f"The prior is wrong on only {error:.1%} of the rows. If its weights were learnt from these "
-            "units, the certificate is void: name them in prior_units."
+            f"The prior's {'error' if loss is None else 'loss'} is only {error:.1%}, so its weights were "
+            "learnt. If they learnt from any of these units, list those in prior_units, or copy the prior "
+            "before training. If they learnt only from other data, give pretrained=True."
         )

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from riskcert.data.files import PathLike
+from riskcert.data.vouching import Vouch, statements
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import Examples, Loss
 from riskcert.engine.clipping.rows import Augment, Rows
@@ -18,7 +20,7 @@ from riskcert.engine.network.network import Tensors
 from riskcert.engine.outputs import ModuleOutputs
 from riskcert.engine.products import Precision
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, require_flag, require_number, require_seeding, warn_of
+from riskcert.errors import InputError, require_flag, require_number, require_seeding
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.pac_bayes.transcript import Metered
 from riskcert.methods.private.steps import PrivateSteps
@@ -36,9 +38,15 @@ from riskcert.theory.privacy.calibration import (
 )
 from riskcert.theory.privacy.guarantee import ClippedSteps, GaussianSteps, Guarantee
 from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, charge, open_ledger
-from riskcert.workflows.loops.history import REPEATED_LOOP, CopiedLoop
+from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
-from riskcert.workflows.loops.stepping import Stepper, sampling_of
+from riskcert.workflows.loops.stepping import (
+    CHANGED_AFTER_THE_END,
+    CHANGED_WEIGHTS,
+    PUBLIC_GRADIENTS,
+    Stepper,
+    sampling_of,
+)
 from riskcert.workflows.pipeline.checkpoints import CheckpointFile, module_form, open_checkpoint
 from riskcert.workflows.runs.facts import evidence_of
 from riskcert.workflows.runs.result import Result
@@ -79,7 +87,8 @@ class PrivateLoop:
             optimiser.step()
 
     It ends at the budget, and a second `for` goes on from where the first stopped. Whatever is computed from
-    those gradients alone is private; a loss or an accuracy measured on the data is not.
+    those gradients alone is private; a loss or an accuracy measured on the data is not. If a step
+    follows a `backward()` of your own, outside `public`, the next turn is an error.
 
     Args:
         model: Any module, in the mode that it is in. Only its `.grad`s are changed.
@@ -98,6 +107,8 @@ class PrivateLoop:
         units: An id for each row. Rows with one id belong to one person, who is then the unit.
         augment: A function from one row's inputs to a list of its views. Their gradients are averaged before
             they are clipped, so more views cost no more privacy.
+        vouch: `scheduled:NAME` for each attribute of the model that you change as it trains, such as a
+            temperature, to state that its values owe nothing to these units.
         ledger: The data's `Ledger`. All the steps are charged to it first, or the loop is refused.
         checkpoint: A file that counts each step before it is taken. A loop on the same file takes only the
             steps that are left, and needs the same rows, so seed any random split. It holds no weights: save
@@ -145,6 +156,7 @@ class PrivateLoop:
         clip: float = 1.0,
         units: Any = None,
         augment: Augment | None = None,
+        vouch: Vouch = (),
         ledger: PathLike | Ledger | None = None,
         checkpoint: PathLike | None = None,
         memory_limit: float = MEMORY_LIMIT,
@@ -165,7 +177,7 @@ class PrivateLoop:
         self._processes = processes = ProcessGroup.joined() if distributed else ONE_PROCESS
         file = processes.shared(None if checkpoint is None else Path(checkpoint).resolve())
         self._stepper = Stepper(
-            model, loss_fn, data, augment, file, memory_limit=memory_limit, precision=precision
+            model, loss_fn, data, augment, vouch, file, memory_limit=memory_limit, precision=precision
         )
         if epsilon is None:
             noise = require_number("noise_multiplier", noise_multiplier, LEAST_NOISE, MOST_NOISE)
@@ -194,7 +206,6 @@ class PrivateLoop:
             self._take_leaders_weights()
         if checkpoint is not None:
             self._identity["training rows"] = data.set_fingerprint()
-        warn_of([REPEATED_LOOP] * self._stepper.record.has_unpaid_steps())  # before any budget is spent
         book = open_ledger(ledger if processes.leads else None, is_private=not self._seeded)
         cost = Cost(self._budget, data.unit or "row", "PrivateLoop", data.grouping())
         self._payment = None if book is None else (book, cost)
@@ -204,15 +215,39 @@ class PrivateLoop:
 
     def __iter__(self) -> Iterator[int]:
         """Take the steps that are left, and yield the number of each, from 1."""
+        self._stepper.require_clean_turn()
         while self._charge(1):
             self._stepper.before_step(self.steps_taken + 1)
             self._steps.take()
             self._stepper.after_step()
             yield self.steps_taken
+            self._stepper.require_clean_turn()
         if self._final is None and self._stepper.is_untouched():
             self._final = {
                 name: tensor.detach().cpu().clone() for name, tensor in self._stepper.trained().items()
             }
+
+    @contextmanager
+    def public(self) -> Iterator[None]:
+        """Allow a `backward()` that uses none of the units, such as a penalty's or a GAN's fake batch's.
+
+            for step in loop:
+                with loop.public():
+                    penalty(model).backward()
+                optimiser.step()
+
+        Its gradient is added to the turn's noisy one, with no clipping and no noise. The certificate records
+        your word that it owes nothing to the units.
+
+        Raises:
+            InputError: If the model is given the loop's own tensors inside the block.
+        """
+        is_new = PUBLIC_GRADIENTS not in self._stepper.vouched
+        with self._stepper.public():
+            if is_new and self._checkpoint is not None and self._processes.leads:
+                with self._opened() as checkpoint:
+                    checkpoint.save()
+            yield
 
     def __reduce__(self) -> tuple[type[CopiedLoop], tuple[()]]:
         return CopiedLoop, ()
@@ -242,6 +277,7 @@ class PrivateLoop:
 
         It holds when `epsilon` does.
         """
+        self._stepper.require_guarantee()
         taken = self._steps.mechanism.model_copy(update={"steps": self.steps_taken})
         return None if self._seeded else self._guarantee(*[taken] * bool(taken.steps))
 
@@ -250,7 +286,8 @@ class PrivateLoop:
         """The cost of the steps so far, at the given delta, or None with `insecure_noise`.
 
         It holds only if the number of steps was fixed beforehand. If you stop because of the gradients, or
-        of anything that was computed from them, state `total_epsilon`.
+        of anything that was computed from them, state `total_epsilon`. Reading either is an error once
+        the model is seen to have learnt in another way.
         """
         return None if (guarantee := self.guarantee) is None else guarantee.epsilon(self._budget.delta)
 
@@ -260,6 +297,7 @@ class PrivateLoop:
 
         None with `insecure_noise`.
         """
+        self._stepper.require_guarantee()
         return None if self._seeded else self._guarantee(self._steps.mechanism).epsilon(self._budget.delta)
 
     def certify(
@@ -271,6 +309,7 @@ class PrivateLoop:
         loss: NamedLoss = None,
         confidence: float = 0.95,
         per_class: bool = True,
+        vouch: Vouch = (),
     ) -> Result:
         """Certify the model as it now stands, by noisy counts of its mistakes on units that it never saw.
 
@@ -285,6 +324,8 @@ class PrivateLoop:
                 with the highest score.
             confidence: The probability with which all the certificate's bounds hold together.
             per_class: Also bound each class's error, with a fifth of the failure budget.
+            vouch: `changed-weights` states that a change to the weights after the last step, such as an
+                average of the steps, owes nothing more to the units.
 
         Returns:
             A copy of the model, with its certificate.
@@ -296,7 +337,10 @@ class PrivateLoop:
         require_flag("per_class", per_class)
         named, name = BoundedLoss.of(loss), "private-hold-out"
         budget = split_budget(confidence, {name: Shares(per_class := per_class and named is None)})
+        vouched = statements(vouch, [CHANGED_WEIGHTS])
         self._require_own_steps()
+        if CHANGED_WEIGHTS not in vouched and self._has_changed_since_the_end():
+            raise InputError(CHANGED_AFTER_THE_END)
         data = OwnData.of(Rows.of(held_out) if targets is None else Rows(held_out, targets), units)
         if self._processes.size > 1:
             # They share the counts' noise, so all must publish one count, of one model.
@@ -304,7 +348,7 @@ class PrivateLoop:
             self._take_leaders_weights()
         data.require_apart_from(self._data)
         self._stepper.require_alone(data.rows)
-        network = self._stepper.as_trained(self._stepper.clipper.model)
+        network = self._stepper.as_trained()
         (outputs := ModuleOutputs(network, network.start)).require_fixed(
             data.rows, gives_classes=named is None
         )
@@ -317,6 +361,7 @@ class PrivateLoop:
             method="private-loop",
             seeded=self._seeded,
             warnings=(),
+            vouched=(*self._processes.shared(self._stepper.vouched), *vouched),
             data=data.public_facts(classes, self._data.units + data.units),
             model=module_facts(network, named, "private-loop"),
             budget=budget,
@@ -342,8 +387,13 @@ class PrivateLoop:
 
     def _require_own_steps(self) -> None:
         if self.steps_taken and not self._stepper.has_begun:  # an earlier script took them all
+            self._stepper.require_clean_turn()
             self._stepper.before_step(None)
         self._stepper.require_only_steps()
+
+    def _has_changed_since_the_end(self) -> bool:
+        now, final = self._stepper.trained(), self._final or {}
+        return not all(torch.equal(now[name].cpu().double(), final[name].double()) for name in final)
 
     def _release_once(self) -> None:
         with self._opened() as checkpoint:
@@ -361,6 +411,8 @@ class PrivateLoop:
         with open_checkpoint(self._checkpoint if self._processes.leads else None) as checkpoint:
             if isinstance(checkpoint, CheckpointFile):
                 checkpoint.require_same_run(self._identity)
+                self._stepper.add_statements(checkpoint.state.vouched or ())
+                checkpoint.state.vouched = self._stepper.vouched or None
                 if self._payment is not None:
                     checkpoint.charge_to(*self._payment)
             yield checkpoint
@@ -393,6 +445,8 @@ def private_prior(loop: PrivateLoop) -> LoopPrior:
     each = min(data_free_meter(units, 1, noise, rate, tilt), data_free_meter(units, 1, noise, 1, tilt))
     metered = Metered(np.full(steps, each), loop._guarantee(mechanism), tilt)
     origin = MeteredOrigin(guarantee=metered.guarantee, tilt=tilt, meter=metered.meter, rivals=1)
-    network = loop._stepper.as_trained(loop._stepper.clipper.model)
+    network = loop._stepper.as_trained()
     network = network.with_state(network.template.state_dict() | loop._final)
-    return LoopPrior(network, loop._data, origin, metered.workings(), (), loop._seeded)
+    return LoopPrior(
+        network, loop._data, origin, metered.workings(), tuple(loop._stepper.vouched), loop._seeded
+    )

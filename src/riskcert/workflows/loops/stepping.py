@@ -1,26 +1,45 @@
 """What both loops do around a step: clip the user's rows, and watch what else moves the model."""
 
-import copy
 import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from riskcert.data.hashing import fingerprint
+from riskcert.data.vouching import Vouch, statements
 from riskcert.engine.clipping.clipper import Clipper, ClippingPath
-from riskcert.engine.clipping.gradients import widened
 from riskcert.engine.clipping.objective import Loss
 from riskcert.engine.clipping.rows import Augment, Rows
-from riskcert.engine.network.calling import own_loss
+from riskcert.engine.network.calling import own_loss, tensors_in
+from riskcert.engine.network.isolation import throwaway_copy
 from riskcert.engine.network.network import Network, Tensors, named_tensors
 from riskcert.engine.outputs import as_network
 from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, SpeedWarning, require_count, warn_of
 from riskcert.theory.privacy.calibration import sampling_schedule
+from riskcert.workflows.loops.attributes import (
+    answer_alike,
+    brought_up_to,
+    detached_copy,
+    differing,
+    hash_of,
+    quoted,
+    summaries_of,
+)
 from riskcert.workflows.loops.history import REPEATED_LOOP, LoopRecord
 from riskcert.workflows.loops.own_data import OwnData
+
+# What an owner may vouch for. The first is followed by an attribute's name.
+SCHEDULED, PUBLIC_GRADIENTS, CHANGED_WEIGHTS = "scheduled:", "public-gradients", "changed-weights"
+CHANGED_AFTER_THE_END = (
+    "The weights were changed after the loop's last step. If they came from another training on these "
+    "units, or were picked by a loss or an accuracy, no certificate holds: put the last step's weights "
+    "back. If they owe these units nothing more, as an average of the loop's own steps does, give "
+    f'vouch="{CHANGED_WEIGHTS}".'
+)
 
 
 def sampling_of(units: int, batch_size: int, epochs: float | None, steps: int | None) -> tuple[float, int]:
@@ -40,6 +59,7 @@ class Stepper:
         loss: Loss | None,
         data: OwnData,
         augment: Augment | None,
+        vouch: Vouch,
         checkpoint: Path | None = None,
         **options: Any,
     ) -> None:
@@ -56,11 +76,19 @@ class Stepper:
         )
         self._model, self._has_warned, self._moved = model, False, set[str]()
         self._start: dict[str, str] | None = None
-        self._at_backward: dict[str, str] | None = None
-        self._has_other_steps = False
+        self._at_backward: dict[str, tuple[str, int]] | None = None
+        self._has_other_steps = self._is_public = False
         self._hooked: set[str] = set()
         self._watch_backward(self.clipper.trained())
+        # This copy is what gets certified, so that nothing that the module stores later is.
+        self._original, self._attributes = throwaway_copy(model), summaries_of(model)
+        self._rows, self.vouched = rows, list(statements(vouch, [SCHEDULED]))
+        self._scheduled = {name.removeprefix(SCHEDULED) for name in self.vouched if SCHEDULED in name}
+        if strangers := self._scheduled - self._attributes.keys():
+            raise InputError(f"vouch names {min(strangers)!r}, which is no plain attribute of the model.")
         self.record = LoopRecord(model, rows, self._hashes(trained=True), checkpoint)
+        self.require_alone()
+        model.zero_grad()  # a gradient from before the loop has no noise
 
     @property
     def path(self) -> ClippingPath:
@@ -74,13 +102,40 @@ class Stepper:
     def has_begun(self) -> bool:
         return self._start is not None
 
+    @contextmanager
+    def public(self) -> Iterator[None]:
+        """Let `backward()` add to the gradients, on the owner's word that it uses none of the units."""
+        self.add_statements([PUBLIC_GRADIENTS])
+        was_public, self._is_public = self._is_public, True
+        # The hook must be no method, or a copy of the model would copy the loop.
+        hook = self._model.register_forward_pre_hook(
+            lambda _, *given: self._require_other_rows(given), with_kwargs=True
+        )
+        try:
+            yield
+        finally:
+            self._is_public = was_public
+            hook.remove()
+
+    def add_statements(self, vouched: Iterable[str]) -> None:
+        self.vouched = list(dict.fromkeys([*self.vouched, *vouched]))
+
+    def require_clean_turn(self) -> None:
+        """Stop the loop, before a step is paid for or at its end, if the data has reached the model."""
+        if self._is_public:
+            raise InputError("The loop took a turn inside `with loop.public():`. Put that block in a turn.")
+        self._settle_backward()
+        self._require_nothing_else_learnt(as_certified=False)
+        if not self.has_begun:
+            self.record.start_from(self._hashes(trained=True))
+        self.require_alone()
+
     def before_step(self, number: int | None) -> None:
         """Note that the step of this number follows or, given None, that the loop starts with none left."""
-        self._settle_backward()
         trained = self.clipper.trained()
         self._watch_backward(trained)
         if self._start is None:
-            self.record.begin(self._hashes(trained=True))
+            self.record.begin()
             self._start = self._hashes(trained=False)
         if number is not None:
             self.record.note_step(number)
@@ -107,25 +162,28 @@ class Stepper:
         moved = {id(self._model.get_parameter(name)) for name in self._moved}
         return {n: w for n, w in self._model.named_parameters(remove_duplicate=False) if id(w) in moved}
 
-    def as_trained(self, module: nn.Module) -> Network:
-        """Copy a module like the model, at its present state. Only what the loop moved counts as trained."""
-        copied = copy.deepcopy(module)
+    def as_trained(self) -> Network:
+        """Copy the model as the loop was given it, at its present state. What the loop moved is trained."""
+        copied = brought_up_to(self._original, self._model, self._scheduled)
         for name, weights in copied.named_parameters():
             weights.requires_grad_(name in self._moved)
-        copied.load_state_dict(self._model.state_dict())
         return as_network(copied)
 
     def require_only_steps(self) -> None:
         """Refuse a model that something other than the loop's gradients is seen to have changed."""
-        self.require_alone()
         self._settle_backward()
-        if self._has_other_steps:
-            raise InputError(
-                "backward() ran on this model, and its weights then moved, so they may have learnt from "
-                "the data with no noise. Build a new model, and leave backward() out: each turn sets the "
-                "gradients. For a penalty, use the optimiser's weight_decay."
-            )
+        self.require_guarantee()
         self.require_fixed_state()
+        if not self._computes_as_given(as_certified=True):
+            raise InputError(
+                "The model's layers or hooks changed after the loop was built, and so did what it computes. "
+                "Put them back, or make that change before you build the loop."
+            )
+
+    def require_guarantee(self) -> None:
+        """Make those checks of `require_only_steps` that are quick, and leave the gradients as they are."""
+        self.require_alone()
+        self._require_nothing_else_learnt(as_certified=True)
 
     def require_alone(self, rows: Rows | None = None) -> None:
         """Refuse a model that another loop has trained on `rows`, which by default are this loop's."""
@@ -136,17 +194,57 @@ class Stepper:
         """Refuse a model whose frozen weights or buffers have changed."""
         if self._start is None:
             raise InputError("The loop has taken no step. Iterate over it, and then certify.")
-        now = self._hashes()
-        if changed := [
-            name
-            for name in now | self._start
-            if name not in self._moved and now.get(name) != self._start.get(name)
-        ]:
+        self._require_as_at_start(dict.fromkeys(self._start) | self._hashes())
+
+    def _require_as_at_start(self, now: dict[str, Any]) -> None:
+        assert self._start is not None
+        free = self._moved | self._scheduled
+        if changed := [name for name in now if name not in free and now[name] != self._start.get(name)]:
             self.record.is_void = True
             raise InputError(
                 f"{changed[0]!r} has changed, though the loop gave it no gradient, so it may have learnt "
                 "from the data with no noise. Keep frozen weights and buffers as they are, and BatchNorm "
                 "in evaluation mode."
+            )
+
+    def _require_nothing_else_learnt(self, *, as_certified: bool) -> None:
+        self._require_no_other_steps()
+        if self.has_begun:
+            self._require_as_at_start({name: hash_of(t) for name, t in self._model.named_buffers()})
+        self._require_same_attributes(as_certified=as_certified)
+
+    def _require_no_other_steps(self) -> None:
+        if self._has_other_steps or self._has_moved_since_backward():
+            raise InputError(
+                "backward() ran on this model, and its weights then moved, so they may have learnt from "
+                "the data with no noise, and the loop's guarantee does not hold. Build a new model, discard "
+                "any weights that you saved, and leave out zero_grad() and backward(): each turn sets the "
+                "gradients. Put a backward() that uses none of these units, such as that of a penalty or of "
+                "a GAN's fake batch, inside `with loop.public():`."
+            )
+
+    def _require_same_attributes(self, *, as_certified: bool) -> None:
+        """Refuse attributes that have changed what the model computes. A cache or a counter does not."""
+        changed = [
+            n for n in differing(self._attributes, summaries_of(self._model)) if n not in self._scheduled
+        ]
+        if changed and not self._computes_as_given(as_certified=as_certified):
+            raise InputError(
+                f"The model's {quoted(changed)} changed after the loop was built, and so did what the model "
+                "computes. No noise covers an attribute, so it may have learnt from the data. Make it an "
+                "nn.Parameter that the loop trains or, if it follows a schedule that owes nothing to these "
+                f"units, build the loop with vouch={[SCHEDULED + name for name in changed[:5]]}."
+            )
+
+    def _computes_as_given(self, *, as_certified: bool) -> bool:
+        pair = brought_up_to(self._original, self._model, self._scheduled), detached_copy(self._model)
+        return answer_alike(self.clipper.probe_losses, *(m.eval() if as_certified else m for m in pair))
+
+    def _require_other_rows(self, inputs: Any) -> None:
+        if self._is_public and any(map(self._rows.has_in_memory, tensors_in(inputs))):
+            raise InputError(
+                "The model was given the loop's own rows inside `with loop.public():`, where gradients get "
+                "no noise. Leave that out: each turn already sets the gradient of those rows."
             )
 
     def _watch_backward(self, trained: Tensors) -> None:
@@ -159,20 +257,29 @@ class Stepper:
             weakref.finalize(self, handle.remove)
 
     def _note_backward(self) -> None:
-        self._at_backward = self._at_backward or self._hashes()
+        if not self._is_public:
+            self._at_backward = self._at_backward or self._marks()
+
+    def _has_moved_since_backward(self) -> bool:
+        """Tell a step on a stray gradient from one that nothing uses, as a GAN's generator leaves."""
+        if self._at_backward is None:
+            return False
+        now = self._marks()
+        return any(now.get(name, mark) != mark for name, mark in self._at_backward.items())
 
     def _settle_backward(self) -> None:
         if self._at_backward is not None:
-            now = self._hashes()
-            self._has_other_steps |= any(now.get(name, own) != own for name, own in self._at_backward.items())
+            self._has_other_steps |= self._has_moved_since_backward()
             self.record.is_void |= self._has_other_steps
             self._at_backward = None
             self._model.zero_grad()  # or a later step of the optimiser would apply that gradient unseen
 
+    def _marks(self) -> dict[str, tuple[str, int]]:
+        # The version shows a step at a rate of zero, whose gradient still enters the optimiser's state.
+        named = self._model.named_parameters()
+        return {name: (hash_of(weights), weights._version) for name, weights in named if name in self._hooked}
+
     def _hashes(self, *, trained: bool | None = None) -> dict[str, str]:
         """Hash the model's trained weights, or its other tensors, or both."""
-        return {
-            name: fingerprint(widened(tensor.detach().to_dense()).cpu().flatten().numpy())
-            for name, tensor in named_tensors(self._model)
-            if trained in (None, tensor.requires_grad)
-        }
+        tensors = named_tensors(self._model)
+        return {name: hash_of(tensor) for name, tensor in tensors if trained in (None, tensor.requires_grad)}
