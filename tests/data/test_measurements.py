@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from riskcert.data.checks.warnings import level_notices, mismatches, training_warnings
 
 import riskcert as rc
 from riskcert.cli import main
-from riskcert.data.checks.refusals import screen
-from riskcert.data.checks.warnings import level_notices, mismatches, training_warnings
+from riskcert.data.checks.screening import screen
 from riskcert.data.encoding import encode
 
 VALUES = np.random.default_rng(0).integers(20, 91, 200)

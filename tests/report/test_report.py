@@ -1,4 +1,5 @@
 import html
+import json
 import re
 import shutil
 from pathlib import Path
@@ -6,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from examples import ROOT, edit_certificate, noisy_halfspace
-from scipy import stats
+from scipy import special, stats
 
 import riskcert as rc
 from riskcert.cli import main
 from riskcert.report import figures, wording
 from riskcert.report.page import render_comparison, render_page
+from riskcert.report.risk import curves, tables
 from riskcert.theory.certificate.certificate import bound_parts
 from riskcert.theory.certificate.spending import best_attack, curve_of, privacy_curve
 from riskcert.theory.privacy.guarantee import GaussianSteps
@@ -49,6 +51,43 @@ def test_class_bounds_on_people_say_what_they_average():
     result = rc.fit(data, rc.HoldOut(), seed=0)
     for text in (render_page(result.certificate), " ".join(str(result).split())):
         assert "does not bound the error over all rows of the class" in text
+
+
+def test_only_the_rate_on_a_random_row_of_each_unit_is_called_sensitivity(tmp_path):
+    def visits(first):
+        rows = np.arange(first, first + 600)
+        return {"who": rows // 3, "y": (rows % 5 == 0).astype(int), "p": (rows % 5 == 0) * 0.5 + rows / 5000}
+
+    averaged = rc.certify(visits(0), "p", target="y", unit="who", threshold=0.5)
+    for text in (str(averaged), render_page(averaged.certificate), averaged._repr_html_()):
+        assert ("Per-unit detection" in text, "Sensitivity" in text) == (True, False)
+    averaged.save(tmp_path / "run")
+    assert rc.check(tmp_path / "run").ok
+    validation = rc.validate(tmp_path / "run", visits(601)).certificate
+    rows = {name: cells for name, *cells in tables.side_by_side(validation).rows}
+    assert rows["Per-unit error on '1' at most"][1] == "-"
+    assert rows["Error on '1' at most"][0] == rows["Sensitivity at least"][0] == "-"
+    assert "Per-unit error" in render_comparison([("a", averaged.certificate), ("b", validation)])
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_proven_miscalibration_is_said_and_harm_is_drawn(shift, tmp_path, capsys):
+    """The calibrated model is accused for fewer than 1 in 250 seeds, which is calibration's share."""
+    random = np.random.default_rng(0)
+    logits = random.normal(-1, 1.5, 3000)
+    rows = {"y": random.binomial(1, special.expit(logits)), "p": special.expit(logits + shift)}
+    result = rc.certify(rows, target="y", probability="p")
+    for text in (str(result), render_page(result.certificate), result._repr_html_()):
+        assert ("is miscalibrated" in text.partition("Certified")[0]) == bool(shift)
+    result.save(tmp_path / "run")
+    assert main(["check", str(tmp_path / "run"), "--json"]) == 0
+    assert bool(json.loads(capsys.readouterr().out)["miscalibrated"]) == bool(shift)
+    curve = curves.decision(result.certificate)
+    place = next(x for x, text in curve.across if text == "80%")
+    heights, values = zip(*curve.up[::-1], strict=True)
+    drawn = np.interp(dict(curve.line)[place], heights, np.array(values, float))
+    assert drawn == pytest.approx(100 * np.mean((rows["p"] >= 0.8) * np.where(rows["y"], 1, -4)), abs=0.1)
+    assert (drawn < -10) == bool(shift)
 
 
 def test_names_stay_text_and_a_vacuous_bound_is_called_so():

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from examples import PATIENTS_SCHEMA, edit_certificate, noisy_halfspace
 from scipy import stats
 from torch import nn
@@ -196,7 +197,7 @@ def test_a_copy_from_mid_run_is_charged_again_even_if_it_resumes_first(tmp_path,
     for name in ("copy", "c"):
         rc.fit(DATA, private(), ledger=ledger, checkpoint=tmp_path / name)
         assert ledger.spent.epsilon == 6
-    with pytest.warns(rc.DataWarning, match="resumes without it"):
+    with pytest.raises(rc.InputError, match="Pass the ledger"):
         rc.fit(DATA, private(), checkpoint=tmp_path / "c")
 
 
@@ -223,15 +224,30 @@ def test_clients_that_are_defined_differently_do_not_add(tmp_path, capsys):
     rc.federate(take_rows(DATA, rows[::-1]), method, clients=rows // 150, ledger=ledger)
     assert ledger.spent.epsilon == 3
     assert main(["check", str(tmp_path / "a"), str(tmp_path / "b"), "--json"]) == 0
-    assert "into the same units" in json.loads(capsys.readouterr().out)["warnings"][0]
+    checked = json.loads(capsys.readouterr().out)
+    assert (checked["epsilon"], "--vouch same-units" in checked["warnings"][0]) == (None, True)
+    assert main(["check", str(tmp_path / "a"), str(tmp_path / "b"), "--vouch", "same-units", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["epsilon"] == 2
 
 
-def test_unit_ids_that_group_rows_differently_are_questioned(tmp_path):
+def test_unit_ids_that_group_rows_differently_are_refused_until_vouched_for(tmp_path):
     ledger, (x, y) = rc.Ledger.create(tmp_path / "l.json", epsilon=9, delta=1e-3), noisy_halfspace(400)
     first, second = (
         rc.Dataset.from_arrays(x, y, units=ids, classes=[0, 1])
         for ids in (np.arange(400) // 2, np.arange(400) % 200)
     )
     rc.fit(first, private(), ledger=ledger)
-    with pytest.warns(rc.DataWarning, match="cannot confirm"):
+    with pytest.raises(rc.InputError, match="cannot confirm"):
         rc.fit(second, private(), ledger=ledger)
+    assert ledger.spent.epsilon == 3
+    assert main(["ledger", str(tmp_path / "l.json"), "--vouch", "same-units"]) == 0
+    rc.fit(second, private(), ledger=ledger)
+    assert (ledger.spent.epsilon, ledger.vouched) == (6, ("same-units",))
+
+
+def test_a_loop_that_was_charged_to_a_ledger_resumes_only_with_it(tmp_path):
+    ledger, (x, y) = rc.Ledger.create(tmp_path / "l.json", epsilon=9, delta=1e-3), noisy_halfspace(400)
+    options = {"epsilon": 1, "delta": 1e-5, "steps": 2, "checkpoint": tmp_path / "c"}
+    rc.PrivateLoop(torch.nn.Linear(5, 2), x, y, **options, ledger=ledger)
+    with pytest.raises(rc.InputError, match="Pass the ledger"):
+        rc.PrivateLoop(torch.nn.Linear(5, 2), x, y, **options)

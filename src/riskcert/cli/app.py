@@ -14,6 +14,7 @@ from riskcert.cli.capc import capc
 from riskcert.cli.certify import certify
 from riskcert.cli.check import check
 from riskcert.cli.demo import demo
+from riskcert.cli.destinations import one_command
 from riskcert.cli.federate import credentials, server, simulate, site
 from riskcert.cli.fit import fit_app
 from riskcert.cli.label import label
@@ -55,7 +56,7 @@ def build_app() -> App:
 def run(arguments: Sequence[str] | None) -> int:
     """Run a verb, and return its exit status."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), one_command():
             warnings.simplefilter("default", DataWarning)
             warnings.showwarning = _show_warning
             status = build_app()(

@@ -7,11 +7,12 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from riskcert.cli import flags
+from riskcert.cli.destinations import reserve_folder
 from riskcert.cli.methods import METHODS, method_command
 from riskcert.cli.output import print_json, say
 from riskcert.methods.settings.base import Method
 from riskcert.workflows.runs.files import AUDIT, ROC
-from riskcert.workflows.runs.store import require_free_folder, require_other_files
+from riskcert.workflows.runs.store import require_other_files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,7 @@ def audit_app() -> App:
 
 def _audit(path: Path, method: Method, options: _AuditOptions, public: Path | None = None) -> int:
     if (out := options.out) is not None:
-        require_free_folder(out, force=options.force, marker=AUDIT)
+        reserve_folder(out, force=options.force, marker=AUDIT)
         require_other_files(out, [AUDIT, ROC], [path, public, options.schema])
     data = flags.read_data(path, options)
     from riskcert.auditing.audit import audit  # torch is slow to import

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import polars as pl
 from cyclopts import Parameter
 
+from riskcert.cli.destinations import reserve_file
 from riskcert.cli.federate import require_seconds
 from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout
 from riskcert.cli.output import print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
 from riskcert.errors import InputError, require_extra, warn_of
 from riskcert.theory.privacy.calibration import require_budget
-from riskcert.workflows.ledger import PrivacyBudget, open_ledger
-from riskcert.workflows.runs.store import require_free_file, require_other_file
+from riskcert.workflows.ledger import PrivacyBudget, already_spent, open_ledger
+from riskcert.workflows.runs.store import require_other_file
 
 if TYPE_CHECKING:
     from riskcert.federated.capc.protocol import Collaboration
@@ -60,7 +61,7 @@ def capc(
     spending = (epsilon, delta, ledger)
     if queries is not None and out is not None and run is None and not (any(spending) or no_noise):
         require_other_file(out, [queries])
-        require_free_file(out, force=force)
+        reserve_file(out, force=force)
     elif queries or out or run is None or (any(spending) if no_noise else None in spending):
         raise InputError(
             "Give the querier --queries and --out. Give a voter --run, with --epsilon, --delta and --ledger, "
@@ -76,7 +77,10 @@ def capc(
     voter = None if run is None else Voter.of(load(run), budget, open_ledger(ledger, is_private=True))
     found = collaborate(Parties(ports, index, timeout), voter or partial(read_inputs, queries, layout=layout))
     if out is not None:
-        write_csv(out, safe_csv([pl.Series("label", list(map(str, found.labels or ())))], []), force=force)
+        with already_spent(*found.budget or (None, None)):
+            write_csv(
+                out, safe_csv([pl.Series("label", list(map(str, found.labels or ())))], []), force=force
+            )
     _show(found, out, json=json)
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from riskcert.cli.destinations import reserve_folder
 from riskcert.cli.flags import (
     Classes,
     Force,
@@ -18,8 +19,9 @@ from riskcert.cli.flags import (
 )
 from riskcert.cli.output import finish
 from riskcert.workflows.certify import certify as certify_predictions
+from riskcert.workflows.runs.certification import replaced_files
 from riskcert.workflows.runs.files import CERTIFICATE, REPORT
-from riskcert.workflows.runs.store import require_free_folder, require_other_files, require_outside
+from riskcert.workflows.runs.store import require_other_files, require_outside
 
 
 def certify(
@@ -67,7 +69,8 @@ def certify(
         seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
     """
     if out is not None:
-        require_free_folder(out, force=force)
+        replaced = replaced_files(out, [] if model_file is None else [model_file.name])
+        reserve_folder(out, force=force, only=None if epsilon is None or insecure_noise else replaced)
         require_other_files(out, [REPORT, CERTIFICATE], [predictions, model_file, risk.card])
     require_outside(out, ledger=ledger)
     result = certify_predictions(

@@ -1,10 +1,10 @@
 """The verb `check`."""
 
 from pathlib import Path
+from typing import Literal
 
 from riskcert.cli.flags import Json, LayoutFlags, TableLayout
-from riskcert.cli.output import print_json, say
-from riskcert.errors import warn_of
+from riskcert.cli.output import claims_as_json, print_json, say
 from riskcert.report.figures import epsilon_text, rounded_up
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.spending import UNNAMED_UNITS, Total, total_of
@@ -19,6 +19,7 @@ def check(
     data: Path | None = None,
     layout: LayoutFlags = TableLayout(),
     backbone: str | None = None,
+    vouch: Literal["same-units"] | None = None,
     json: Json = False,
 ) -> int:
     """Derive a run's claims again from its evidence and weights. Exits 1 if anything disagrees.
@@ -28,15 +29,17 @@ def check(
         others: Further runs on the same people, for the privacy that they all spend.
         data: The data that the run was fitted on, to count its mistakes again.
         backbone: Where the run's pretrained backbone now is, if it has moved.
+        vouch: For a total over clients or unit ids, state that they are the same in every run.
     """
     found, *rest = (check_run(each, data, backbone=backbone, **layout.options()) for each in (run, *others))
     if rest:
-        return _show_total([run, *others], [found, *rest], json=json)
+        return _show_total([run, *others], [found, *rest], has_same_units=vouch is not None, json=json)
     if json:
-        claims = found.certificate.claims.model_dump() | {"warnings": found.warnings}
+        claims = claims_as_json(found.certificate) | {"warnings": found.warnings}
         # A failed check vouches for nothing, so it repeats no claim.
         verdict = {"ok": found.ok, "problems": found.problems, "measured_again": found.measured_again}
-        print_json(verdict | (claims if found else dict.fromkeys(claims)))
+        claims = claims if found else dict.fromkeys(claims)
+        print_json({"doubts": claims["doubts"]} | verdict | claims)
     elif found:
         counted = (
             "The saved model's mistakes were counted again on the data, and agree.\n"
@@ -51,39 +54,50 @@ def check(
         weights = (
             "" if found.certificate.evidence.model.is_outside else ", and the weights are the certified ones"
         )
-        say(f"Passed. The claims follow from the evidence{weights}.")
-        say(f"{counted}\n\n{summarise(found.certificate)}")
+        follows = f"claims follow from the evidence{weights}.\n{counted}"
+        summary = summarise(found.certificate)
+        if found.doubts:
+            say(f"{summary}\n\nThis check cannot lift the doubt. Apart from it, the {follows}")
+        else:
+            say(f"Passed. The {follows}\n\n{summary}")
     else:
         say("FAILED. Do not rely on this certificate.", *found.problems, sep="\n- ")
     return 0 if found else 1
 
 
-def _show_total(runs: list[Path], results: list[CheckResult], *, json: bool) -> int:
-    problems = [
-        f"{run}: {problem}" for run, found in zip(runs, results, strict=True) for problem in found.problems
-    ]
-    total = None if problems else total_of([found.certificate.evidence for found in results])
-    warnings = [f"{run}: {text}" for run, found in zip(runs, results, strict=True) for text in found.warnings]
-    if total is not None and total.unit in UNNAMED_UNITS:
-        warnings += warn_of(
-            [
-                f"The total holds only if every run grouped its rows into the same units ({total.unit!r}), "
-                "which certificates cannot show. A ledger checks that."
-            ]
+def _show_total(runs: list[Path], results: list[CheckResult], *, has_same_units: bool, json: bool) -> int:
+    problems, doubts, warnings = (
+        [
+            f"{run}: {text}"
+            for run, result in zip(runs, results, strict=True)
+            for text in getattr(result, kind)
+        ]
+        for kind in ("problems", "doubts", "warnings")
+    )
+    total = None if problems else total_of([result.certificate.evidence for result in results])
+    no_total = "Together they claim no privacy: not all are private for one unit."
+    if total is not None and total.unit in UNNAMED_UNITS and not has_same_units:
+        no_total = (
+            "There is no total, since certificates cannot show that every run grouped its rows into the "
+            f"same units ({total.unit!r}). A ledger checks that. If you know it, add --vouch same-units."
         )
+        total, warnings = None, [*warnings, no_total]
     if json:
         figures = dict.fromkeys(Total._fields) if total is None else total._asdict()
-        print_json(
-            {"ok": not problems, "problems": problems, "runs": len(runs), "warnings": warnings, **figures}
-        )
+        verdict = {"doubts": doubts, "ok": not problems, "problems": problems, "runs": len(runs)}
+        print_json(verdict | {"warnings": warnings, "vouched": ["same-units"] * has_same_units, **figures})
     elif problems:
         say("FAILED. Do not rely on these certificates.", *problems, sep="\n- ")
-    elif total is None:
-        say(f"All {len(runs)} runs passed. Together they claim no privacy: not all are private for one unit.")
     else:
-        say(
-            f"All {len(runs)} runs passed. On the same people they spend epsilon "
-            f"{rounded_up(total.epsilon, 6)} and delta {float(rounded_up(total.delta, 6)):g}."
-        )
-        say(f"If all their settings were fixed beforehand, epsilon is {epsilon_text(total.planned_epsilon)}.")
+        if doubts:
+            say("In doubt. These certificates may be void, and so may any total.", *doubts, sep="\n- ")
+        passed = f"{'Apart from that, all' if doubts else 'All'} {len(runs)} runs passed."
+        if total is None:
+            say(passed, no_total)
+        else:
+            whom = "units, as you vouch," if has_same_units else "people"
+            epsilon, delta = rounded_up(total.epsilon, 6), float(rounded_up(total.delta, 6))
+            say(passed, f"On the same {whom} they spend epsilon {epsilon} and delta {delta:g}.")
+            planned = epsilon_text(total.planned_epsilon)
+            say(f"If all their settings were fixed beforehand, epsilon is {planned}.")
     return 1 if problems else 0

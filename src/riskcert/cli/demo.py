@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from riskcert.cli.destinations import reserve_folder
 from riskcert.cli.flags import Force, Json
 from riskcert.cli.output import finish
 from riskcert.data.demo import demo_data
 from riskcert.methods.settings.non_private import HoldOut
-from riskcert.workflows.runs.store import require_free_folder
 
 
 def demo(*, out: Path | None = None, seed: int = 0, force: Force = False, json: Json = False) -> None:
@@ -18,7 +18,7 @@ def demo(*, out: Path | None = None, seed: int = 0, force: Force = False, json: 
         seed: Makes the run repeatable.
     """
     if out is not None:
-        require_free_folder(out, force=force)
+        reserve_folder(out, force=force)
     from riskcert.workflows.fit import fit
 
     training, test = demo_data()

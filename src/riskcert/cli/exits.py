@@ -1,4 +1,4 @@
-"""Run the command to an exit status: 0 is fine, 1 a failed check or audit, 2 bad input or surroundings.
+"""Run the command to an exit status: 0 is fine, 1 a finding against a claim, 2 bad input or surroundings.
 
 Nothing slow is imported here, so that Ctrl-C and a lack of memory are caught from the first moment.
 """

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from riskcert.cli.destinations import reserve_folder
 from riskcert.cli.flags import (
     METHOD,
     Data,
@@ -30,7 +31,6 @@ from riskcert.workflows.ledger import PrivacyBudget, open_ledger
 from riskcert.workflows.runs.files import RUN_FILES, as_json
 from riskcert.workflows.runs.store import (
     require_free_file,
-    require_free_folder,
     require_other_files,
     require_outside,
     write_file,
@@ -59,7 +59,7 @@ def simulate(
     """
     if (client is None) == (clients is None):
         raise InputError("Give either --client COL or --clients N, and not both.")
-    require_free_folder(options.out, force=options.force)
+    reserve_folder(options.out, force=options.force, only=None if options.insecure_noise else RUN_FILES)
     require_outside(options.out, ledger=ledger)
     require_other_files(options.out, RUN_FILES, [data, options.test, options.schema])
     dataset = read_data(data, options)
@@ -121,7 +121,7 @@ def server(
     require_count("sites", sites)
     require_seconds(wait=wait, timeout=timeout)
     require_confidence(confidence)
-    require_free_folder(out, force=force)
+    reserve_folder(out, force=force, only=RUN_FILES)
     require_outside(out, credential=credentials)
     require_other_files(out, RUN_FILES, [test, schema])
     declared = None if schema is None else declared_schema(schema)
@@ -181,7 +181,7 @@ def site(data: Data, /, *, options: Annotated[_SiteOptions, Parameter(name="*")]
         raise InputError("Name this site, with either --name or its own --credentials.")
     keys.require_site_name(name)
     if options.out is not None:
-        require_free_folder(options.out, force=options.force)
+        reserve_folder(options.out, force=options.force, only=RUN_FILES)
         require_other_files(options.out, RUN_FILES, [data, options.schema])
     require_outside(options.out, ledger=options.ledger, credential=file)
     ledger, dataset = open_ledger(options.ledger, is_private=True), read_data(data, options)
@@ -224,7 +224,7 @@ def credentials(
     for path in files:
         require_free_file(path, force=force, kind="credentials")
     for path, record in files.items():
-        write_file(path, as_json(record), force=force, secret=True, kind="credentials")
+        write_file(path, as_json(record), force=force, kind="credentials")
     if json:
         print_json({"files": list(map(str, files))})
     else:

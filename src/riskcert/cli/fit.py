@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
+from riskcert.cli.destinations import reserve_folder
 from riskcert.cli.flags import (
     FitOptions,
     RiskFlags,
@@ -64,15 +65,17 @@ def _fit(
     public: Path | None = None,
 ) -> None:
     require_confidence(options.confidence)
-    require_free_folder(options.out, force=options.force)
+    # Under torchrun, every process would otherwise spend the whole budget.
+    distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
+    leads = not distributed or os.environ["RANK"] == "0"
+    only = RUN_FILES if method.is_private and not options.insecure_noise else None
+    (reserve_folder if leads else require_free_folder)(options.out, force=options.force, only=only)
     require_other_files(
         options.out,
         RUN_FILES,
         [path, public, options.test, options.schema, options.search, options.risk.card],
     )
     require_outside(options.out, ledger=options.ledger, checkpoint=checkpoint)
-    # Under torchrun, every process would otherwise spend the whole budget.
-    distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
     model: dict[str, Any] = {name: getattr(options, name) for name in _OF_THE_MODEL}
     candidates = None if options.search is None else read_search(options.search, method, model)
     if candidates is not None and (checkpoint is not None or distributed):
@@ -97,7 +100,7 @@ def _fit(
         result = fit(data, method, **model, **shared, checkpoint=checkpoint, distributed=distributed)
     else:
         result = select(data, [Candidate(**candidate) for candidate in candidates], **shared)
-    if not distributed or os.environ["RANK"] == "0":
+    if leads:
         finish(result, options.out, force=options.force, json=options.json)
 
 

@@ -7,10 +7,12 @@ from typing import Annotated
 import polars as pl
 from cyclopts import Parameter
 
+from riskcert.cli.destinations import reserve_file
 from riskcert.cli.flags import METHOD, Force, InsecureNoise, Json, PATEFlags, SourceOptions, read_data
 from riskcert.cli.output import carried_columns, image_paths, print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
-from riskcert.workflows.runs.store import require_free_file, require_other_file
+from riskcert.workflows.ledger import already_spent
+from riskcert.workflows.runs.store import require_other_file
 
 _OF_THE_STUDENT = Parameter(parse=False)
 
@@ -55,7 +57,7 @@ def label(
         seed: Fixes which units each teacher gets.
     """
     require_other_file(out, [data, queries, source.schema, ledger, features])
-    require_free_file(out, force=force)
+    reserve_file(out, force=force)
     dataset = read_data(data, source)
     asked = read_inputs(queries, dataset.schema, dataset.layout)
     require_other_file(out, [*image_paths(dataset.inputs), *image_paths(asked)])
@@ -75,7 +77,8 @@ def label(
         progress=True,
     )
     texts = ["" if answer is None else str(answer) for answer in found.labels]
-    write_csv(out, safe_csv([pl.Series("label", texts)], carried), force=force)
+    with already_spent(found.epsilon, found.delta):
+        write_csv(out, safe_csv([pl.Series("label", texts)], carried), force=force)
     if json:
         print_json(
             {

@@ -9,6 +9,7 @@ import polars as pl
 from riskcert.data.dataset import Inputs, table_of
 from riskcert.data.images import ImageFiles
 from riskcert.errors import InputError, escaped
+from riskcert.theory.certificate.certificate import Certificate
 from riskcert.workflows.runs.certification import Certification
 from riskcert.workflows.runs.files import REPORT
 from riskcert.workflows.runs.store import write_file
@@ -21,13 +22,22 @@ def finish(result: Certification, out: Path | None, *, force: bool, json: bool, 
     if json:
         earlier = result.certificate.evidence.validates
         beside = {} if earlier is None else {"original": earlier.model_dump()}
-        print_json(
-            result.certificate.claims.model_dump() | beside | {"run": None if out is None else str(out)}
-        )
+        print_json(claims_as_json(result.certificate) | beside | {"run": None if out is None else str(out)})
     elif out is None:
         say(f"{heading}{result}\n\nNothing was saved. Add --out RUN to keep the run and its report.")
     else:
         say(f"{heading}{result}\n\nSaved in {out}. The assumptions are in {out / REPORT}.")
+
+
+def claims_as_json(certificate: Certificate) -> dict[str, object]:
+    """Give a certificate's claims, after what a reader must know first."""
+    wrong = () if certificate.risk is None else certificate.risk.miscalibrated
+    return {
+        "doubts": certificate.doubts,
+        **({} if certificate.evidence.validates is None else {"goal": certificate.goal}),
+        "miscalibrated": [group.model_dump() for group in wrong],
+        **certificate.claims.model_dump(),
+    }
 
 
 def say(*parts: object, sep: str = " ", end: str = "\n") -> None:
@@ -40,6 +50,7 @@ def print_json(content: Mapping[str, object]) -> None:
 
 
 def write_csv(path: Path, text: str, *, force: bool) -> None:
+    """Write rows that are about people, for their owner alone."""
     # Without the mark, Excel would garble any letter beyond ASCII.
     write_file(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"), force=force)
 

@@ -7,12 +7,13 @@ from typing import Annotated
 import polars as pl
 from cyclopts import Parameter
 
+from riskcert.cli.destinations import reserve_file
 from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout, VouchFlag
 from riskcert.cli.output import carried_columns, image_paths, print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
 from riskcert.errors import escaped
 from riskcert.workflows.runs.files import RUN_FILES
-from riskcert.workflows.runs.store import require_free_file, require_other_file
+from riskcert.workflows.runs.store import require_other_file
 
 
 def predict(
@@ -45,7 +46,7 @@ def predict(
     """
     if out is not None:
         require_other_file(out, [data, backbone, *(run / name for name in RUN_FILES)])
-        require_free_file(out, force=force)
+        reserve_file(out, force=force)
     from riskcert.workflows.runs.predictor import parts_of
     from riskcert.workflows.runs.result import load  # torch is slow to import
 

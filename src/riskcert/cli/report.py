@@ -11,7 +11,7 @@ from riskcert.workflows.check import examine
 from riskcert.workflows.runs.facts import card_of
 from riskcert.workflows.runs.files import CERTIFICATE, REPORT
 from riskcert.workflows.runs.odds import odds_ratios
-from riskcert.workflows.runs.store import require_other_file, write_file
+from riskcert.workflows.runs.store import keep_to_owner, require_other_file, write_file
 
 
 def report(
@@ -31,7 +31,7 @@ def report(
     examined = [(run, *found_in[run][:2]) for run in runs]
     if problems := [f"{run}: {problem}" for run, _, found in examined for problem in found]:
         if json:
-            print_json({"ok": False, "problems": problems, "out": None})
+            print_json({"doubts": None, "ok": False, "problems": problems, "out": None})
         else:
             say("FAILED. No report was written.", *problems, sep="\n- ")
         return 1
@@ -49,11 +49,17 @@ def report(
     out = out or (runs[0] / REPORT if len(runs) == 1 else Path("comparison.html"))
     certified = (run / Path(file.name).name for run, found, _ in examined for file in found.files)
     require_other_file(out, [card, *(run / CERTIFICATE for run in runs), *certified])
+    secret = any(certificate.epsilon is None for _, certificate in named)
     if not (out.is_file() and out.read_bytes() == page):
-        write_file(out, page, force=force)
+        write_file(out, page, force=force, secret=secret)
+    elif secret:
+        keep_to_owner(out)
+    doubts = [f"{run}: {doubt}" for run, certificate, _ in examined for doubt in certificate.doubts]
     warnings = [text for _, certificate in named for text in errata_of(certificate.evidence)]
     if json:
-        print_json({"ok": True, "problems": [], "warnings": warnings, "out": str(out)})
+        print_json({"doubts": doubts, "ok": True, "problems": [], "warnings": warnings, "out": str(out)})
     else:
+        if doubts:
+            say("In doubt. The report opens with why its claims may be void.", *doubts, sep="\n- ")
         say(f"The report is in {out}.")
     return 0

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from riskcert.cli.destinations import reserve_file
 from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout
 from riskcert.cli.output import print_json, say
 from riskcert.data.checks.screening import require_classes
@@ -9,7 +10,7 @@ from riskcert.data.drafting import draft_schema
 from riskcert.data.readers.sources import read
 from riskcert.data.tables.table import Table
 from riskcert.errors import InputError, warn_of
-from riskcert.workflows.runs.store import require_free_file, require_other_file, write_file
+from riskcert.workflows.runs.store import require_other_file, write_file
 
 
 def schema(
@@ -35,7 +36,7 @@ def schema(
     """
     if out is not None:
         require_other_file(out, [data])
-        require_free_file(out, force=force)
+        reserve_file(out, force=force)
     dataset = read(data, target=target, unit=unit, ignore=ignore or (), **layout.options())
     if not isinstance(dataset.inputs, Table):
         raise InputError(f"{data} holds images or arrays, which need no schema. Give it to fit as it is.")

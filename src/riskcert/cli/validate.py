@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from riskcert.cli.destinations import reserve_folder
 from riskcert.cli.flags import (
     By,
     CardFile,
@@ -15,7 +16,7 @@ from riskcert.cli.flags import (
 )
 from riskcert.cli.output import finish
 from riskcert.workflows.runs.files import CERTIFICATE, REPORT
-from riskcert.workflows.runs.store import require_free_folder, require_other_files, require_outside
+from riskcert.workflows.runs.store import require_other_files, require_outside
 from riskcert.workflows.validate import validate as validate_run
 
 
@@ -39,8 +40,10 @@ def validate(
     insecure_noise: InsecureNoise = False,
     force: Force = False,
     json: Json = False,
-) -> None:
+) -> int:
     """Certify a saved run on new patients at its own threshold, and set the two side by side.
+
+    Exits 1 if they refute the run's goal or, if it has none, its error bound.
 
     Args:
         run: The run folder. It is not changed.
@@ -56,7 +59,8 @@ def validate(
     """
     if out is not None:
         require_other_files(out, [REPORT, CERTIFICATE], [data, card, run / CERTIFICATE])
-        require_free_folder(out, force=force)
+        is_private = epsilon is not None and not insecure_noise
+        reserve_folder(out, force=force, only=[REPORT, CERTIFICATE] if is_private else None)
     require_outside(out, ledger=ledger)
     result = validate_run(
         run,
@@ -75,3 +79,4 @@ def validate(
         **layout.options(),
     )
     finish(result, out, force=force, json=json)
+    return 1 if result.certificate.refutes_run else 0

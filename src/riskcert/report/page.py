@@ -36,13 +36,17 @@ def render_comparison(runs: Sequence[tuple[str, Certificate]]) -> str:
     """Render named certificates side by side, as one HTML page."""
     failure = sum(1 - Fraction(repr(certificate.confidence)) for _, certificate in runs)
     privacy_curves = [person_curve(certificate.evidence) for _, certificate in runs]
+    bounds = [
+        tables.classes_by_name(c.claims, c.evidence.averages_classes) | tables.risk_by_name(c.risk)
+        for _, c in runs
+    ]
     return _render(
         "comparison.html",
         runs=runs,
-        risk_names=list(dict.fromkeys(name for _, c in runs for name in tables.risk_by_name(c.risk))),
+        bounds=bounds,
+        bound_names=list(dict.fromkeys(name for named in bounds for name in named)),
         attacks=[best_attack(curve, 0.01) if curve else None for curve in privacy_curves],
         together=max(0.0, float(1 - failure)),
-        labels=list(dict.fromkeys(claim.label for _, c in runs for claim in c.claims.classes)),
     )
 
 

@@ -15,8 +15,10 @@ def summarise(certificate: Certificate) -> str:
     """Summarise a certificate's claims as plain text, for a terminal."""
     claims = certificate.claims
     claim = [
+        *wording.doubts(certificate),
+        *wording.verdict(certificate),
         *wording.lead(certificate),
-        f"{claims.status.capitalize()}: {wording.headline(certificate)}",
+        f"{wording.heading(certificate)}: {wording.headline(certificate)}",
         *wording.cautions(certificate),
     ]
     blocks = [

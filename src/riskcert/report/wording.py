@@ -1,11 +1,43 @@
 """Sentences on a certificate's bounds, which the summary and the page share."""
 
-from riskcert.report.figures import bound_percent, confidence_percent, least_percent, percent
+from riskcert.report.figures import bound_percent, confidence_percent, least_percent, lower_percent, percent
 from riskcert.report.risk import sentences
 from riskcert.report.route_wording import predictor_cautions
 from riskcert.theory.certificate.certificate import Certificate
-from riskcert.theory.certificate.errata import errata_of
 from riskcert.theory.certificate.risk import condition_of
+
+
+def heading(certificate: Certificate) -> str:
+    """Give the words that stand before the headline: the status, unless that would read as good news."""
+    if certificate.doubts:
+        return "In doubt"
+    return "What still holds" if certificate.refutes_run else certificate.status.capitalize()
+
+
+def doubts(certificate: Certificate) -> list[str]:
+    """Say, before all else, why the claims may be void."""
+    return [f"This certificate may be void. {doubt}" for doubt in certificate.doubts]
+
+
+def verdict(certificate: Certificate) -> list[str]:
+    """Say whether a validation confirms or refutes its run's goal, or else its error bound."""
+    if (retest := certificate.claims.retest) is None:
+        return []
+    stated = (
+        f"error bound of {bound_percent(retest.stated)}"
+        if retest.rate == "error"
+        else f"goal of {confidence_percent(retest.stated)} {retest.rate}"
+    )
+    advice = {
+        "confirmed": "",
+        "undecided": " More units would narrow that.",
+        "refuted": " Do not rely on the run's certificate for this population.",
+    }
+    return [
+        f"{retest.verdict.capitalize()}: the run's {stated} is {retest.verdict} on the new data, where the "
+        f"{retest.rate} is from {lower_percent(retest.lower)} to {bound_percent(retest.upper)}."
+        f"{advice[retest.verdict]}"
+    ]
 
 
 def headline(certificate: Certificate) -> str:
@@ -31,22 +63,22 @@ def headline(certificate: Certificate) -> str:
 
 
 def lead(certificate: Certificate) -> list[str]:
-    """Say, before the headline, if the model is not shown to be of use."""
+    """Say, before the headline, if the model is not shown to be of use, or its probabilities are wrong."""
     claims, counts = certificate.claims, certificate.evidence.risk_counts
-    found = [] if counts is None else sentences.lead(certificate)
+    found = [] if counts is None else sentences.lead(certificate) + sentences.miscalibration(certificate)
     # A threshold that was moved on purpose gives up overall error for fewer missed cases.
     if counts is not None and (counts.is_inclusive or counts.threshold != 0.5):
         return found
     if claims.baseline_error is None or claims.error_bound < claims.baseline_error:
         return found
-    verdict = "The bound does not show that the model beats always answering the majority class"
+    finding = "The bound does not show that the model beats always answering the majority class"
     if claims.measured_error >= claims.baseline_error and certificate.evidence.privacy is None:
-        verdict = "This model does not beat always answering the majority class"
+        finding = "This model does not beat always answering the majority class"
     evidence = certificate.evidence
     takes_a_goal = len(evidence.data.classes) == 2 and evidence.model.trained_by in (None, "function")
     advice = " If missed cases matter, set a goal for them, as in --sensitivity 0.8 (sensitivity= in Python)."
     return [
-        f"{verdict} ({claims.majority_class!r}).{advice * takes_a_goal}",
+        f"{finding} ({claims.majority_class!r}).{advice * takes_a_goal}",
         *found,
     ]
 
@@ -75,7 +107,9 @@ def cautions(certificate: Certificate) -> list[str]:
         for assumption in certificate.assumptions
         if assumption.basis == "unverifiable"
     ]
-    found += [f"Warning: {warning}" for warning in (*errata_of(certificate.evidence), *claims.warnings)]
+    found += [f"Warning: {warning}" for warning in claims.warnings if warning not in certificate.doubts]
+    if (earlier := certificate.evidence.validates) is not None and earlier.is_in_doubt:
+        found.append("The bounds on the run's own data may be void. `riskcert check` on the run says why.")
     if claims.vacuous and claims.risk is None:
         rival = "guessing a class at random" if certificate.evidence.model.loss is None else "any model"
         found.append(f"The bound is vacuous: {rival} would meet it.")
@@ -87,7 +121,7 @@ def class_note(certificate: Certificate) -> str:
     """Say what a class's bound is about."""
     if certificate.evidence.data.unit is None:
         return "Each class's bound is on the error among new cases that truly belong to it."
-    if certificate.evidence.privacy is not None or certificate.risk is not None:
+    if not certificate.evidence.averages_classes:
         return (
             "Each class's bound is on the error on one random row of a new unit, when that row is of the "
             "class. A unit whose rows are mostly of other classes counts for little. It does not bound the "
@@ -132,7 +166,7 @@ def unit_note(certificate: Certificate) -> str:
 
 
 def detection_rates(certificate: Certificate) -> list[str]:
-    """State sensitivity and specificity.
+    """State sensitivity and specificity or, where each unit's rows are averaged, those averages.
 
     If the labels do not show which is the condition, the text says so.
     """
@@ -142,11 +176,12 @@ def detection_rates(certificate: Certificate) -> list[str]:
     condition = condition_of([claim.label for claim in classes])
     positive, negative = sorted(classes, key=lambda claim: (claim.label != condition, claim.units))
     proviso = f", if {positive.label!r} is the condition" if condition is None else ""
-    cases = "cases"
-    if certificate.evidence.data.unit is not None:
-        is_sampled = certificate.evidence.privacy is not None
-        cases = "cases, among one random row of each unit" if is_sampled else "rows, averaged over units"
+    names, cases = ("Sensitivity", "Specificity"), "cases"
+    if certificate.evidence.averages_classes:
+        names, cases = ("Per-unit detection", "Per-unit clearance"), "rows, averaged over units that have any"
+    elif certificate.evidence.data.unit is not None:
+        cases = "cases, among one random row of each unit"
     return [
         f"{name}: it is right on at least {least_percent(claim.error_bound)} of true {claim.label!r} {cases}."
-        for name, claim in ((f"Sensitivity{proviso}", positive), ("Specificity", negative))
+        for name, claim in ((names[0] + proviso, positive), (names[1], negative))
     ]

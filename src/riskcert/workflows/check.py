@@ -30,7 +30,7 @@ class CheckResult:
     """What `check` found. It is true if the run passed.
 
     Attributes:
-        certificate: The run's certificate, as stated. Rely on it only if the run passed.
+        certificate: The run's certificate, as stated. Rely on it only if the run passed with no `doubts`.
         problems: A sentence for each disagreement that was found.
         measured_again: Whether the data was given and used to count the mistakes again.
     """
@@ -48,6 +48,11 @@ class CheckResult:
     def warnings(self) -> tuple[str, ...]:
         """The warnings of faults that were found since the certificate was issued, and then its own."""
         return (*errata_of(self.certificate.evidence), *self.certificate.claims.warnings)
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """The known reasons why the claims may be void, although they follow from the evidence."""
+        return self.certificate.doubts
 
     def __bool__(self) -> bool:
         return self.ok

@@ -142,7 +142,7 @@ class Release:
             findings += joined_groups(data, task.groupings)
         refuse(findings)
         shares = Shares(self.per_class) if task is None else task.shares()
-        budget = split_budget(self.confidence, {self.route_name: shares})
+        budget = split_budget(self.confidence, {self.route_name: shares}, retests="validates" in others)
         if task is not None and self.epsilon is not None:
             require_units(task, data.units, self.epsilon, budget, "Lower the goal, or raise --epsilon.")
         privacy = self.charged(

@@ -3,7 +3,8 @@
 import datetime
 import hashlib
 import secrets
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -16,11 +17,10 @@ from riskcert.data.hashing import fingerprint
 from riskcert.data.images import ImageFiles
 from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices
-from riskcert.errors import InputError, require_number, warn_of
+from riskcert.errors import InputError, require_number
 from riskcert.theory.certificate.spending import UNNAMED_UNITS, exact_sum
 from riskcert.theory.privacy.calibration import require_budget
 from riskcert.theory.record import Record
-from riskcert.workflows.runs.files import as_json
 from riskcert.workflows.runs.store import locked, require_free_file, write_file
 
 
@@ -41,6 +41,7 @@ class _Book(Record):
     epsilon: float = Field(gt=0)
     delta: float = Field(gt=0)
     charges: tuple[Charge, ...]
+    vouched: tuple[Literal["same-units"], ...] | None = None
 
 
 class PrivacyBudget(NamedTuple):
@@ -100,7 +101,7 @@ class Ledger:
             if file.exists():
                 raise InputError(f"{path} already exists, and a ledger's cap cannot change. Use it as it is.")
             book = _Book(format_version=1, epsilon=epsilon, delta=delta, charges=())
-            write_file(file, as_json(book), force=False)
+            write_file(file, _as_json(book), force=False)
         return cls(file)
 
     @property
@@ -119,6 +120,26 @@ class Ledger:
         """The sums of the charges' epsilons and deltas."""
         return _sum([PrivacyBudget(charge.epsilon, charge.delta) for charge in self.charges])
 
+    @property
+    def vouched(self) -> tuple[str, ...]:
+        """The owner's statements, on which the total rests."""
+        return self._read().vouched or ()
+
+    def vouch(self, statement: Literal["same-units"]) -> None:
+        """Record a statement of the data's owner, which the ledger cannot check. It is never withdrawn.
+
+        Args:
+            statement: `same-units` says that in every run the unit ids, or the column of clients, stand for
+                the same people or clients, although the runs' rows differ.
+
+        Raises:
+            InputError: If the statement is unknown, or the file cannot be written.
+        """
+        if statement != "same-units":
+            raise InputError(f"A ledger knows no statement {statement!r}. Give 'same-units'.")
+        with locked(self._path):
+            self._write(self._read().model_copy(update={"vouched": (statement,)}))
+
     def charge(self, epsilon: float, delta: float, *, unit: str = "row", note: str = "") -> None:
         """Record a cost on the disk, or refuse it. Call it before the work.
 
@@ -135,6 +156,9 @@ class Ledger:
             require_number("epsilon", epsilon, 0, 1e6, strict=True), require_number("delta", delta, 0, 1)
         )
         charge(self, Cost(budget, str(unit), str(note)))
+
+    def _write(self, book: _Book) -> None:
+        write_file(self._path, _as_json(book), force=True, kind="a ledger")
 
     def _read(self) -> _Book:
         if not self._path.exists():
@@ -194,19 +218,34 @@ def charge(
         if paid:
             charges = [c.model_copy(update={"id": key}) if c is paid[0] else c for c in book.charges]
         else:
-            warn_of(_require_room(book, cost, ledger._path))
+            _require_room(book, cost, ledger._path)
             now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
             named: dict[str, Any] = {"note": cost.note, "unit": cost.unit, "grouping": cost.grouping}
             charges = [*book.charges, Charge(id=key, time=now, **named, **cost.budget._asdict())]
         keep([*(c.id for c in paid[:1]), key])
-        text = book.model_copy(update={"charges": tuple(charges)}).model_dump_json(
-            indent=2, exclude_none=True
-        )
-        write_file(ledger._path, text.encode() + b"\n", force=True, kind="a ledger")
+        ledger._write(book.model_copy(update={"charges": tuple(charges)}))
 
 
-def _require_room(book: _Book, cost: Cost, path: Path) -> list[str]:
-    """Refuse a cost that does not add to the others, or passes the cap. Return what cannot be confirmed."""
+@contextmanager
+def already_spent(epsilon: float | None, delta: float | None) -> Iterator[None]:
+    """Add to a failure to save what the work has cost, if it was private."""
+    try:
+        yield
+    except InputError as error:
+        if epsilon is None:
+            raise
+        raise InputError(
+            f"{error} The work has already spent epsilon {epsilon:g} and delta {delta:g}, and any ledger "
+            "keeps that charge."
+        ) from None
+
+
+def _as_json(book: _Book) -> bytes:
+    return book.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
+
+
+def _require_room(book: _Book, cost: Cost, path: Path) -> None:
+    """Refuse a cost that is not known to add to the others, or passes the cap."""
     if book.charges and book.charges[0].unit.casefold() != cost.unit.casefold():
         raise InputError(
             f"{path} counts privacy for each {book.charges[0].unit}, and this run for each {cost.unit}. "
@@ -229,12 +268,13 @@ def _require_room(book: _Book, cost: Cost, path: Path) -> list[str]:
             f"This run needs epsilon {cost.budget.epsilon:g} and delta {cost.budget.delta:g}, but {path} has "
             f"{left.epsilon:g} and {left.delta:g} left. Ask for no more than that."
         )
-    if not others or cost.grouping is None:
-        return []
-    return [
-        f"{path} cannot confirm that its earlier runs had the same units ({cost.unit!r}) as this one. If "
-        "they grouped the rows otherwise, its total does not hold."
-    ]
+    if others and cost.grouping is not None and not book.vouched:
+        raise InputError(
+            f"{path} cannot confirm that its earlier runs had the same units ({cost.unit!r}) as this one, "
+            "and costs for different units do not add. If they stand for the same people in every run, "
+            "record that with `riskcert ledger FILE --vouch same-units` (Ledger.vouch in Python). If not, "
+            "group the rows as the earlier runs did."
+        )
 
 
 def open_ledger(ledger: "PathLike | Ledger | None", *, is_private: bool) -> Ledger | None:

@@ -24,10 +24,11 @@ from riskcert.errors import DataWarning, InputError, MixingWarning, require_coun
 from riskcert.methods.settings.non_private import Gibbs
 from riskcert.report.sweeps import Row, draw_sweep, sweep_row
 from riskcert.theory.certificate.budget import require_confidence
+from riskcert.theory.certificate.errata import may_void
 from riskcert.workflows.fit import fit
 from riskcert.workflows.pipeline.checkpoints import changed_settings, data_fingerprint, weights_fingerprint
 from riskcert.workflows.pipeline.request import hog_for_auto, require_arguments
-from riskcert.workflows.runs.store import require_free_file, write_file
+from riskcert.workflows.runs.store import keep_to_owner, require_free_file, reserved, write_file, writing
 
 MANIFEST, TABLE, FIGURE = "sweep.json", "sweep.csv", "sweep.png"
 
@@ -97,40 +98,41 @@ def sweep(
         "confidence": require_confidence(confidence),
     }
     folder = Path(out)
-    for name in (TABLE, FIGURE) if folder.is_dir() else ():
-        require_free_file(folder / name, force=True)
-    seed, cells = _open_folder(folder, identity, seed, force=force)
-    versions = _with_labels(data, test, Stream.from_seed(seed))
-    paths = {
-        (kind, name, float(tau)): cells / f"{digest([kind, name, float(tau)])}.json"
-        for kind in labels
-        for name in methods
-        for tau in taus
-    }
-    options = {
-        "model": model,
-        "features": hog_for_auto(features, data, model),
-        "image_size": image_size,
-        "confidence": confidence,
-        "device": device,
-    }
-    calls = [
-        joblib.delayed(_run_cell)(
-            *versions[kind], dataclasses.replace(methods[name], tau=tau), kind, name, path, seed, options
-        )
-        for (kind, name, tau), path in paths.items()
-        if not path.exists()
-    ]
-    finished = joblib.Parallel(jobs, return_as="generator_unordered")(calls)
-    for done, (path, row) in enumerate(finished, start=len(paths) - len(calls) + 1):
-        # Written here, since a worker may be on another machine.
-        write_file(path, json.dumps(row).encode(), force=True)
-        if progress:
-            print(f"sweep: {done} of {len(paths)} cells", file=sys.stderr, flush=True)
-    rows: list[Row] = [_read_json(path) for path in paths.values()]
-    table = pl.DataFrame(rows, infer_schema_length=None)
-    write_file(folder / TABLE, table.write_csv().encode(), force=True)
-    write_file(folder / FIGURE, draw_sweep(rows), force=True)
+    with reserved(folder):
+        for name in (TABLE, FIGURE) if folder.is_dir() else ():
+            require_free_file(folder / name, force=True)
+        seed, cells = _open_folder(folder, identity, seed, force=force)
+        versions = _with_labels(data, test, Stream.from_seed(seed))
+        paths = {
+            (kind, name, float(tau)): cells / f"{digest([kind, name, float(tau)])}.json"
+            for kind in labels
+            for name in methods
+            for tau in taus
+        }
+        options = {
+            "model": model,
+            "features": hog_for_auto(features, data, model),
+            "image_size": image_size,
+            "confidence": confidence,
+            "device": device,
+        }
+        calls = [
+            joblib.delayed(_run_cell)(
+                *versions[kind], dataclasses.replace(methods[name], tau=tau), kind, name, path, seed, options
+            )
+            for (kind, name, tau), path in paths.items()
+            if not path.exists()
+        ]
+        finished = joblib.Parallel(jobs, return_as="generator_unordered")(calls)
+        for done, (path, row) in enumerate(finished, start=len(paths) - len(calls) + 1):
+            # Written here, since a worker may be on another machine.
+            write_file(path, json.dumps(row).encode(), force=True)
+            if progress:
+                print(f"sweep: {done} of {len(paths)} cells", file=sys.stderr, flush=True)
+        rows = [_read_cell(path) for path in paths.values()]
+        table = pl.DataFrame(rows, infer_schema_length=None)
+        write_file(folder / TABLE, table.write_csv().encode(), force=True)
+        write_file(folder / FIGURE, draw_sweep(rows), force=True)
     warn_of(dict.fromkeys(warning for row in rows for warning in row["warnings"].splitlines()))
     if unmixed := sum(bool(row["mixing_doubts"]) for row in rows):
         warn_of(
@@ -181,7 +183,12 @@ def _open_folder(
             )
         stored = identity | {"seed": secrets.randbits(63) if seed is None else seed}
         write_file(folder / MANIFEST, json.dumps(stored, indent=2).encode(), force=True)
-    return stored["seed"], folder / "cells" / digest(stored)
+    cells = folder / "cells" / digest(stored)
+    with writing(folder):
+        cells.mkdir(parents=True, exist_ok=True)
+    for place in (folder, cells.parent, cells):
+        keep_to_owner(place)
+    return stored["seed"], cells
 
 
 def _with_labels(data: Dataset, test: Dataset | None, stream: Stream) -> dict[str, tuple[Dataset, Dataset]]:
@@ -196,6 +203,12 @@ def _with_labels(data: Dataset, test: Dataset | None, stream: Stream) -> dict[st
         return dataclasses.replace(part, schema=schema, labels=random.integers(len(classes), len(part)))
 
     return {"true": (data, test), "random": (relabelled(data), relabelled(test))}
+
+
+def _read_cell(path: Path) -> Row:
+    """Read a finished cell. One that warns that it may be void is not listed as certified."""
+    row = _read_json(path)
+    return row | {"status": "in doubt"} if may_void(row["warnings"]) else row
 
 
 def _read_json(path: Path) -> dict[str, Any]:

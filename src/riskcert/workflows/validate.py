@@ -17,8 +17,7 @@ from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch
 from riskcert.errors import InputError, warn_of
 from riskcert.methods.risk.recounting import stated_columns
 from riskcert.methods.settings.risk import Groups, RiskRequest, RiskTask
-from riskcert.theory.certificate.certificate import Certificate, issue
-from riskcert.theory.certificate.evidence import EarlierRun
+from riskcert.theory.certificate.certificate import Certificate, as_earlier_run, issue
 from riskcert.theory.certificate.risk import condition_of
 from riskcert.theory.certificate.routes.base import DataFacts
 from riskcert.workflows.certify import answer_findings, read_answers
@@ -124,7 +123,7 @@ def validate(
         earlier.model.model_copy(update=update),
         findings,
         card=words or earlier.card,
-        validates=EarlierRun(**{name: getattr(claims, name) for name in EarlierRun.model_fields}),
+        validates=as_earlier_run(certificate),
     )
     return Certification(issue(evidence, {file.name: file.sha256 for file in certificate.files}))
 

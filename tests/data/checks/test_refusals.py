@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import riskcert as rc
-from riskcert.data.checks.refusals import screen
+from riskcert.data.checks.screening import screen
 
 ROWS = np.arange(100)
 

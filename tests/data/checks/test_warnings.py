@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from examples import bars
+from riskcert.data.checks.warnings import mismatches, training_warnings
 
 import riskcert as rc
-from riskcert.data.checks.warnings import mismatches, training_warnings
 from riskcert.data.schema import Column, TableInputs
 from riskcert.report.page import render_page
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 import riskcert as rc
 from riskcert.data import limits
-from riskcert.data.checks.refusals import screen
+from riskcert.data.checks.screening import screen
 from riskcert.data.encoding import encode
 
 STORED = ROOT / "tests/runs/format-1"

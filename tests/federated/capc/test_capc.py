@@ -12,8 +12,9 @@ import riskcert as rc
 from riskcert.cli import main
 from riskcert.engine.randomness import Stream
 from riskcert.federated.capc.fixed_point import bits_needed, whole_inputs, whole_layers
-from riskcert.federated.capc.protocol import SecretAggregator
+from riskcert.federated.capc.protocol import SecretAggregator, Voter
 from riskcert.theory.privacy.accounting import Steps, gaussian_epsilon
+from riskcert.workflows.ledger import PrivacyBudget
 from riskcert.workflows.runs.predictor import parts_of
 
 
@@ -36,6 +37,19 @@ def models(tmp_path):
     for index, result in enumerate(found, 1):
         result.save(f"model-{index}")
     return found
+
+
+def test_a_private_vote_needs_declared_classes_and_a_run_of_ones_own():
+    rows, budget = noisy_halfspace(300), PrivacyBudget(1, 1e-5)
+    declared, method = rc.Dataset.from_arrays(*rows, classes=[0, 1]), rc.HoldOut(steps=3)
+    runs = {
+        "--classes": rc.fit(rc.Dataset.from_arrays(*rows), method, seed=0),
+        "a federation's": rc.federate(declared, rc.Federation(epsilon=8, delta=1e-4, rounds=1), clients=2),
+    }
+    for words, run in runs.items():
+        with pytest.raises(rc.InputError, match=words):
+            Voter.of(run, budget, None)
+    assert Voter.of(rc.fit(declared, method, seed=0), budget, None).offer.budget == budget
 
 
 def vote(start, ports, lines):

@@ -1,11 +1,14 @@
 import errno
 import itertools
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import riskcert as rc
+from riskcert.workflows.runs.store import write_file, write_folder
 
 
 def snapshot(folder):
@@ -25,6 +28,28 @@ def test_a_run_is_replaced_only_with_force_and_the_users_own_files_stay(
     assert rc.load(run).certificate == auto_result.certificate
     assert (run / "notes" / "report.html").read_text() == "mine"
     assert list(run.parent.iterdir()) == [run]
+
+
+@pytest.mark.parametrize("is_folder", [True, False])
+def test_of_writers_that_start_together_exactly_one_succeeds(tmp_path, is_folder):
+    start = threading.Barrier(4)
+
+    def write(place, content):
+        start.wait()
+        try:
+            if is_folder:
+                write_folder(place, {"certificate.json": content}, force=False)
+            else:
+                write_file(place, content, force=False)
+        except rc.InputError:
+            return None
+        return content
+
+    places = [tmp_path / str(trial) for trial in range(30)]
+    with ThreadPoolExecutor(4) as pool:
+        for place in places:
+            (winner,) = filter(None, pool.map(write, [place] * 4, [b"a", b"b", b"c", b"d"]))
+            assert (place / "certificate.json" if is_folder else place).read_bytes() == winner
 
 
 def test_force_never_replaces_what_is_not_a_run(private_result, tmp_path):

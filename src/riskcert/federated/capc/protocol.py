@@ -96,10 +96,15 @@ class Voter(NamedTuple):
                 "Some of this run's schema was learnt from its data, and the other parties would see it. Fit "
                 "again with the --schema that they all declare."
             )
-        if not run.schema.classes_declared:
-            warn_of(["This run's classes were read from its data, and the other parties will see them."])
-        if run.certificate.evidence.federation is not None:
-            warn_of(["This run is a federation's. If its people are behind another voter, epsilon is void."])
+        is_shared = run.certificate.evidence.federation is not None
+        findings = {
+            "This run's classes were read from its data, and the other parties would see them. Fit again "
+            "with --classes.": not run.schema.classes_declared,
+            "This run is a federation's, so its people may be behind another voter too, and the noise hides "
+            "only one vote. Vote with a run of your own data.": is_shared,
+        }
+        if budget is not None:
+            refuse(finding for finding, applies in findings.items() if applies)
         layers = whole_layers(classifier)
         widths = (*(len(layer.weights) for layer in layers), len(run.schema.classes))
         offer = _Offer(data_schema=run.schema, features=features.name, widths=widths, budget=budget)

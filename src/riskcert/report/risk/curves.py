@@ -1,6 +1,7 @@
 """Lay out the ROC, calibration and decision curves. They are estimates from the certificate's counts."""
 
 import itertools
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -29,10 +30,11 @@ class Curve(NamedTuple):
 
 
 class _Frame(NamedTuple):
-    """Axes that start at 0."""
+    """Axes that start at 0, or for the upright one at a `floor` below that."""
 
     width: float
     height: float
+    floor: float = 0
 
     @classmethod
     def around(cls, width: float, height: float) -> Self:
@@ -41,15 +43,27 @@ class _Frame(NamedTuple):
 
     def places(self, across: ArrayLike, up: ArrayLike) -> list[Place]:
         x = _LEFT + np.divide(across, self.width).clip(0, 1) * (_RIGHT - _LEFT)
-        y = _BOTTOM + np.divide(up, self.height).clip(0, 1) * (_TOP - _BOTTOM)
+        y = _BOTTOM + (np.subtract(up, self.floor) / (self.height - self.floor)).clip(0, 1) * (_TOP - _BOTTOM)
         return list(zip(x.round(1).tolist(), y.round(1).tolist(), strict=True))
 
+    def down_to(self, lowest: float) -> Self:
+        """Extend the upright axis to `lowest`, by whole steps."""
+        step = self._step(lowest)
+        return self._replace(
+            height=math.ceil(round(self.height / step, 9)) * step, floor=math.floor(lowest / step) * step
+        )
+
+    def _step(self, floor: float) -> float:
+        sizes = (size * 10.0**power for power in range(-4, 2) for size in (1, 2, 5))
+        return next(size for size in sizes if size >= (self.height - floor) / 8)
+
     def ticks(self, up_format: str = "{:.3g}%") -> tuple[list[tuple[float, str]], list[tuple[float, str]]]:
-        parts = np.linspace(0, 1, 6)
-        marks = list(zip(parts, self.places(parts * self.width, parts * self.height), strict=True))
+        step = self._step(self.floor) if self.floor else self.height / 5
+        across = np.linspace(0, self.width, 6)
+        up = step * np.arange(math.ceil(self.floor / step - 1e-9), math.floor(self.height / step + 1e-9) + 1)
         return (
-            [(x, f"{100 * part * self.width:.3g}%") for part, (x, _) in marks],
-            [(y, up_format.format(100 * part * self.height)) for part, (_, y) in marks],
+            [(self.places([x], [0])[0][0], f"{100 * x:.3g}%") for x in across],
+            [(self.places([0], [y])[0][1], up_format.format(100 * y)) for y in up],
         )
 
 
@@ -105,16 +119,21 @@ def decision(certificate: Certificate) -> Curve:
     edges = np.array(table.edges[:-1])
     found, alarms = (_flagged(cells)[:-1] / certificate.units for cells in (table.positives, table.negatives))
     odds, frame = edges / (1 - edges), _Frame.around(4 * found[0], found[0])
-    shown = edges <= frame.width
-    line, everyone = (
-        frame.places(edges[shown], net[shown]) for net in (found - alarms * odds, found[0] - alarms[0] * odds)
-    )
+    # Nearer to 1, the odds let a handful of false alarms dwarf the rest of the curve.
+    shown = edges <= min(frame.width, 0.9)
+    net = (found - alarms * odds)[shown]
+    frame = frame.down_to(min(net.min(), -frame.height / 10))
+    # The line for everyone ends where it leaves the plot, and does not run along the floor.
+    leaves = (found[0] - frame.floor) / (found[0] - frame.floor + alarms[0])
+    risks = np.linspace(0, min(leaves, edges[shown][-1]), 30)
+    line, nobody = frame.places(edges[shown], net), frame.places([0, frame.width], [0, 0])
+    everyone = frame.places(risks, found[0] - alarms[0] * risks / (1 - risks))
     return Curve(
         "Risk at which one would act",
         "Net cases found per 100",
         line,
-        [everyone],
+        [everyone, nobody],
         [],
         [],
-        *frame.ticks("{:.3g}"),
+        *frame.ticks("{:g}"),
     )

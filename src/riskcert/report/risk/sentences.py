@@ -26,7 +26,8 @@ def headline(certificate: Certificate) -> str:
     first, second = (cleared, found) if goal is not None and goal.rate == "specificity" else (found, cleared)
     met = "" if goal is None else f" That meets the goal of {confidence_percent(goal.at_least)} {goal.rate}."
     confidence = confidence_percent(certificate.confidence)
-    return f"With {confidence} confidence, this model {first}, and {second}.{met}"
+    rows = "" if certificate.evidence.data.unit is None else ", among one random row of each unit"
+    return f"With {confidence} confidence, this model {first}, and {second}{rows}.{met}"
 
 
 def lead(certificate: Certificate) -> list[str]:
@@ -48,6 +49,19 @@ def lead(certificate: Certificate) -> list[str]:
             "The bounds do not show that, at its threshold, this model finds cases better than chance would."
         ]
     return []
+
+
+def miscalibration(certificate: Certificate) -> list[str]:
+    """Say if the bounds prove the probabilities wrong, and where they are furthest off."""
+    risk = parts_of(certificate)[0]
+    if not (wrong := risk.miscalibrated):
+        return []
+    worst = max(wrong, key=lambda group: max(group.low - group.upper, group.lower - group.high))
+    return [
+        f"This model is miscalibrated: its probabilities are proven wrong in {len(wrong)} of "
+        f"{len(risk.calibration)} ranges. Where it predicts {worst.low:.0%} to {worst.high:.0%}, the true "
+        f"risk is {risk_interval(worst)}. Do not read them as risks."
+    ]
 
 
 def rule(certificate: Certificate) -> str:

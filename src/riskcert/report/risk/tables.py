@@ -113,17 +113,32 @@ def side_by_side(certificate: Certificate) -> TextTable | None:
     """Set a validation's bounds beside those of the run that it validates."""
     if (earlier := certificate.evidence.validates) is None:
         return None
-    columns = [bounds_by_name(earlier), bounds_by_name(certificate.claims)]
+    averaged = earlier.averages_classes
+    if averaged is None and (earlier.risk is not None or certificate.evidence.data.unit is None):
+        averaged = False
+    columns = [
+        bounds_by_name(earlier, averaged),
+        bounds_by_name(certificate.claims, certificate.evidence.averages_classes),
+    ]
     rows = [(name, *(column.get(name, "-") for column in columns)) for name in columns[1] | columns[0]]
     return TextTable(("Bound", "The run's own data", "The new data"), rows)
 
 
-def bounds_by_name(claims: Claims | EarlierRun) -> dict[str, str]:
+def bounds_by_name(claims: Claims | EarlierRun, averaged: bool | None) -> dict[str, str]:
     """Name a run's main bounds, to line them up with another's."""
     found = {"Confidence": confidence_percent(claims.confidence), "Units": f"{claims.units:,}"}
     found["Error at most"] = bound_percent(claims.error_bound)
-    found |= {f"Error on {own.label!r} at most": bound_percent(own.error_bound) for own in claims.classes}
-    return found | risk_by_name(claims.risk)
+    return found | classes_by_name(claims, averaged) | risk_by_name(claims.risk)
+
+
+def classes_by_name(claims: Claims | EarlierRun, averaged: bool | None) -> dict[str, str]:
+    """Name each class's bound, so that one `averaged` over units never lines up with another kind."""
+    names = {
+        False: "Error on {!r} at most",
+        True: "Per-unit error on {!r} at most",
+        None: "Error on {!r}, as the run counted it, at most",
+    }
+    return {names[averaged].format(claim.label): bound_percent(claim.error_bound) for claim in claims.classes}
 
 
 def risk_by_name(risk: RiskClaims | None) -> dict[str, str]:

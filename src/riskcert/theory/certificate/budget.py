@@ -20,6 +20,8 @@ from riskcert.theory.rounding import float_above, float_below
 
 # The share that a search keeps for its other candidates.
 RIVALS = "other-candidates"
+# The share that a validation keeps for the bound that can refute its run.
+RETEST = "retest"
 RISK_TOPICS = ("sensitivity", "specificity", "auc", "prevalence", "calibration", "groups")
 # The topics whose bounds rest on a route's prior. A private prior's price spends all of the failure
 # probability that it is given, however few statements share it. So the prevalence, whose bound needs no
@@ -155,15 +157,18 @@ class RiskShares(NamedTuple):
 
 
 def split_budget(
-    confidence: float, routes: Mapping[str, Shares | RiskShares], rivals: int = 0
+    confidence: float, routes: Mapping[str, Shares | RiskShares], rivals: int = 0, *, retests: bool = False
 ) -> FailureBudget:
     """Split the failure budget equally among the routes, which is what keeping the best costs.
 
-    Each of `rivals` gets as much as all the routes together.
+    Each of `rivals` gets as much as all the routes together. If it `retests` a run, that gets a tenth as
+    much.
     """
     weights: dict[str, float] = {}
     for name, shares in routes.items():
         weights |= shares.weights(name)
+    if retests:
+        weights[RETEST] = sum(weights.values()) / 10
     return FailureBudget.split(
         confidence, weights | ({RIVALS: rivals * sum(weights.values())} if rivals else {})
     )

@@ -8,7 +8,9 @@ from typing import Final, Literal
 from riskcert.theory.certificate.assumptions import Assumption, assumptions_of
 from riskcert.theory.certificate.budget import Statement
 from riskcert.theory.certificate.claims import Claims, Status, claims_of
-from riskcert.theory.certificate.evidence import Evidence
+from riskcert.theory.certificate.errata import doubts_of, lasting_doubts
+from riskcert.theory.certificate.evidence import EarlierRun, Evidence
+from riskcert.theory.certificate.retest import Verdict
 from riskcert.theory.certificate.risk_claims import RiskClaims
 from riskcert.theory.certificate.routes.base import BoundPart
 from riskcert.theory.record import Record
@@ -74,6 +76,22 @@ class Certificate(Record):
         """The bounds on sensitivity, specificity and the like, or None if none were asked for."""
         return self.claims.risk
 
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """The known reasons why the claims may be void, whatever their `status`."""
+        return doubts_of(self.evidence)
+
+    @property
+    def goal(self) -> Verdict | None:
+        """In a validation of a run with a goal, whether that is confirmed, undecided or refuted."""
+        retest = self.claims.retest
+        return None if retest is None or retest.rate == "error" else retest.verdict
+
+    @property
+    def refutes_run(self) -> bool:
+        """Whether this is a validation that refutes its run's goal or, with no goal, its error bound."""
+        return self.claims.retest is not None and self.claims.retest.verdict == "refuted"
+
 
 def issue(evidence: Evidence, hashes: Mapping[str, str]) -> Certificate:
     """Make a certificate from evidence and file hashes. This is the one way: nothing in it is set by hand."""
@@ -83,6 +101,24 @@ def issue(evidence: Evidence, hashes: Mapping[str, str]) -> Certificate:
         assumptions=assumptions_of(evidence),
         evidence=evidence,
         files=tuple(FileHash(name=name, sha256=digest) for name, digest in hashes.items()),
+    )
+
+
+def as_earlier_run(certificate: Certificate) -> EarlierRun:
+    """Collect what a validation keeps of the run that it validates."""
+    claims, evidence = certificate.claims, certificate.evidence
+    # The counts of a validation have no goal, since none chose their threshold.
+    chosen_by = evidence.validates or evidence.risk_counts
+    return EarlierRun(
+        confidence=claims.confidence,
+        units=claims.units,
+        error_bound=claims.error_bound,
+        classes=claims.classes,
+        risk=claims.risk,
+        goal=None if chosen_by is None else chosen_by.goal,
+        averages_classes=evidence.averages_classes,
+        is_in_doubt=bool(certificate.doubts),
+        doubts=lasting_doubts(evidence),
     )
 
 

@@ -8,6 +8,7 @@ from riskcert.errors import InputError
 from riskcert.theory.certificate.assumptions import assumptions_of
 from riskcert.theory.certificate.budget import RIVALS
 from riskcert.theory.certificate.evidence import Evidence, RouteEvidence
+from riskcert.theory.certificate.retest import Retest, retest_of
 from riskcert.theory.certificate.risk_claims import RiskClaims
 from riskcert.theory.certificate.routes.base import (
     ClassClaim,
@@ -48,6 +49,7 @@ class Claims(Record):
         default=None, description="In a federation, whom a member must trust for its privacy."
     )
     risk: RiskClaims | None = Field(default=None, description="Null unless claims about risk were asked for.")
+    retest: Retest | None = Field(default=None, description="A validation's verdict on its run.")
 
 
 def claims_of(evidence: Evidence) -> Claims:
@@ -99,6 +101,7 @@ def claims_of(evidence: Evidence) -> Claims:
         sites=sites.site_claims(evidence.data, evidence.budget) if sites else (),
         trusted=_trusted(evidence),
         risk=saved.risk,
+        retest=retest_of(evidence, saved),
     )
 
 

@@ -1,4 +1,4 @@
-"""Warnings for stored runs whose claims are now known to be too strong.
+"""Doubts about stored runs: faults that were found later, and their own warnings that they may be void.
 
 A stored certificate never changes, and still follows from its evidence. Its `revision` says which of these
 faults its issuer was free of.
@@ -18,6 +18,7 @@ class _Erratum(NamedTuple):
     fixed_in: int
     applies: Callable[[Evidence], bool]
     warning: str
+    is_of_the_model: bool = False  # so that a validation on new data has the fault too
 
 
 def _has_goal(run: Evidence) -> bool:
@@ -58,14 +59,16 @@ _ERRATA = (
         1,
         lambda run: run.model.features == "backbone",
         "This run is from a release that accepted a backbone which is random in evaluation mode, as a masked "
-        "autoencoder is. With such a backbone its bounds are void. `predict` tests the backbone, and says if "
-        "so.",
+        "autoencoder is. With such a backbone its bounds are void. `predict` tests the backbone, and refuses "
+        "such a one.",
+        is_of_the_model=True,
     ),
     _Erratum(
         2,
         lambda run: run.method == "certify" and run.privacy is None and _has_goal(run),
         "This run's threshold for its goal is one of the scores, or differs from one only in the last digit. "
         "If scores tie there, rounding it or comparing in float32 can void its claims. Certify them again.",
+        is_of_the_model=True,
     ),
     _Erratum(
         2,
@@ -120,6 +123,48 @@ _ERRATA = (
 )
 
 
+# Words by which a stored warning says that its run may be void. Where the fault lies in the model or its
+# task, they map to what a validation says of it, which quotes nothing of the run's data.
+_VOIDING = {
+    " is void": None,
+    " are void": None,
+    "published with no noise": None,
+    "gives the target away": "One of the run's columns all but gives the target away. If it is only known "
+    "after the outcome, this certificate too is for the wrong problem.",
+    "gives their labels away": "One of the run's inputs counts upwards, like a row number. If the new rows "
+    "are sorted too, it gives their labels away.",
+    "read as one class": "Some of the run's labels are written differently and read as one class. If they "
+    "differ, these bounds may be too low as well.",
+}
+
+
 def errata_of(evidence: Evidence) -> tuple[str, ...]:
     """List the warnings that apply to a stored run, given its revision."""
-    return tuple(e.warning for e in _ERRATA if evidence.revision < e.fixed_in and e.applies(evidence))
+    return tuple(erratum.warning for erratum in _errata(evidence))
+
+
+def may_void(warning: str) -> bool:
+    """Tell whether a stored warning says that its run's claims may be void."""
+    return any(words in warning for words in _VOIDING)
+
+
+def doubts_of(evidence: Evidence) -> tuple[str, ...]:
+    """List every known reason why a run's claims may be void."""
+    return (*errata_of(evidence), *filter(may_void, evidence.warnings), *_inherited(evidence))
+
+
+def lasting_doubts(evidence: Evidence) -> tuple[str, ...]:
+    """List the doubts that a validation inherits. A fault of training or counting does not reach new data."""
+    errata = (erratum.warning for erratum in _errata(evidence) if erratum.is_of_the_model)
+    warned = (doubt for words, doubt in _VOIDING.items() if any(words in text for text in evidence.warnings))
+    return tuple(dict.fromkeys((*errata, *filter(None, warned), *_inherited(evidence))))
+
+
+def _errata(evidence: Evidence) -> list[_Erratum]:
+    return [
+        erratum for erratum in _ERRATA if evidence.revision < erratum.fixed_in and erratum.applies(evidence)
+    ]
+
+
+def _inherited(evidence: Evidence) -> tuple[str, ...]:
+    return () if evidence.validates is None else evidence.validates.doubts

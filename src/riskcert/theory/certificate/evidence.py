@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from riskcert.theory.certificate.budget import FailureBudget
-from riskcert.theory.certificate.risk import RiskCounts
+from riskcert.theory.certificate.risk import Goal, RiskCounts
 from riskcert.theory.certificate.risk_claims import RiskClaims
 from riskcert.theory.certificate.routes.base import ClassClaim, DataFacts, ModelFacts, PrivacyEvidence
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
@@ -72,6 +72,12 @@ class EarlierRun(Record):
     error_bound: float
     classes: tuple[ClassClaim, ...]
     risk: RiskClaims | None
+    goal: Goal | None = None
+    averages_classes: bool | None = Field(
+        default=None, description="Whether its classes' bounds average each unit's rows. Null if unknown."
+    )
+    is_in_doubt: bool = Field(default=False, description="Whether its own claims may be void.")
+    doubts: tuple[str, ...] = Field(default=(), description="Those of its doubts that new data cannot lift.")
 
 
 class Evidence(Record):
@@ -99,6 +105,11 @@ class Evidence(Record):
     def protects_clients(self) -> bool:
         """Whether the unit of privacy is a whole client of a federation."""
         return self.federation is not None and not self.federation.has_sites
+
+    @property
+    def averages_classes(self) -> bool:
+        """Whether a class's bound averages each unit's rows of it, and is not about one random row."""
+        return self.data.unit is not None and self.privacy is None and self.risk_counts is None
 
     @property
     def saved(self) -> RouteEvidence:

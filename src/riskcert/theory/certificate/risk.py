@@ -84,6 +84,11 @@ class Answers(Record):
         cases, others = (part.events + part.others for part in (self.positives, self.negatives))
         return Slice(events=cases, others=others, cells=(2, 2))
 
+    @property
+    def mistakes(self) -> Slice:
+        cases, others = self.positives, self.negatives
+        return Slice(events=cases.events + others.events, others=cases.others + others.others, cells=(2, 2))
+
 
 class GroupAnswers(Record):
     column: str

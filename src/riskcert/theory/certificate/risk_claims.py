@@ -47,6 +47,13 @@ class RiskClaims(Record):
     calibration: tuple[RiskGroupClaim, ...]
     groups: tuple[GroupClaim, ...]
 
+    @property
+    def miscalibrated(self) -> tuple[RiskGroupClaim, ...]:
+        """The ranges of predicted risk whose true risk is certified to lie outside them."""
+        return tuple(
+            group for group in self.calibration if group.upper < group.low or group.lower > group.high
+        )
+
 
 class Limits(NamedTuple):
     """How one route bounds each thing that was counted, at a failure probability."""

@@ -64,6 +64,14 @@ class Tally(Record):
         losses = sum((Fraction(group.mistakes, group.rows_per_unit) for group in self.groups), Fraction())
         return float_above(losses / self.visits / self.resolution) if self.groups else 1.0
 
+    def flipped(self) -> Self:
+        """Count the successes in place of the mistakes, so that an upper bound gives a lower one."""
+        groups = (
+            g.model_copy(update={"mistakes": g.visits * g.rows_per_unit * self.resolution - g.mistakes})
+            for g in self.groups
+        )
+        return self.model_copy(update={"groups": tuple(groups)})
+
 
 class Errors(Record):
     """A predictor's mistakes, overall and on each class's rows."""

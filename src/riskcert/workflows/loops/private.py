@@ -47,7 +47,12 @@ from riskcert.workflows.loops.stepping import (
     Stepper,
     sampling_of,
 )
-from riskcert.workflows.pipeline.checkpoints import CheckpointFile, module_form, open_checkpoint
+from riskcert.workflows.pipeline.checkpoints import (
+    CheckpointFile,
+    module_form,
+    open_checkpoint,
+    require_no_ledger_owed,
+)
 from riskcert.workflows.runs.facts import evidence_of
 from riskcert.workflows.runs.result import Result
 
@@ -415,6 +420,8 @@ class PrivateLoop:
                 checkpoint.state.vouched = self._stepper.vouched or None
                 if self._payment is not None:
                     checkpoint.charge_to(*self._payment)
+                else:
+                    require_no_ledger_owed(checkpoint)
             yield checkpoint
 
     def _charge(self, steps: int) -> bool:

@@ -66,7 +66,6 @@ class CheckpointFile(Checkpoint):
             self._path,
             safetensors.torch.save(self.tensors, metadata),
             force=True,
-            secret=True,
             kind="a checkpoint",
         )
 
@@ -83,6 +82,15 @@ class CheckpointFile(Checkpoint):
                     "or name another checkpoint. A new run on the same people spends a new budget."
                 )
         self.state.identity = given
+
+
+def require_no_ledger_owed(checkpoint: Checkpoint) -> None:
+    """Refuse to resume with no ledger a run that was charged to one, which alone can tell it from a copy."""
+    if checkpoint.state.receipt is not None:
+        raise InputError(
+            "This checkpoint's run was charged to a ledger. Without it, a copy of the checkpoint could "
+            "repeat these steps unpaid. Pass the ledger, with --ledger (ledger= in Python)."
+        )
 
 
 @contextmanager

@@ -44,7 +44,7 @@ from riskcert.theory.certificate.claims import claim_of
 from riskcert.theory.certificate.evidence import Evidence, SearchEvidence
 from riskcert.theory.certificate.routes.base import ModelFacts, Threshold
 from riskcert.workflows.ledger import Cost, Ledger, charge, open_ledger
-from riskcert.workflows.pipeline.checkpoints import CheckpointFile
+from riskcert.workflows.pipeline.checkpoints import CheckpointFile, require_no_ledger_owed
 from riskcert.workflows.pipeline.prepare import Prepared, prepare
 from riskcert.workflows.pipeline.request import FitRequest
 from riskcert.workflows.pipeline.warnings import run_warnings
@@ -86,13 +86,8 @@ class Admission:
             checkpoint.charge_to(self._ledger, cost)
         elif self._ledger is not None:
             charge(self._ledger, cost)
-        elif checkpoint is not None and checkpoint.state.receipt is not None and self._leads:
-            warn_of(
-                [
-                    "This checkpoint's run was charged to a ledger, and resumes without it. Pass the ledger, "
-                    "or it cannot tell whether a copy of the checkpoint repeats these steps."
-                ]
-            )
+        elif checkpoint is not None and self._leads:
+            require_no_ledger_owed(checkpoint)
         self.is_paid = True
 
 

@@ -34,7 +34,7 @@ def cached_features(features: Features, rows: NDArray[Any]) -> NDArray[Any]:
     found = features(rows)
     with suppress(OSError, InputError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        write_file(path, safetensors.numpy.save({fingerprint(found): found}), force=True, secret=True)
+        write_file(path, safetensors.numpy.save({fingerprint(found): found}), force=True)
     return found
 
 
@@ -48,7 +48,7 @@ def without_path(facts: BackboneFacts) -> BackboneFacts:
     if (folder := _folder()) is not None:
         with suppress(OSError, InputError):
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            write_file(folder / f"{facts.sha256}.path", os.fsencode(path), force=True, secret=True)
+            write_file(folder / f"{facts.sha256}.path", os.fsencode(path), force=True)
     return facts._replace(source=path.name)
 
 

@@ -1,16 +1,24 @@
 """A certificate that can be shown and saved."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from riskcert.data.files import PathLike
-from riskcert.errors import warn_of
 from riskcert.report.page import render_card, render_page
 from riskcert.report.risk.model_card import OddsRatio
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.certificate import Certificate
+from riskcert.workflows.ledger import already_spent
 from riskcert.workflows.runs.files import CERTIFICATE, HASHED, REPORT, as_json
-from riskcert.workflows.runs.store import LITTER, write_folder
+from riskcert.workflows.runs.store import write_folder, writing
+
+
+def replaced_files(folder: Path, certified: Collection[str]) -> set[str]:
+    """Name the files that a certificate displaces when it is saved, if it is about the `certified` ones."""
+    # An earlier fit's model must not stay beside another certificate. A user's own model file may.
+    with writing(folder):
+        is_fit = all((folder / name).exists() for name in HASHED)
+    return {CERTIFICATE, REPORT, *(name for name in HASHED if is_fit and name not in certified)}
 
 
 class Certification:
@@ -31,7 +39,7 @@ class Certification:
         return self._certificate
 
     def save(self, run: PathLike, *, force: bool = False) -> None:
-        """Write the run folder, whole or not at all.
+        """Write the run folder, whole or not at all. Unless the run is private, only its owner can read it.
 
         Args:
             run: The folder to write.
@@ -39,25 +47,13 @@ class Certification:
 
         Raises:
             InputError: If the folder holds files that are not a run, holds a run and `force` is not set, or
-                cannot be written.
+                cannot be written. A private run also refuses any file that it would not replace.
         """
         contents = {**self._contents(), REPORT: render_page(self.certificate, self._odds_ratios()).encode()}
-        # An earlier fit's model must not stay beside another certificate. A user's own model file may.
-        is_fit = all(Path(run, name).exists() for name in HASHED)
-        own = {file.name for file in self.certificate.files}
-        write_folder(Path(run), contents, force=force, replaced=set(HASHED) - own if is_fit else ())
-        foreign = sorted(
-            path.name
-            for path in Path(run).iterdir()
-            if path.name not in contents and not LITTER.fullmatch(path.name)
-        )
-        if foreign and self.certificate.evidence.privacy is not None:
-            warn_of(
-                [
-                    f"{run} also holds {', '.join(map(repr, foreign))}, which this run did not write, and "
-                    "its privacy guarantee does not cover. Move them away before you publish the folder."
-                ]
-            )
+        replaced = replaced_files(Path(run), [file.name for file in self.certificate.files])
+        epsilon, delta = self.certificate.epsilon, self.certificate.delta
+        with already_spent(epsilon, delta):
+            write_folder(Path(run), contents, force=force, secret=epsilon is None, replaced=replaced)
 
     def _odds_ratios(self) -> Sequence[OddsRatio]:
         return ()

@@ -132,7 +132,9 @@ def restore_predictor(
                 "of that one, with --backbone (backbone= in Python)."
             )
         if (fault := backbone.fault()) is not None:
-            warn_of([f"This run's backbone {fault}, so its certificate is void. Fit again on another."])
+            raise InputError(
+                f"This run's backbone {fault}, so its certificate is void. Fit again on another."
+            )
     features = Features(files.model.features, backbone if isinstance(backbone, Backbone) else None)
     return Predictor(files.model, features, _restore_classifier(files, features, module))
 

@@ -6,8 +6,9 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Literal
 
@@ -29,23 +30,34 @@ _KEPT = {
 Kept = Literal["a ledger", "a checkpoint", "credentials"]
 # What the commands write. Such a file in an input folder is an earlier output, and no input.
 _OUTPUTS = (".csv", ".tsv")
-# What a system puts in a folder that its user would call empty.
-LITTER = re.compile(r"\._.*|\.DS_Store|lost\+found")
+# What a system, or a write that is under way, puts in a folder that its user would call empty.
+_LITTER = re.compile(r"\._.*|\.DS_Store|lost\+found|\..*\.(reserved|draft-[0-9a-f]{8})")
+# The size of a trial write. A run of a preset model on a table is smaller.
+_TRIAL_BYTES = 2**20
+_RESERVED: ContextVar[tuple[Path, ...]] = ContextVar("reserved", default=())
 
 
-def require_free_folder(folder: Path, *, force: bool, marker: str = CERTIFICATE) -> None:
+def require_free_folder(
+    folder: Path, *, force: bool, marker: str = CERTIFICATE, only: Collection[str] | None = None
+) -> None:
     """Refuse a destination that `write_folder` would refuse. Call it before the work, not only after.
 
-    `marker` is the file by which a folder of the same kind is known.
+    `marker` is the file by which a folder of the same kind is known. A folder that is for publishing may
+    hold `only` the files that the run will replace.
     """
     kind = "an audit" if marker == AUDIT else "a run"
     with writing(folder):
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Name a folder for the run.")
-        _clear_drafts(folder.resolve(), marker)
-        if folder.exists() and any(not LITTER.fullmatch(path.name) for path in folder.iterdir()):
+        names = {path.name for path in folder.iterdir()} if folder.exists() else set()
+        if names := {name for name in names if not _LITTER.fullmatch(name)}:
             if not (folder / marker).exists():
                 raise InputError(f"{folder} holds files that are not {kind}. Name a new or empty folder.")
+            if only is not None and (others := sorted(names - set(only))):
+                raise InputError(
+                    f"{folder} also holds {', '.join(map(repr, others))}. A private run's folder is for "
+                    "publishing, and its guarantee covers no other file. Move them, or name a new folder."
+                )
             if not force:
                 raise InputError(f"{folder} already holds {kind}. Name another folder, or {_FORCE}.")
         if marker == AUDIT and any((place / CERTIFICATE).exists() for place in folder.resolve().parents):
@@ -111,31 +123,93 @@ def require_outside(folder: Path | None, **kept: Path | None) -> None:
             raise InputError(f"The {name} is secret, and the run folder is for publishing. Put it elsewhere.")
 
 
+@contextmanager
+def reserved(path: Path, marker: str = CERTIFICATE) -> Iterator[None]:
+    """Keep every other writer from a destination, and clear what a killed one left. Calls may nest."""
+    with ExitStack() as held:
+        with writing(path):
+            if (place := path.resolve()) not in _RESERVED.get():
+                # The parent of a mount point need not be writable.
+                home = place if os.path.ismount(place) and place.is_dir() else place.parent
+                if home != place:
+                    _require_writable(path)
+                held.enter_context(_passing_lock(home / f".{place.name[:100]}.reserved", path))
+                held.callback(_RESERVED.reset, _RESERVED.set((*_RESERVED.get(), place)))
+                _clear_drafts(place, marker)
+        yield
+
+
+@contextmanager
+def _passing_lock(file: Path, destination: Path) -> Iterator[None]:
+    """Hold a lock that leaves nothing behind: neither its file, nor any empty folder that was made for it."""
+    made = [parent for parent in file.parents if not parent.exists()]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    busy = InputError(f"Another run is writing {destination}. Name another place, or wait for it to end.")
+    with open(file, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as opened:
+        try:
+            lock = filelock.FileLock(file).acquire(blocking=False)
+        except filelock.Timeout:
+            raise busy from None
+        with lock:
+            # Its last holder may have removed the file meanwhile, and a lock on that would keep nobody out.
+            if not (file.exists() and os.path.samestat(os.fstat(opened.fileno()), file.stat())):
+                raise busy
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    file.unlink()
+                    for parent in made:
+                        parent.rmdir()
+
+
+def require_space(path: Path) -> None:
+    """Write a trial file at a reserved destination. Nothing less shows a full disk or a spent quota."""
+    place = path.resolve()
+    trial = _beside(place / place.name if place.is_dir() else place, "draft")
+    with writing(path):
+        try:
+            _write_durably(trial, os.urandom(_TRIAL_BYTES), secret=True)
+        finally:
+            trial.unlink(missing_ok=True)
+
+
 def write_folder(
     folder: Path,
     contents: Mapping[str, bytes],
     *,
     force: bool,
+    secret: bool = True,
     replaced: Iterable[str] = (),
     marker: str = CERTIFICATE,
 ) -> None:
-    """Write beside the folder, then swap. Files that the user added to an earlier run are kept."""
-    require_free_folder(folder, force=force, marker=marker)
-    folder, dropped = folder.resolve(), {*contents, *replaced}
-    with writing(folder):
-        if not os.path.ismount(folder):
+    """Write beside the folder, then swap.
+
+    A `secret` folder can be read only by its owner, and keeps the files that the user added to an earlier
+    run. Any other is for publishing, and is refused if it has such files.
+    """
+    dropped = {*contents, *replaced}
+    with reserved(folder, marker), writing(folder):
+        require_free_folder(folder, force=force, marker=marker, only=None if secret else dropped)
+        if not os.path.ismount(place := folder.resolve()):
             try:
-                return _swap(folder, contents, dropped)
+                return _swap(place, contents, dropped, secret=secret)
             except OSError as error:
                 if error.errno not in (errno.EBUSY, errno.EXDEV):  # ismount misses some mounts
                     raise
-        return _fill(folder, contents, dropped, marker)
+        return _fill(place, contents, dropped, marker, secret=secret)
 
 
-def _swap(folder: Path, contents: Mapping[str, bytes], dropped: set[str]) -> None:
+def keep_to_owner(path: Path) -> None:
+    """Close an existing file or folder to others. One that belongs to someone else stays as it is."""
+    with suppress(OSError):
+        path.chmod(0o700 if path.is_dir() else 0o600)
+
+
+def _swap(folder: Path, contents: Mapping[str, bytes], dropped: set[str], *, secret: bool) -> None:
     draft, earlier = _beside(folder, "draft"), _beside(folder, "earlier")
     try:
-        _write_all(draft, contents)
+        _write_all(draft, contents, secret=secret)
         if folder.exists():
             shutil.copytree(
                 folder,
@@ -144,6 +218,8 @@ def _swap(folder: Path, contents: Mapping[str, bytes], dropped: set[str]) -> Non
                 dirs_exist_ok=True,
                 ignore=lambda inside, _: dropped if Path(inside) == folder else (),
             )
+            if secret:  # the copy brought the earlier folder's mode
+                keep_to_owner(draft)
             folder.rename(earlier)
         draft.rename(folder)
     finally:
@@ -153,11 +229,15 @@ def _swap(folder: Path, contents: Mapping[str, bytes], dropped: set[str]) -> Non
         shutil.rmtree(earlier, ignore_errors=True)
 
 
-def _fill(folder: Path, contents: Mapping[str, bytes], dropped: set[str], marker: str) -> None:
+def _fill(
+    folder: Path, contents: Mapping[str, bytes], dropped: set[str], marker: str, *, secret: bool
+) -> None:
     """Write into a mount point, which cannot be swapped. It has its `marker` only while it is whole."""
     draft = _beside(folder / folder.name, "draft")
     try:
-        _write_all(draft, contents)
+        _write_all(draft, contents, secret=secret)
+        if secret:
+            keep_to_owner(folder)
         for name in (marker, *dropped):
             (folder / name).unlink(missing_ok=True)
         for name in sorted(contents, key=marker.__eq__):
@@ -166,10 +246,10 @@ def _fill(folder: Path, contents: Mapping[str, bytes], dropped: set[str], marker
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _write_all(folder: Path, contents: Mapping[str, bytes]) -> None:
-    folder.mkdir(parents=True)
+def _write_all(folder: Path, contents: Mapping[str, bytes], *, secret: bool) -> None:
+    folder.mkdir(0o700 if secret else 0o777, parents=True)
     for name, content in contents.items():
-        _write_durably(folder / name, content)
+        _write_durably(folder / name, content, secret=secret)
 
 
 def _clear_drafts(path: Path, marker: str = CERTIFICATE) -> None:
@@ -187,17 +267,20 @@ def _clear_drafts(path: Path, marker: str = CERTIFICATE) -> None:
 
 
 def write_file(
-    path: Path, content: bytes, *, force: bool, secret: bool = False, kind: Kept | None = None
+    path: Path, content: bytes, *, force: bool, secret: bool = True, kind: Kept | None = None
 ) -> None:
     """Write a file whole or not at all. A `secret` one can be read only by its owner."""
     require_free_file(path, force=force, kind=kind)
-    path = path.resolve()
-    draft = _beside(path, "draft")
-    with writing(path):
+    with ExitStack() as held, writing(path):
+        if not force:  # of two writers that both found the place free, only one may go on
+            held.enter_context(reserved(path))
+            require_free_file(path, force=False, kind=kind)
+        path = path.resolve()
+        draft = _beside(path, "draft")
         _clear_drafts(path)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            _write_durably(draft, content, 0o600 if secret else 0o666)
+            _write_durably(draft, content, secret=secret)
             draft.replace(path)
             _sync_folder(path.parent)
         finally:
@@ -224,7 +307,8 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _write_durably(path: Path, content: bytes, mode: int = 0o666) -> None:
+def _write_durably(path: Path, content: bytes, *, secret: bool) -> None:
+    mode = 0o600 if secret else 0o666
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(content)
         file.flush()
