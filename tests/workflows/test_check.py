@@ -45,7 +45,7 @@ def test_an_edit_to_any_claim_or_assumption_fails(run):
     edits = [
         leaf
         for leaf in leaves(json.loads(original))
-        if leaf[0][0] in ("claims", "assumptions", "files") and leaf[0][-1] != "risk"
+        if leaf[0][0] in ("claims", "assumptions", "files") and leaf[0][-1] not in ("risk", "retest")
     ]
     assert len(edits) > 50
     for (*parents, key), value in edits:

@@ -247,7 +247,12 @@ def test_unit_ids_that_group_rows_differently_are_refused_until_vouched_for(tmp_
 
 def test_a_loop_that_was_charged_to_a_ledger_resumes_only_with_it(tmp_path):
     ledger, (x, y) = rc.Ledger.create(tmp_path / "l.json", epsilon=9, delta=1e-3), noisy_halfspace(400)
-    options = {"epsilon": 1, "delta": 1e-5, "steps": 2, "checkpoint": tmp_path / "c"}
-    rc.PrivateLoop(torch.nn.Linear(5, 2), x, y, **options, ledger=ledger)
+    options = {"epsilon": 1, "delta": 1e-5, "steps": 2, "batch_size": 50, "checkpoint": tmp_path / "c"}
+
+    def start(**paying):
+        model = torch.nn.Linear(5, 2)
+        rc.PrivateLoop(model, torch.nn.CrossEntropyLoss(reduction="none"), x, y, **options, **paying)
+
+    start(ledger=ledger)
     with pytest.raises(rc.InputError, match="Pass the ledger"):
-        rc.PrivateLoop(torch.nn.Linear(5, 2), x, y, **options)
+        start()

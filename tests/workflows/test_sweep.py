@@ -38,6 +38,15 @@ def test_an_interrupted_sweep_resumes_with_the_cells_that_are_missing(halfspace,
     assert errors["true"] < 0.3 < errors["random"]
 
 
+def test_a_stored_cell_that_may_be_void_is_not_listed_as_certified(halfspace, tmp_path):
+    options = {"out": tmp_path, "labels": ["true"], "jobs": 1}
+    assert rc.sweep(halfspace, METHODS, [10], **options)["status"].item() == "conditional"
+    (cell,) = tmp_path.glob("cells/*/*.json")
+    cell.write_text(json.dumps(json.loads(cell.read_text()) | {"warnings": "This certificate is void."}))
+    with pytest.warns(rc.DataWarning, match="is void"):
+        assert rc.sweep(halfspace, METHODS, [10], **options)["status"].item() == "in doubt"
+
+
 @pytest.mark.slow
 def test_another_sweep_or_folder_is_not_overwritten(halfspace, tmp_path):
     options = {"out": tmp_path / "sweep", "labels": ["true"], "jobs": 1}

@@ -14,8 +14,8 @@ from riskcert.cli.output import print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
 from riskcert.errors import InputError, require_extra, warn_of
 from riskcert.theory.privacy.calibration import require_budget
-from riskcert.workflows.ledger import PrivacyBudget, already_spent, open_ledger
-from riskcert.workflows.runs.store import require_other_file
+from riskcert.workflows.ledger import PrivacyBudget, open_ledger
+from riskcert.workflows.runs.store import already_spent, require_other_file
 
 if TYPE_CHECKING:
     from riskcert.federated.capc.protocol import Collaboration

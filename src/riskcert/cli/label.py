@@ -11,8 +11,7 @@ from riskcert.cli.destinations import reserve_file
 from riskcert.cli.flags import METHOD, Force, InsecureNoise, Json, PATEFlags, SourceOptions, read_data
 from riskcert.cli.output import carried_columns, image_paths, print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
-from riskcert.workflows.ledger import already_spent
-from riskcert.workflows.runs.store import require_other_file
+from riskcert.workflows.runs.store import already_spent, require_other_file
 
 _OF_THE_STUDENT = Parameter(parse=False)
 

@@ -3,8 +3,7 @@
 import datetime
 import hashlib
 import secrets
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -224,20 +223,6 @@ def charge(
             charges = [*book.charges, Charge(id=key, time=now, **named, **cost.budget._asdict())]
         keep([*(c.id for c in paid[:1]), key])
         ledger._write(book.model_copy(update={"charges": tuple(charges)}))
-
-
-@contextmanager
-def already_spent(epsilon: float | None, delta: float | None) -> Iterator[None]:
-    """Add to a failure to save what the work has cost, if it was private."""
-    try:
-        yield
-    except InputError as error:
-        if epsilon is None:
-            raise
-        raise InputError(
-            f"{error} The work has already spent epsilon {epsilon:g} and delta {delta:g}, and any ledger "
-            "keeps that charge."
-        ) from None
 
 
 def _as_json(book: _Book) -> bytes:

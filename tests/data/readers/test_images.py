@@ -157,6 +157,15 @@ def test_a_backbone_that_cannot_be_used_says_why(folders, tmp_path, monkeypatch)
         rc.fit(rc.read(folders), features=str(tmp_path))
 
 
+def test_a_stored_run_whose_backbone_proves_random_does_not_predict(folders, tmp_path, monkeypatch):
+    backbone = save_backbone(tmp_path / "backbone", "resnet")
+    rc.fit(rc.read(folders), QUICK, features=backbone, image_size=24).save(tmp_path / "run")
+    monkeypatch.setattr(Backbone, "fault", lambda _: "is random")
+    assert rc.check(tmp_path / "run")
+    with pytest.raises(rc.InputError, match="backbone is random"):
+        rc.load(tmp_path / "run")
+
+
 def test_a_backbone_that_is_random_is_refused(folders, tmp_path):
     with pytest.raises(rc.InputError, match="different features for the same image"):
         rc.fit(rc.read(folders), QUICK, features=save_backbone(tmp_path / "mae", "masked"), image_size=32)

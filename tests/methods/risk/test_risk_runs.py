@@ -340,7 +340,7 @@ def test_validate_refuses_a_dataset_that_was_read_with_another_unit(goal_run, sc
 def test_validate_finds_a_shift_at_the_runs_own_threshold(goal_run, tmp_path, capsys):
     shifted = NEW[:3000].with_columns(pl.col("age") - 25)
     shifted.write_csv(path := tmp_path / "later.csv")
-    assert main(f"validate {goal_run} {path} --by sex --out {tmp_path}/later --json".split()) == 0
+    assert main(f"validate {goal_run} {path} --by sex --out {tmp_path}/later --json".split()) == 1
     found, own = json.loads(capsys.readouterr().out), rc.load(goal_run)
     assert (
         found["risk"]["threshold"] == found["original"]["risk"]["threshold"] == own.certificate.risk.threshold

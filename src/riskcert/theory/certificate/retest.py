@@ -15,7 +15,7 @@ from riskcert.theory.certificate.routes.base import RouteClaim
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
 from riskcert.theory.certificate.routes.noisy import PrivateHoldOutEvidence
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence, RiskEvidence
-from riskcert.theory.certificate.slices import exact_bound, noisy_bound
+from riskcert.theory.certificate.slices import SliceBound, exact_bound, noisy_bound
 from riskcert.theory.record import Record
 
 Verdict = Literal["confirmed", "undecided", "refuted"]
@@ -45,7 +45,7 @@ def retest_of(evidence: Evidence, claim: RouteClaim) -> Retest | None:
         return Retest(verdict=verdict, rate="error", stated=earlier.error_bound, lower=lower, upper=upper)
     route = evidence.saved
     if isinstance(route, RiskEvidence) and isinstance(route.route, HoldOutEvidence):
-        bound = exact_bound
+        bound: SliceBound = exact_bound
     elif isinstance(route, NoisyRiskEvidence):
         bound = noisy_bound(route.epsilons.answers)
     else:

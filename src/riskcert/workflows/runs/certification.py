@@ -8,9 +8,8 @@ from riskcert.report.page import render_card, render_page
 from riskcert.report.risk.model_card import OddsRatio
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.certificate import Certificate
-from riskcert.workflows.ledger import already_spent
 from riskcert.workflows.runs.files import CERTIFICATE, HASHED, REPORT, as_json
-from riskcert.workflows.runs.store import write_folder, writing
+from riskcert.workflows.runs.store import already_spent, write_folder, writing
 
 
 def replaced_files(folder: Path, certified: Collection[str]) -> set[str]:

@@ -327,6 +327,20 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
+def already_spent(epsilon: float | None, delta: float | None) -> Iterator[None]:
+    """Add to a failure to save what the work has cost, if it was private."""
+    try:
+        yield
+    except InputError as error:
+        if epsilon is None:
+            raise
+        raise InputError(
+            f"{error} The work has already spent epsilon {epsilon:g} and delta {delta:g}, and any ledger "
+            "keeps that charge."
+        ) from None
+
+
+@contextmanager
 def locked(path: Path, *, blocking: bool = True) -> Iterator[None]:
     """Keep other processes from a file, by a lock beside it."""
     with writing(path):
