@@ -49,7 +49,9 @@ def cases(data: Path, fashion: Path | None, cifar: Path | None) -> dict[str, lis
 
 def run_once(arguments: list[object], seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        return measured("-m", "riskcert", "fit", *arguments, "--out", folder, "--seed", seed, "--json")
+        return measured(
+            "-m", "riskcert", "fit", *arguments, "--out", folder, "--seed", seed, "--insecure-noise", "--json"
+        )
 
 
 def main() -> None:

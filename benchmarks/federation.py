@@ -61,7 +61,8 @@ def ftrl(data: Path, folder: Path, runs: int) -> None:
     print("| Method | Test accuracy | Range |\n|---|---|---|")
     for title, method in methods.items():
         errors = [
-            rc.fit(training, method, test=test, seed=seed).certificate.test_error for seed in range(runs)
+            rc.fit(training, method, test=test, seed=seed, insecure_noise=True).certificate.test_error
+            for seed in range(runs)
         ]
         print(f"| {title} | {accuracies(errors)} |", flush=True)
 
@@ -96,7 +97,9 @@ def clients(data: Path, folder: Path, runs: int) -> None:
                 rc.Federation(epsilon=epsilon, delta=1e-5, algorithm=algorithm),
                 time.perf_counter(),
             )
-            found = rc.federate(training, method, clients=1000, test=test, seed=0).certificate
+            found = rc.federate(
+                training, method, clients=1000, test=test, seed=0, insecure_noise=True
+            ).certificate
             print(
                 f"| `{algorithm}` | {epsilon} | {1 - found.test_error:.2%} | {found.error_bound:.3f} | "
                 f"{time.perf_counter() - started:.0f} |",

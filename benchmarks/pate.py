@@ -51,7 +51,10 @@ def main() -> None:
     )
     for title, data, method, arguments in cases(options.data):
         started = time.perf_counter()
-        found = [rc.fit(data, method, seed=seed, **arguments).certificate for seed in range(options.runs)]
+        found = [
+            rc.fit(data, method, seed=seed, insecure_noise=True, **arguments).certificate
+            for seed in range(options.runs)
+        ]
         seconds, votes = (time.perf_counter() - started) / options.runs, found[0].evidence.privacy.votes
         right, bound = (
             sorted(1 - c.test_error for c in found),

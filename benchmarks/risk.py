@@ -40,7 +40,10 @@ def goal_rows(title: str, path: Path, runs: int) -> None:
     data = rc.read(path, schema=path.with_suffix(".toml"))
     for command, method in GOAL_METHODS.items():
         seeds = range(runs if command == "hold-out" else max(runs // 4, 1))
-        found = [rc.fit(data, method, sensitivity=0.8, by="sex", seed=seed).certificate for seed in seeds]
+        found = [
+            rc.fit(data, method, sensitivity=0.8, by="sex", seed=seed, insecure_noise=True).certificate
+            for seed in seeds
+        ]
         bounds = (spread(getattr(own.risk, name) for own in found) for name in ("specificity", "auc"))
         measured = statistics.median(own.evidence.risk_counts.ranking.auc for own in found)
         print(f"| {title} | `{command}` | {len(found)} | {' | '.join(bounds)} | {measured:.3f} |", flush=True)
@@ -58,7 +61,8 @@ def model_row(title: str, path: Path, runs: int) -> None:
             inputs, training.labels
         )
         default, private = (
-            rc.fit(training, m, seed=seed).predict_proba(test)[:, 1] for m in (rc.PACBayes(), PRIVATE)
+            rc.fit(training, m, seed=seed, insecure_noise=True).predict_proba(test)[:, 1]
+            for m in (rc.PACBayes(), PRIVATE)
         )
         gaps.append(
             roc_auc_score(test.labels, default) - roc_auc_score(test.labels, plain.decision_function(unseen))

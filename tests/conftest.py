@@ -12,7 +12,7 @@ torch.manual_seed(0)  # for the modules that tests take as parameters
 
 @pytest.fixture(scope="session")
 def halfspace():
-    return rc.Dataset.from_arrays(*noisy_halfspace(600))
+    return rc.Dataset.from_arrays(*noisy_halfspace(600), classes=[0, 1])
 
 
 @pytest.fixture(scope="session")

@@ -99,7 +99,7 @@ def test_terminal_escapes_stay_text(tmp_path, monkeypatch, capsys, verb):
     monkeypatch.chdir(tmp_path)
     rows = "".join(f"{row // 2},{row % 7},{'ab'[row % 2]}\x1b[2J\x9b\n" for row in range(100))
     Path("t.csv").write_text("pat\x1b[31m_id,x,out\x1b[1m\n" + rows, encoding="utf-8")
-    assert main([*verb, "t.csv", "--target", "out\x1b[1m"]) == 0
+    assert main([*verb, "t.csv", "--target", "out\x1b[1m"]) == (2 if "fit" in verb else 0)
     printed = "".join(capsys.readouterr())
     assert "31m_id" in printed
     assert not {"\x1b", "\x9b"} & set(printed)

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -37,3 +38,23 @@ def test_a_cut_loses_no_row_and_shares_no_unit(ids, before):
     assert not set(first.inputs) & set(rest.inputs)
     assert sorted([*first.labels, *rest.labels]) == list(range(len(ids)))
     assert len(set(rest.inputs)) == len(rest)
+
+
+@pytest.mark.parametrize("method", [rc.HoldOut(), rc.PACBayes(steps=50, draws=2)])
+def test_a_skewed_measurement_keeps_its_order(method):
+    rng = np.random.default_rng(0)
+    creatinine = rng.lognormal(0, 0.3, 2000).round(2)
+    data = rc.read({"creatinine": creatinine, "y": creatinine + rng.normal(0, 1, 2000) > 1.5}, target="y")
+    result = rc.fit(data, method, seed=0)
+    risks = result.predict_proba({"creatinine": [1, 2.5, 6, 10, 20]}, vouch="real-values:creatinine")[:, 1]
+    assert (np.diff(risks) > 1e-4).all()
+
+
+def test_genotypes_stay_apart_and_typed_words_do_not():
+    rng = np.random.default_rng(0)
+    gene, ward = rng.choice(["AA", "Aa", "aa"], 600), rng.choice(["East", "east", "West.", "west"], 600)
+    data = rc.read({"gene": gene, "ward": ward, "y": (gene == "aa") ^ (rng.random(600) < 0.05)}, target="y")
+    with pytest.warns(rc.DataWarning, match="'gene' has values that differ only in letter case"):
+        result = rc.fit(data, rc.HoldOut(), seed=0)
+    assert [len(column.levels) for column in result.schema.inputs.columns] == [3, 2]
+    assert result.certificate.error_bound < 0.15

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from riskcert.data.checks.warnings import level_notices, mismatches, training_warnings
 
 import riskcert as rc
 from riskcert.cli import main
+from riskcert.data.checks.notices import training_notices
 from riskcert.data.checks.screening import screen
 from riskcert.data.encoding import encode
 
@@ -41,8 +41,7 @@ def schema(folder, line, top=""):
 
 
 def said(cells, **options):
-    screen(data := rc.read(table(cells), target="outcome", **options))
-    return " ".join([*training_warnings(data), *level_notices(data), *mismatches(data.inputs, data.schema)])
+    return " ".join(training_notices(screen(rc.read(table(cells), target="outcome", **options))))
 
 
 @pytest.mark.parametrize("form", [form for form in FORMS if form != "sentinel"])
@@ -90,56 +89,67 @@ def test_another_unit_is_not_read_as_the_declared_one(tmp_path):
 
 
 @pytest.mark.parametrize("code", ["-999", "9999", "999.0", "-9", "-1"])
-def test_a_sentinel_draws_a_warning_until_it_is_declared(code, tmp_path):
+def test_a_sentinel_is_refused_until_it_is_declared(code, tmp_path):
     cells = [code if row % 20 == 0 else value for row, value in enumerate(VALUES)]
     keys = f"missing = [{float(code):g}]"
-    assert keys in said(cells)
-    assert keys in said(cells, schema=schema(tmp_path, "x = { range = [18, 100] }"))
+    with pytest.raises(rc.InputError, match=re.escape(f"x = {{ {keys} }}")):
+        said(cells)
+    assert said(cells, vouch="real-values:x") == ""
     assert said(cells, schema=schema(tmp_path, f"x = {{ range = [18, 100], {keys} }}")) == ""
+
+
+@pytest.mark.parametrize("method", [rc.HoldOut(), rc.DPSGD(epsilon=8, delta=1e-4, epochs=1)])
+def test_a_usual_code_far_outside_a_declared_range_is_missing(method, tmp_path):
+    path, tables = schema(tmp_path, "x = { range = [18, 100] }"), []
+    for gaps in (["-999", "9999"], ["", ""]):
+        tables.append(table([gaps[row % 2] if row % 5 == 0 else value for row, value in enumerate(VALUES)]))
+    coded, blank = (rc.fit(rc.read(t, schema=path), method, seed=0, insecure_noise=True) for t in tables)
+    np.testing.assert_array_equal(coded.predict_proba(table(VALUES)), blank.predict_proba(table(VALUES)))
+
+
+def test_a_column_that_misses_its_range_is_refused(tmp_path):
+    with pytest.raises(rc.InputError, match="unit of measurement"):
+        said(VALUES * 18, schema=schema(tmp_path, "x = { range = [18, 100] }"))
 
 
 @pytest.mark.parametrize("cells", [VALUES + 9, VALUES - 50, VALUES % 3 - 1, VALUES * 11])
 def test_an_ordinary_value_is_no_sentinel(cells):
-    assert "code for a missing" not in said(cells)
+    assert said(cells) == ""
 
 
-@pytest.mark.parametrize(
-    ("levels", "warning"),
-    [
-        (["AA", "Aa", "aa"], "one level"),
-        (["250", "250.0", "V10"], "one level"),
-        (["EU", "AS", "NA"], "as missing"),
-    ],
-)
-def test_levels_that_are_lost_draw_a_warning_and_a_schema_keeps_them(levels, warning, tmp_path):
+@pytest.mark.filterwarnings("ignore::riskcert.DataWarning")
+@pytest.mark.parametrize("levels", [["AA", "Aa", "aa"], ["250.1", "250.10", "V10"], ["AS", "EU", "NA"]])
+def test_no_level_is_lost(levels, tmp_path):
     cells = np.array(levels)[VALUES % 3]
-    assert warning in said(cells)
-    path = schema(tmp_path, f"x = {{ levels = {levels} }}")
-    data = rc.read(table(cells), schema=path)
-    assert said(cells, schema=path) == ""
-    assert encode(data.inputs, data.schema).argmax(1).tolist() == (VALUES % 3).tolist()
+    for path in (None, schema(tmp_path, f"x = {{ levels = {levels} }}")):
+        data = rc.read(table(cells), target="outcome", schema=path)
+        fitted = rc.fit(data, rc.HoldOut(steps=1)).schema
+        assert encode(data.inputs, fitted).argmax(1).tolist() == (VALUES % 3).tolist()
 
 
-def test_the_usual_word_for_missing_draws_no_warning():
-    assert said(np.array(["east", "north", "NA"])[VALUES % 3]) == ""
+def test_the_usual_word_for_missing_is_no_level():
+    data = rc.read(table(np.array(["east", "north", "NA"])[VALUES % 3]), target="outcome")
+    assert rc.fit(data, rc.HoldOut(steps=1)).schema.inputs.columns[0].levels == ("east", "north")
 
 
-def test_groups_that_are_joined_draw_a_warning():
+def test_groups_that_would_be_joined_are_refused():
     data = rc.read(
         table(VALUES, type=np.array(["AA", "aa", "B"])[VALUES % 3]), target="outcome", ignore="type"
     )
-    with pytest.warns(rc.DataWarning, match="'type' has .'AA', 'aa'"):
-        rc.fit(data, rc.HoldOut(steps=5), positive="ill", by="type")
+    risk = rc.fit(data, rc.HoldOut(steps=5), positive="ill", by="type").certificate.risk
+    assert [group.level for group in risk.groups] == ["AA", "aa", "B"]
+    with pytest.raises(rc.InputError, match="'type' has .'AA', 'aa'"):
+        rc.fit(data, rc.HoldOut(steps=5), positive="ill", by={"type": ["AA", "B"]})
 
 
 @pytest.mark.parametrize("forms", [("a{}X", "a{}x"), ("{}", "{}.0"), ("0{}", "{}"), ("P {}", "P{}")])
 def test_ids_that_are_joined_draw_a_warning_and_exact_ids_keeps_them_apart(forms, tmp_path):
     ids = [forms[row % 2].format(row // 2 + 1) for row in range(200)]
     joined = rc.read(table(VALUES, pid=ids), target="outcome", unit="pid")
-    assert (joined.units, "exact_ids" in " ".join(training_warnings(joined))) == (100, True)
-    assert "same person" in " ".join(training_warnings(rc.Dataset.from_arrays(VALUES, OUTCOME, units=ids)))
+    assert (joined.units, "exact_ids" in " ".join(training_notices(joined))) == (100, True)
+    assert "same person" in " ".join(training_notices(rc.Dataset.from_arrays(VALUES, OUTCOME, units=ids)))
     apart = rc.read(table(VALUES, pid=ids), unit="pid", schema=schema(tmp_path, "x = {}", "exact_ids = true"))
-    assert (apart.units, list(training_warnings(apart))) == (200, [])
+    assert (apart.units, list(training_notices(apart))) == (200, [])
     rc.fit(apart, rc.HoldOut(steps=5)).save(tmp_path / "run")
     assert rc.check(tmp_path / "run", table(VALUES, pid=ids)).problems == ()
 

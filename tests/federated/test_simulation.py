@@ -18,7 +18,7 @@ from riskcert.theory.bounds.noisy_counts import noisy_count_bound
 from riskcert.theory.certificate.routes.noisy import NoisyCount
 
 X, Y = noisy_halfspace(1500)
-DATA = rc.Dataset.from_arrays(X, Y)
+DATA = rc.Dataset.from_arrays(X, Y, classes=[0, 1])
 BUDGET = {"epsilon": 4, "delta": 1e-4, "rounds": 20}
 SITES = np.repeat(["north", "east", "west"], 500)
 
@@ -29,7 +29,7 @@ def network_of(inputs, outputs):
 
 @pytest.mark.slow
 def test_each_site_gets_its_own_bound_from_a_third_of_the_budget(tmp_path):
-    flipped = rc.Dataset.from_arrays(X, np.where(SITES == "west", 1 - Y, Y))
+    flipped = rc.Dataset.from_arrays(X, np.where(SITES == "west", 1 - Y, Y), classes=[0, 1])
     result = rc.federate(flipped, rc.Federation(**BUDGET), clients=SITES)
     claims, (_, _, west) = result.certificate.claims, result.certificate.evidence.routes[0].sites
     assert [(s.name, s.error_bound > 0.5) for s in claims.sites] == [
@@ -53,7 +53,7 @@ def test_each_site_gets_its_own_bound_from_a_third_of_the_budget(tmp_path):
 def test_clients_learn_and_the_certificate_names_them_and_the_server(algorithm):
     is_lone = algorithm == "check-ins"
     method = rc.Federation(**BUDGET | {"rounds": None if is_lone else 10}, algorithm=algorithm, local_steps=1)
-    result = rc.federate(DATA, method, clients=1500 if is_lone else 300, seed=0)
+    result = rc.federate(DATA, method, clients=1500 if is_lone else 300, seed=0, insecure_noise=True)
     privacy = result.certificate.evidence.privacy
     assert np.mean(result.predict(X) != Y) < 0.25
     assert (privacy.training.unit, result.certificate.claims.trusted) == ("client", "server")
@@ -66,7 +66,12 @@ def test_a_module_of_ones_own():
     module = nn.Sequential(nn.Linear(5, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, 2))
     for clients, algorithm in ((2, "dp-sgd"), (100, "dp-fedavg")):
         result = rc.federate(
-            DATA, rc.Federation(**BUDGET, algorithm=algorithm), clients=clients, model=module, seed=0
+            DATA,
+            rc.Federation(**BUDGET, algorithm=algorithm),
+            clients=clients,
+            model=module,
+            seed=0,
+            insecure_noise=True,
         )
         assert np.mean(result.predict(X) != Y) < 0.3
 
@@ -152,7 +157,12 @@ def test_a_ledger_is_charged(tmp_path):
 @pytest.mark.parametrize(
     ("data", "algorithm", "clients", "message"),
     [
-        (rc.Dataset.from_arrays(X, Y, units=np.arange(1500) % 700), "dp-sgd", SITES, "exposed twice"),
+        (
+            rc.Dataset.from_arrays(X, Y, units=np.arange(1500) % 700, classes=[0, 1]),
+            "dp-sgd",
+            SITES,
+            "exposed twice",
+        ),
         (DATA, "dp-sgd", 300, "needs at least 20"),
         (DATA, "dp-fedavg", 3, "too few"),
         (DATA, "dp-sgd", "hospital", "no column"),
@@ -164,11 +174,11 @@ def test_refusals(data, algorithm, clients, message):
         rc.federate(data, rc.Federation(**BUDGET, algorithm=algorithm), clients=clients)
 
 
-def test_dealing_out_one_persons_rows_is_doubted_and_the_target_is_no_client(patients, study):
+def test_one_persons_rows_are_dealt_together_and_the_target_is_no_client(patients, study):
     data = rc.read(pl.read_csv(patients).with_columns(patient_id=np.arange(400) // 4), schema=study)
     method = rc.Federation(**BUDGET | {"rounds": 1}, algorithm="dp-fedavg")
-    with pytest.warns(rc.DataWarning, match="patient_id"):
-        assert rc.federate(data, method, clients=50).certificate.claims.warnings
+    with pytest.raises(rc.InputError, match="101 clients, but 100 units"):
+        rc.federate(data, method, clients=101)
     assert not rc.federate(data, method, clients="patient_id").certificate.claims.warnings
     with pytest.raises(rc.InputError, match="is the target"):
         rc.federate(data, method, clients="outcome")
@@ -185,5 +195,10 @@ def test_a_module_that_fails_on_one_row_of_a_site_gives_no_run():
     x[7, 0] = 1e6
     with pytest.raises(rc.InputError, match="too large"):
         rc.federate(
-            rc.Dataset.from_arrays(x, Y[:100]), rc.Federation(**BUDGET), clients=2, model=Fussy(5, 2), seed=0
+            rc.Dataset.from_arrays(x, Y[:100], classes=[0, 1]),
+            rc.Federation(**BUDGET),
+            clients=2,
+            model=Fussy(5, 2),
+            seed=0,
+            insecure_noise=True,
         )

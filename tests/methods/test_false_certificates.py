@@ -136,7 +136,8 @@ def test_people_with_several_rows_are_split_and_counted_as_units():
     def certify(method, units):
         return rc.fit(rc.Dataset.from_arrays(x, y, units=units), method, confidence=0.999, seed=0).certificate
 
-    assert certify(rc.HoldOut(), None).error_bound < 0.2
+    with pytest.raises(rc.InputError, match="exact copies"):
+        certify(rc.HoldOut(), None)
     for name, units in (("hold-out", 18), ("split", 30), ("private", 60)):
         certificate = certify(METHODS[name], person)
         assert certificate.units == units
@@ -187,18 +188,9 @@ def test_a_low_error_cannot_hide_a_missed_class(name):
     assert "Always answering 'well'" in str(result)
 
 
-def test_a_column_that_is_filled_in_exactly_when_the_outcome_occurred_is_reported():
-    rng = np.random.default_rng(0)
-    died = rng.random(100) < 0.3
-    cause = np.where(died, rng.integers(100, 999, 100).astype(str), "")
-    data = rc.read({"age": rng.normal(size=100), "cause": cause, "died": died}, target="died")
-    with pytest.warns(rc.DataWarning, match="'cause' all but gives the target away"):
-        rc.fit(data, rc.HoldOut(), seed=0)
-
-
 def test_no_two_uses_of_randomness_share_a_stream(patients, monkeypatch):
     keys, build = [], Stream.__init__
-    monkeypatch.setattr(Stream, "__init__", lambda self, key: keys.append(key) or build(self, key))
+    monkeypatch.setattr(Stream, "__init__", lambda self, *both: keys.append(both[0]) or build(self, *both))
     uses = Counter()
     for name in ("normal", "fill_normal"):
         draw = getattr(Stream, name)

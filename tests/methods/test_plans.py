@@ -58,7 +58,7 @@ def test_a_kind_of_evidence_that_leaves_a_question_open_cannot_be_made():
 
 
 def test_private_data_is_not_prepared_before_it_is_paid_for(halfspace):
-    request = FitRequest(data=halfspace, method=rc.DPSGD(epsilon=1, delta=1e-5), seeded=False)
+    request = FitRequest(data=halfspace, method=rc.DPSGD(epsilon=1, delta=1e-5))
     setup = Setup.begin(request, admission := Admission([request]), Stream.from_seed(0))
     with pytest.raises(RuntimeError, match="before its cost was charged"):
         setup.prepared()

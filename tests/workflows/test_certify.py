@@ -71,7 +71,8 @@ def test_a_private_release_has_its_noise_and_no_exact_fact(tmp_path, monkeypatch
     assert "nothing about the privacy of the model" in " ".join(str(found).split())
     found.save(tmp_path / "run")
     assert rc.check(tmp_path / "run")
-    assert rc.certify(ROWS, **PRIVATE, seed=1).certificate.epsilon is None
+    assert rc.certify(ROWS, **PRIVATE, seed=1).certificate.epsilon == 0.5
+    assert rc.certify(ROWS, **PRIVATE, seed=1, insecure_noise=True).certificate.epsilon is None
 
 
 def test_the_models_file_is_bound_and_an_earlier_runs_weights_go(private_result, tmp_path):

@@ -112,7 +112,7 @@ def test_a_lowered_complexity_fails_even_with_matching_claims(run):
 @pytest.mark.parametrize("units", [None, np.arange(150) % 70], ids=["rows", "people"])
 def test_only_the_data_catches_an_edited_count_with_matching_claims(method, units, tmp_path):
     data = rc.Dataset.from_arrays(*noisy_halfspace(150, flip=0.25), units=units)
-    rc.fit(data, method, seed=0).save(tmp_path)
+    rc.fit(data, method, seed=0, insecure_noise=True).save(tmp_path)
     assert rc.check(tmp_path, data)
     edit_certificate(tmp_path, forgive_one_mistake, rederive=True)
     assert rc.check(tmp_path)

@@ -73,7 +73,7 @@ def test_a_killed_process_loses_no_accounting(tmp_path, rank):
 
 @pytest.mark.slow
 def test_torchrun_writes_one_run_which_is_that_of_one_process(patients, study, tmp_path):
-    line = f"fit dp-sgd {patients} --schema {study} --epsilon 3 --delta 1e-4 --epochs 3 --seed 0"
+    line = f"fit dp-sgd {patients} --schema {study} --epsilon 3 --delta 1e-4 --epochs 3 --seed 0 --insecure-noise"
     line += " --model mlp --json --out"
     launch = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
     launch += f" --master-port {free_port()} -m riskcert"
@@ -125,7 +125,7 @@ def test_mapped_arrays_stay_on_disk(tmp_path, monkeypatch, method):
     monkeypatch.setattr(encoding, "_NUMBERS_IN_A_PART", 2**16)
     made, on_disk = [], preparing._on_disk
     monkeypatch.setattr(preparing, "_on_disk", lambda *a: made.append(on_disk(*a)) or made[-1])
-    result = rc.fit(data := rc.read(tmp_path), method, seed=0)
+    result = rc.fit(data := rc.read(tmp_path, classes=[0, 1]), method, seed=0, insecure_noise=True)
     assert (type(data.inputs), [(type(a), a.dtype) for a in made]) == (np.memmap, [(np.memmap, np.float32)])
     assert result.certificate.error_bound < 0.45
     result.save(tmp_path / "run")
@@ -152,8 +152,13 @@ ON_A_DEVICE = [
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("method", ON_A_DEVICE[:3])
 def test_a_recurrent_module_trains_on_a_gpu_and_repeats_from_its_seed(method):
-    data, model = rc.Dataset.from_arrays(x := torch.randn(200, 6), x[:, :3].argmax(1)), ORDINARY["lstm"]()
-    first, second = (rc.fit(data, method, model=model, device="cuda", seed=0) for _ in range(2))
+    data, model = (
+        rc.Dataset.from_arrays(x := torch.randn(200, 6), x[:, :3].argmax(1), classes=[0, 1, 2]),
+        ORDINARY["lstm"](),
+    )
+    first, second = (
+        rc.fit(data, method, model=model, device="cuda", seed=0, insecure_noise=True) for _ in range(2)
+    )
     assert first.certificate.error_bound == pytest.approx(second.certificate.error_bound, abs=1e-3)
 
 
@@ -162,7 +167,7 @@ def test_a_recurrent_module_trains_on_a_gpu_and_repeats_from_its_seed(method):
 @pytest.mark.parametrize("model", ["linear", "mlp", "cnn"])
 @pytest.mark.parametrize("method", ON_A_DEVICE)
 def test_a_run_from_a_gpu_checks_on_the_cpu(method, model, tmp_path):
-    data = rc.Dataset.from_arrays(*bars(200))
+    data = rc.Dataset.from_arrays(*bars(200), classes=[0, 1, 2])
     torch.cuda.reset_peak_memory_stats()
     rc.fit(data, method, model=model, device="cuda").save(tmp_path / "run")
     assert torch.cuda.max_memory_allocated() > 0

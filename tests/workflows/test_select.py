@@ -47,7 +47,13 @@ def test_a_private_search_keeps_to_its_budget_and_shows_only_the_winner(
         "train",
         lambda s, units, given: ran.append((s.descent, len(units))) or train(s, units, given),
     )
-    result = rc.select(DATA, [private(learning_rate=0.5 + k) for k in range(count)], progress=True, seed=3)
+    result = rc.select(
+        DATA,
+        [private(learning_rate=0.5 + k) for k in range(count)],
+        progress=True,
+        seed=3,
+        insecure_noise=True,
+    )
     evidence = result.certificate.evidence
     (charged, *_) = mechanisms = evidence.privacy.training.mechanisms
     assert evidence.search.paid_by == payment
@@ -93,7 +99,7 @@ def test_a_row_that_one_candidate_cannot_take_ends_the_search_whatever_is_picked
     candidates = [rc.Candidate(private(epochs=1), net(10 if k == 1 else 20)) for k in range(count)]
     for seed in range(3):
         with pytest.raises(rc.InputError, match="Candidate 2 fails"):
-            rc.select(data, candidates, seed=seed)
+            rc.select(data, candidates, seed=seed, insecure_noise=True)
 
 
 def test_the_number_of_trials_is_geometric():
@@ -142,8 +148,8 @@ def test_a_ledger_is_charged_before_training_and_once_for_a_resumed_run(tmp_path
     with pytest.raises(rc.InputError, match="has 2 and 9e-05 left"):
         rc.fit(DATA, private(), ledger=tmp_path / "l.json")
     for method, seed in ((rc.HoldOut(), None), (private(epsilon=1), 0)):
-        with pytest.raises(rc.InputError, match="seeded or not private"):
-            rc.fit(DATA, method, ledger=ledger, seed=seed)
+        with pytest.raises(rc.InputError, match="not private, or has insecure noise"):
+            rc.fit(DATA, method, ledger=ledger, seed=seed, insecure_noise=seed == 0)
     with pytest.raises(rc.InputError, match="same unit"):
         ledger.charge(0.1, 0, unit="patient")
     assert ledger.spent == (3, 1e-5)

@@ -274,6 +274,5 @@ def take_inputs(inputs: Inputs, rows: NDArray[np.int64]) -> Inputs:
 
 def take_rows(data: Dataset, rows: NDArray[np.int64]) -> Dataset:
     """Select rows as a new dataset, with their units numbered again from 0."""
-    return Dataset(
-        data.schema, take_inputs(data.inputs, rows), data.labels[rows], number_units(data.unit_of_row[rows])
-    )
+    inputs, units = take_inputs(data.inputs, rows), number_units(data.unit_of_row[rows])
+    return Dataset(data.schema, inputs, data.labels[rows], units, vouched=data.vouched)

@@ -48,7 +48,7 @@ class Stream:
     def public_child(self, purpose: str) -> "Stream":
         """Derive a stream that no privacy rests on, such as a split's. Any seed of the run fixes it."""
         child = self.child(purpose)
-        return Stream(child.seed_key or child.key)
+        return child if child.seed_key is None else Stream(child.seed_key)
 
     def child(self, purpose: str) -> "Stream":
         """Derive an independent stream. Asking twice for one purpose is refused: values would repeat."""

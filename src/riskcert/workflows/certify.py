@@ -1,6 +1,7 @@
 """Hold-out bounds for a model that was trained elsewhere. Only a module or a private release loads torch."""
 
 import hashlib
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from riskcert.data.checks.copies import copied_rows, copied_scores
+from riskcert.data.checks.overlap import ID_TRACES, traces_of
 from riskcert.data.checks.screening import require_few_classes
 from riskcert.data.dataset import Dataset, listed_classes, with_classes, written_labels
 from riskcert.data.files import PathLike, reading
@@ -173,7 +175,9 @@ def certify(
         threshold=rule,
         predictions=column if isinstance(prediction, str) else None,
     )
-    return Certification(issue(release.evidence(held_out, model, findings, card=words), hashes))
+    certificate = issue(release.evidence(held_out, model, findings, card=words), hashes)
+    traces = traces_of(data, None, secrets.token_bytes(32)) if epsilon is None else {}
+    return Certification(certificate, traces if traces.keys() & ID_TRACES else None)
 
 
 def _of_module(

@@ -82,7 +82,7 @@ def sweep(
     """
     _require_grid(methods, taus, labels, jobs)
     require_arguments(data, Gibbs(), model, device)
-    screen(data)  # each cell settles the unit again, so that a stored sweep's data is still known
+    settled = screen(data)
     test = (
         data.default_test
         if test is None
@@ -102,7 +102,7 @@ def sweep(
         for name in (TABLE, FIGURE) if folder.is_dir() else ():
             require_free_file(folder / name, force=True)
         seed, cells = _open_folder(folder, identity, seed, force=force)
-        versions = _with_labels(data, test, Stream.from_seed(seed))
+        versions = _with_labels(settled, test, Stream.from_seed(seed))
         paths = {
             (kind, name, float(tau)): cells / f"{digest([kind, name, float(tau)])}.json"
             for kind in labels

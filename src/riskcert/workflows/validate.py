@@ -26,7 +26,7 @@ from riskcert.workflows.held_out import HeldOut, Release
 from riskcert.workflows.ledger import Ledger
 from riskcert.workflows.runs.certification import Certification
 from riskcert.workflows.runs.facts import card_of
-from riskcert.workflows.runs.files import RunFiles
+from riskcert.workflows.runs.files import RunFiles, read_traces
 from riskcert.workflows.runs.verify import require_no_problems
 
 if TYPE_CHECKING:
@@ -111,6 +111,7 @@ def validate(
         )
     if files is None:
         held_out, findings = _outside_answers(certificate, data, unit, Layout(**layout), asked, release)
+        findings += seen_before(held_out.data, None, read_traces(run))
     else:
         held_out, findings = _own_answers(
             files, data, unit, Layout(**layout), asked, release, (model, backbone)

@@ -1,6 +1,4 @@
-"""A private run says what it takes from its data's form, and each part can be declared."""
-
-import json
+"""A private run takes nothing from its data's form."""
 
 import numpy as np
 import pytest
@@ -22,11 +20,13 @@ def scans(tmp_path):
     return tmp_path / "scans"
 
 
-def test_what_images_leave_open_is_warned_of_until_it_is_declared(scans):
-    warnings = rc.fit(rc.read(scans), rc.DPSGD(**BUDGET)).certificate.claims.warnings
-    assert [
-        flag in text for flag, text in zip(("--classes", "--channels", "--image-size"), warnings, strict=True)
-    ] == [True] * 3
+def test_images_need_their_classes_and_publish_a_fixed_form(scans):
+    with pytest.raises(rc.InputError, match="--classes"):
+        rc.fit(rc.read(scans), rc.DPSGD(**BUDGET))
+    for _ in ("one colour file", "all grey"):
+        result = rc.fit(rc.read(scans, classes=["ill", "well"]), rc.DPSGD(**BUDGET))
+        assert result.schema.inputs.shape == (3, 64, 64)
+        (scans / "ill/0.png").unlink(missing_ok=True)
     data = rc.read(scans, classes=["well", "ill", "rare"], channels=1)
     result = rc.fit(data, rc.DPSGD(**BUDGET), image_size=8)
     assert (result.certificate.claims.warnings, result.schema.inputs.shape) == ((), (1, 8, 8))
@@ -34,12 +34,11 @@ def test_what_images_leave_open_is_warned_of_until_it_is_declared(scans):
 
 
 @pytest.mark.slow
-def test_an_arrays_classes_are_declared_on_the_command_line(tmp_path, capsys):
+def test_an_arrays_classes_are_declared_on_the_command_line(tmp_path):
     np.savez(path := tmp_path / "d.npz", **dict(zip("xy", noisy_halfspace(200), strict=True)))
     command = ["fit", "dp-sgd", str(path), "--epsilon=1", "--delta=1e-5", "--epochs=1", "--json", "--force"]
-    for flags, warnings in (([], 1), (["--classes", "0", "1", "2"], 0)):
-        assert main([*command, "--out", str(tmp_path / "run"), *flags]) == 0
-        assert len(json.loads(capsys.readouterr().out)["warnings"]) == warnings
+    for flags, status in (([], 2), (["--classes", "0", "1", "2"], 0)):
+        assert main([*command, "--out", str(tmp_path / "run"), *flags]) == status
     assert rc.load(tmp_path / "run").schema.classes == (0, 1, 2)
     with pytest.raises(rc.InputError, match="label 1 is not one of the classes"):
         rc.read(path, classes=[0, 2])

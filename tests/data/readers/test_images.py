@@ -82,7 +82,8 @@ def test_folders_within_a_class_need_a_unit(tmp_path):
 
 def test_a_private_run_never_takes_a_test_folder_for_public(tmp_path):
     write_folders(tmp_path / "train")
-    data = rc.read(write_folders(tmp_path / "test").parent)
+    write_folders(tmp_path / "test")
+    data = rc.read(tmp_path, classes=rc.read(tmp_path).schema.classes)
     assert rc.fit(data, QUICK).certificate.test_error is not None
     assert rc.fit(data, rc.DPSGD(epsilon=1, delta=1e-4, epochs=1)).certificate.test_error is None
 

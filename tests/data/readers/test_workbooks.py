@@ -16,15 +16,14 @@ def test_merged_cells_are_filled_down_below_a_merged_title(tmp_path):
             sheet.write_column(top, 4, ["ill", "well", "ill"])
     data = rc.read(path, target="outcome", unit="patient_id")
     assert (len(data), data.units) == (120, 40)
-    with pytest.warns(rc.DataWarning, match="120 rows have only 40 values"):
-        rc.fit(rc.read(path, target="outcome"), rc.HoldOut(steps=1))
+    assert rc.fit(rc.read(path, target="outcome"), rc.HoldOut(steps=1)).certificate.evidence.data.units == 40
 
 
-def test_an_id_that_is_left_blank_after_its_first_row_is_warned_of():
+def test_an_id_that_is_left_blank_after_its_first_row_is_refused():
     rows = {
         "patient_id": [None if row % 3 else row for row in range(90)],
         "y": [0, 1] * 45,
         "prediction": [0] * 90,
     }
-    with pytest.warns(rc.DataWarning, match="missing in 60 of 90 rows"):
+    with pytest.raises(rc.InputError, match="missing in 60 of 90 rows"):
         rc.certify(rows, target="y")

@@ -14,10 +14,10 @@ def swapped(first, second):
 
 
 @pytest.mark.parametrize("pair", ALIKE)
-def test_certify_warns_of_joined_labels_and_declared_classes_keep_them_apart(pair):
+def test_certify_refuses_joined_labels_and_declared_classes_keep_them_apart(pair):
     for classes in (None, [pair[0], "0"]):
-        with pytest.warns(rc.DataWarning, match="200 predictions count as right only because"):
-            assert rc.certify(swapped(*pair), target="truth", classes=classes).certificate.claims.warnings
+        with pytest.raises(rc.InputError, match="200 predictions would count as right only because"):
+            rc.certify(swapped(*pair), target="truth", classes=classes)
     apart = rc.certify(swapped(*pair), target="truth", classes=[*pair, "0"]).certificate
     assert (apart.claims.measured_error, apart.claims.warnings) == (pytest.approx(2 / 3), ())
     with pytest.raises(rc.InputError, match="count as right only because"):
@@ -32,7 +32,7 @@ def test_the_command_keeps_declared_codes_apart(tmp_path, capsys):
 
 def test_a_function_on_arrays_is_held_to_the_same_rule():
     data = rc.Dataset.from_arrays(np.zeros((100, 1)), ["042", "7"] * 50)
-    with pytest.warns(rc.DataWarning, match="50 predictions count as right"):
+    with pytest.raises(rc.InputError, match="50 predictions would count as right"):
         rc.certify(data, lambda x: ["0042", "7"] * 50)
 
 
@@ -54,11 +54,11 @@ def test_a_label_that_could_be_two_classes_is_refused():
         rc.Dataset.from_arrays(np.zeros(2), ["42", "042"], classes=["042", "0042"])
 
 
-def test_fit_warns_of_a_join_to_a_declared_class_unless_it_is_an_alias(tmp_path):
+def test_fit_refuses_a_join_to_a_declared_class_unless_it_is_an_alias(tmp_path):
     rows, schema = {"a": np.linspace(1, 0, 90), "y": ["042", "0042", "7"] * 30}, tmp_path / "s.toml"
     declared = 'target = "y"\nclasses = ["042", "7"]\n{}[columns]\na = {{ range = [0, 1] }}'
     schema.write_text(declared.format(""))
-    with pytest.warns(rc.DataWarning, match="read as one class"):
+    with pytest.raises(rc.InputError, match="read as one class"):
         rc.fit(rc.read(rows, schema=schema), rc.HoldOut(steps=1))
     with pytest.raises(rc.InputError, match="read as one class"):
         rc.fit(rc.read(rows, schema=schema), rc.DPSGD(epsilon=1, delta=1e-5))
@@ -70,14 +70,13 @@ def test_fit_warns_of_a_join_to_a_declared_class_unless_it_is_an_alias(tmp_path)
 
 def test_codes_that_differ_in_their_last_zeros_are_no_floats():
     rows = {"truth": ["250.0", "250.00", "401.0"] * 50, "prediction": ["250.00", "250.0", "401.0"] * 50}
-    with pytest.warns(rc.DataWarning, match="100 predictions count as right"):
+    with pytest.raises(rc.InputError, match="100 predictions would count as right"):
         rc.certify(rows, target="truth")
 
 
-def test_arrays_remember_the_spellings_that_their_classes_joined():
-    data = rc.Dataset.from_arrays(np.zeros(150), ["AA", "Aa", "b"] * 50, classes=["AA", "b"])
-    with pytest.warns(rc.DataWarning, match="read as one class"):
-        rc.certify(data, lambda x: ["AA", "AA", "b"] * 50)
+def test_declared_classes_do_not_join_genotypes():
+    with pytest.raises(rc.InputError, match="read as one class"):
+        rc.Dataset.from_arrays(np.zeros(150), ["AA", "Aa", "b"] * 50, classes=["AA", "b"])
 
 
 @pytest.mark.parametrize(

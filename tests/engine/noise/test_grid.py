@@ -37,6 +37,7 @@ def test_a_loops_gradient(value):
         epochs=1,
         batch_size=1,
         seed=0,
+        insecure_noise=True,
     )
     next(iter(loop))
     assert_on_grid(model.weight.grad, loop.noise_multiplier)
@@ -49,10 +50,14 @@ def test_correlated_and_federated_gradients(algorithm, monkeypatch):
         Descent, "step", lambda self, average: seen.extend(self._module[1].weight.grad[0].tolist())
     )
     if algorithm is None:
-        result, clip, expected = rc.fit(DATA, rc.DPFTRL(**BUDGET, epochs=1, batch_size=70), seed=0), 0.5, 70
+        result, clip, expected = (
+            rc.fit(DATA, rc.DPFTRL(**BUDGET, epochs=1, batch_size=70), seed=0, insecure_noise=True),
+            0.5,
+            70,
+        )
     else:
         method = rc.Federation(**BUDGET, algorithm=algorithm, rounds=4)
-        result, clip, expected = rc.federate(DATA, method, clients=100, seed=0), 0.1, 14
+        result, clip, expected = rc.federate(DATA, method, clients=100, seed=0, insecure_noise=True), 0.1, 14
     (steps,) = result.certificate.evidence.privacy.training.mechanisms
     assert_on_grid(seen, steps.noise_multiplier * clip / expected)
 

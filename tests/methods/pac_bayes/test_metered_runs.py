@@ -241,7 +241,9 @@ def test_a_private_run_takes_the_data_free_form_whatever_its_data(method, tmp_pa
     routes = []
     for flip in (0.02, 0.4):
         data = rc.Dataset.from_arrays(*noisy_halfspace(5000, flip=flip), classes=[0, 1])
-        result = rc.fit(data, method(epsilon=1, delta=1e-5, hold_out=0, epochs=2), seed=0)
+        result = rc.fit(
+            data, method(epsilon=1, delta=1e-5, hold_out=0, epochs=2), seed=0, insecure_noise=True
+        )
         routes.append((result.certificate.evidence.routes[0].tilt, result.certificate.claims.routes[0].price))
         assert result.certificate.error_bound < flip + 0.2
     assert routes[0] == routes[1]

@@ -17,7 +17,7 @@ BUDGET = {"epsilon": 3, "delta": 1e-4, "epochs": 3}
 
 @pytest.mark.parametrize("noise", ["tree", "banded", "buffered"])
 def test_it_learns_and_spends_nearly_all_its_budget(noise, halfspace, tmp_path):
-    result = rc.fit(halfspace, rc.DPFTRL(**BUDGET, noise=noise), seed=0)
+    result = rc.fit(halfspace, rc.DPFTRL(**BUDGET, noise=noise), seed=0, insecure_noise=True)
     assert result.certificate.error_bound < 0.3
     assert 2.98 < result.certificate.evidence.privacy.training.epsilon(1e-4) <= 3
     result.save(tmp_path / "run")
@@ -52,7 +52,10 @@ def test_every_unit_keeps_its_turn(keep_order, monkeypatch):
 
     monkeypatch.setattr(dp_sgd, "class_clipper", lambda *given, **_: watched(*given))
     result = rc.fit(
-        rc.Dataset.from_arrays(x, y), rc.DPFTRL(**BUDGET, batch_size=30, keep_order=keep_order), seed=0
+        rc.Dataset.from_arrays(x, y, classes=[0, 1]),
+        rc.DPFTRL(**BUDGET, batch_size=30, keep_order=keep_order),
+        seed=0,
+        insecure_noise=True,
     )
     assert (
         "public-order" in [assumption.name for assumption in result.certificate.assumptions]

@@ -18,7 +18,7 @@ from riskcert.data.encoding import missing_places
 from riskcert.data.units import Units
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.randomness import Stream
-from riskcert.methods.private import recalibration, releasing, standardising
+from riskcert.methods.private import dp_sgd, recalibration, releasing, standardising
 from riskcert.methods.private import steps as private_steps
 from riskcert.methods.private.dp_sgd import standardise
 from riskcert.theory.privacy.guarantee import GaussianSteps
@@ -71,7 +71,7 @@ def test_what_ran_is_what_is_charged(big_study, monkeypatch, hold_out):
 
 def test_held_out_people_are_never_trained_on(monkeypatch):
     people = np.repeat(np.arange(100), 3)
-    data = rc.Dataset.from_arrays(people[:, None] * 1.0, people % 2, units=people)
+    data = rc.Dataset.from_arrays(people[:, None] * 1.0, people % 2, units=people, classes=[0, 1])
     trained, counted, total, sample = set(), [], Clipper.sum, releasing.sampled_mistakes
 
     def spy_on_sum(self, units, *others):
@@ -142,11 +142,35 @@ def test_the_noise_owes_nothing_to_torchs_seed(halfspace):
         return rc.fit(halfspace, quick(epochs=1), **options).predict_proba(halfspace)
 
     assert not np.allclose(probabilities(), probabilities())
-    assert np.array_equal(probabilities(seed=1), probabilities(seed=1))
+    assert not np.allclose(probabilities(seed=1), probabilities(seed=1))
+    assert np.array_equal(*(probabilities(seed=1, insecure_noise=True) for _ in range(2)))
 
 
-def test_a_seeded_run_claims_no_privacy(halfspace):
-    result = rc.fit(halfspace, quick(), seed=0)
+def test_a_seed_fixes_the_split_and_the_start_and_the_run_stays_private(halfspace, monkeypatch, tmp_path):
+    seen, train = [], dp_sgd.GradientTrainer.train
+
+    def recorded(trainer, units, inputs):
+        seen.append((units.inputs.tobytes(), inputs.network.start.numpy().tobytes(), inputs.stream.key))
+        return train(trainer, units, inputs)
+
+    monkeypatch.setattr(dp_sgd.GradientTrainer, "train", recorded)
+    fitted = rc.CertifiedClassifier(quick(epochs=1), model="mlp", classes=[0, 1], random_state=7)
+    results = [fitted.fit(halfspace.inputs, halfspace.labels).result_]
+    results += [rc.fit(halfspace, quick(epochs=1), model="mlp", seed=seed) for seed in (7, 8)]
+    assert all(result.certificate.epsilon == quick().epsilon for result in results)
+    assert [[a == b for a, b in zip(seen[0], other, strict=True)] for other in seen[1:]] == [
+        [True, True, False],
+        [False, False, False],
+    ]
+    rc.fit(halfspace, quick(epochs=1), seed=7, insecure_noise=True, checkpoint=tmp_path / "c")
+    with pytest.raises(rc.InputError, match="differs in its seed"):
+        rc.fit(halfspace, quick(epochs=1), seed=7, checkpoint=tmp_path / "c")
+    with pytest.raises(rc.InputError, match="Give a seed"):
+        rc.fit(halfspace, quick(), insecure_noise=True)
+
+
+def test_a_run_with_insecure_noise_claims_no_privacy(halfspace):
+    result = rc.fit(halfspace, quick(), seed=0, insecure_noise=True)
     assert (result.certificate.epsilon, result.certificate.delta) == (None, None)
     assert "claims no privacy" in str(result)
     assert result.certificate.error_bound < 0.3
@@ -154,7 +178,10 @@ def test_a_seeded_run_claims_no_privacy(halfspace):
 
 def test_no_hold_out_rests_on_the_replace_one_curve(monkeypatch):
     monkeypatch.setattr(releasing, "_TILTS", (1e-6,))  # so that the meter loses
-    result = rc.fit(rc.Dataset.from_arrays(*noisy_halfspace(20_000, flip=0)), quick(epsilon=0.5, hold_out=0))
+    result = rc.fit(
+        rc.Dataset.from_arrays(*noisy_halfspace(20_000, flip=0), classes=[0, 1]),
+        quick(epsilon=0.5, hold_out=0),
+    )
     evidence = result.certificate.evidence
     (route,) = evidence.routes
     assert route.replace_one_epsilon > 1.8 * evidence.privacy.training.epsilon(route.replace_one_delta)
@@ -164,9 +191,9 @@ def test_no_hold_out_rests_on_the_replace_one_curve(monkeypatch):
 
 def test_a_class_weight_survives_clipping():
     x, y = noisy_halfspace(3000, flip=0.3)
-    data = rc.Dataset.from_arrays(x, y)
+    data = rc.Dataset.from_arrays(x, y, classes=[0, 1])
     rates = [
-        rc.fit(data, quick(clip=1e-3, class_weights=weights), seed=0).predict(x).mean()
+        rc.fit(data, quick(clip=1e-3, class_weights=weights), seed=0, insecure_noise=True).predict(x).mean()
         for weights in ({"0": 5}, None, {1: 5})
     ]
     assert rates[0] + 0.2 < rates[1] < rates[2] - 0.2
@@ -179,7 +206,7 @@ def test_any_optimiser_and_any_module(optimiser):
     x, y = noisy_halfspace(2000, flip=0, width=6)
     module = stack(nn.BatchNorm1d(6).eval(), nn.Dropout(0.1))
     data = rc.Dataset.from_arrays(x, y, classes=[0, 1, 2])
-    result = rc.fit(data, quick(optimiser=optimiser), model=module, seed=0)
+    result = rc.fit(data, quick(optimiser=optimiser), model=module, seed=0, insecure_noise=True)
     assert result.certificate.error_bound < 0.2
     assert result._files.weights.keys() == module.state_dict().keys()
     assert not result._files.weights["1.running_mean"].any()
@@ -188,8 +215,13 @@ def test_any_optimiser_and_any_module(optimiser):
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{"model": "cnn"}, {"features": "scattering"}])
 def test_the_image_presets(options):
-    data = rc.Dataset.from_arrays(*bars(1000))
-    assert rc.fit(data, quick(epsilon=8, batch_size=100), seed=0, **options).certificate.error_bound < 0.2
+    data = rc.Dataset.from_arrays(*bars(1000), classes=[0, 1, 2])
+    assert (
+        rc.fit(
+            data, quick(epsilon=8, batch_size=100), seed=0, insecure_noise=True, **options
+        ).certificate.error_bound
+        < 0.2
+    )
 
 
 @pytest.mark.usefixtures("no_grid")

@@ -27,7 +27,7 @@ from riskcert.engine.randomness import Stream
 from riskcert.methods.private.aggregator import Aggregator
 from riskcert.theory.privacy.votes import stable_rule
 
-DATA = rc.Dataset.from_arrays(*noisy_halfspace(4000, width=2))
+DATA = rc.Dataset.from_arrays(*noisy_halfspace(4000, width=2), classes=[0, 1])
 PUBLIC = noisy_halfspace(400, seed=1, width=2)[0]
 
 
@@ -40,7 +40,9 @@ PUBLIC = noisy_halfspace(400, seed=1, width=2)[0]
     ],
 )
 def test_a_student_learns_within_the_budget_and_only_it_is_saved(settings, tmp_path):
-    result = rc.fit(DATA, rc.PATE(epsilon=4, delta=1e-5, **settings), public=PUBLIC, seed=0)
+    result = rc.fit(
+        DATA, rc.PATE(epsilon=4, delta=1e-5, **settings), public=PUBLIC, seed=0, insecure_noise=True
+    )
     privacy = result.certificate.evidence.privacy
     assert result.certificate.error_bound < 0.25
     assert 3.98 < privacy.training.epsilon(1e-5) <= 4
@@ -55,7 +57,11 @@ def test_a_student_learns_within_the_budget_and_only_it_is_saved(settings, tmp_p
 def test_a_frozen_teacher_is_refused_and_a_frozen_step_is_warned_of():
     def label(teacher):
         return rc.label(
-            DATA, PUBLIC[:5], rc.PATE(epsilon=8, delta=1e-5, teachers=20, teacher=teacher), seed=0
+            DATA,
+            PUBLIC[:5],
+            rc.PATE(epsilon=8, delta=1e-5, teachers=20, teacher=teacher),
+            seed=0,
+            insecure_noise=True,
         )
 
     with pytest.raises(rc.InputError, match="teacher is frozen"):

@@ -91,7 +91,7 @@ IS_ILL = (NEW["outcome"] == "ill").to_numpy()
     ids=["auto", "dp-sgd", "split", "private prior"],
 )
 def test_predict_uses_the_threshold_and_the_bounds_hold_on_new_patients(data, method, goal, tmp_path):
-    rc.fit(data, method, **{goal: 0.7}, by="sex", seed=0).save(tmp_path / "run")
+    rc.fit(data, method, **{goal: 0.7}, by="sex", seed=0, insecure_noise=True).save(tmp_path / "run")
     result = rc.load(tmp_path / "run")
     risk, (labels, probabilities) = result.certificate.risk, result.predictor(NEW)
     flagged, men = labels == "ill", (NEW["sex"] == "M").to_numpy()
@@ -161,7 +161,7 @@ def test_what_cannot_be_certified_is_refused_before_training_or_charging(
 
 def test_a_private_goal_that_the_noise_defeats_says_so_first(schema):
     data = rc.read(clinic(2000, intercept=-6), schema=schema)
-    result = rc.fit(data, PRIVATE, sensitivity=0.8, seed=0)
+    result = rc.fit(data, PRIVATE, sensitivity=0.8, seed=0, insecure_noise=True)
     assert str(result).startswith("This model is of no use")
     assert (result.certificate.risk.specificity, set(result.predict(NEW[:99]))) == (0, {"ill"})
 
@@ -193,7 +193,9 @@ def test_removing_a_unit_moves_each_released_ranking_count_by_at_most_one():
 @pytest.mark.slow
 def test_a_search_keeps_the_best_specificity_and_pays_for_it(data, method):
     useless = torch.nn.Sequential(torch.nn.Linear(7, 1), torch.nn.Hardtanh(-9, -8))
-    result = rc.select(data, [rc.Candidate(method, useless), method], sensitivity=0.8, seed=1)
+    result = rc.select(
+        data, [rc.Candidate(method, useless), method], sensitivity=0.8, seed=1, insecure_noise=True
+    )
     budget = result.certificate.evidence.budget
     assert result.certificate.evidence.search.winner == 2
     assert result.certificate.risk.specificity > 0.3
@@ -220,7 +222,7 @@ def test_pate_makes_the_claims_within_its_budget(data):
     ids=str,
 )
 def test_probabilities_are_the_populations(data, method):
-    result = rc.fit(data, method, seed=0)
+    result = rc.fit(data, method, seed=0, insecure_noise=True)
     labels, risks = result.predict(NEW), result.predict_proba(NEW)[:, 0]
     slope = LogisticRegression(C=1e6).fit(np.log(risks / (1 - risks))[:, None], IS_ILL).coef_[0, 0]
     assert 0.8 < slope < 1.25
@@ -249,7 +251,7 @@ def test_predict_marks_a_gap_that_training_did_not_see(schema, method, tmp_path,
     def blanked(rows, name):
         return rows.with_columns(pl.when(pl.col("pid") % 4 > 0).then(name))
 
-    rc.fit(rc.read(blanked(clinic(4000), "dose"), schema=schema), method, seed=0).save(
+    rc.fit(rc.read(blanked(clinic(4000), "dose"), schema=schema), method, seed=0, insecure_noise=True).save(
         run := tmp_path / "run"
     )
     for name, marks in (("dose", None), ("age", ["age", None, None, None])):
@@ -257,7 +259,7 @@ def test_predict_marks_a_gap_that_training_did_not_see(schema, method, tmp_path,
         assert main(["predict", str(run), str(tmp_path / "rows.csv")]) == 0
         out, err = capsys.readouterr()
         assert pl.read_csv(out.encode()).to_dict(as_series=False).get("missing_inputs") == marks
-        assert ("Column 'age' is missing in 1 of 4 rows" in err) == bool(marks)
+        assert ("row 2: column 'age' is empty" in err) == bool(marks)
 
 
 def test_the_report_has_the_curves_and_the_card_as_text_with_true_odds_ratios(goal_run):
@@ -345,22 +347,25 @@ def test_validate_finds_a_shift_at_the_runs_own_threshold(goal_run, tmp_path, ca
     assert (
         found["risk"]["threshold"] == found["original"]["risk"]["threshold"] == own.certificate.risk.threshold
     )
-    measured = (own.predict(shifted) == "ill")[IS_ILL[:3000]].mean()
+    with pytest.warns(rc.DataWarning, match="'age'"):
+        measured = (own.predict(shifted) == "ill")[IS_ILL[:3000]].mean()
     assert measured - 0.06 < found["risk"]["sensitivity"] < measured < 0.8
     assert "The new data" in (tmp_path / "later/report.html").read_text()
     assert rc.check(tmp_path / "later")
     assert main(f"validate {goal_run} {path} --out {goal_run} --force".split()) == 2
 
 
-def test_a_private_validation_is_charged_and_the_runs_own_data_is_refused(goal_run, tmp_path):
+def test_a_private_validation_is_charged_and_the_runs_own_data_is_refused(data, goal_run, tmp_path):
     ledger = rc.Ledger.create(tmp_path / "ledger.json", epsilon=9, delta=1e-4)
     certificate = rc.validate(goal_run, NEW[:3000], by="ward", epsilon=2, ledger=ledger).certificate
     assert (certificate.epsilon, ledger.spent.epsilon, certificate.evidence.data.rows) == (2, 2, None)
     with pytest.raises(rc.InputError, match="never seen"):
         rc.validate(goal_run, clinic(4000))
     assert not certificate.claims.warnings
-    with pytest.warns(rc.DataWarning, match="same people"):
-        rc.validate(goal_run, NEW[:4000], epsilon=1)
+    rc.fit(data, PRIVATE).save(tmp_path / "private")
+    with pytest.raises(rc.InputError, match="as many units as the run had"):
+        rc.validate(tmp_path / "private", clinic(4000))
+    assert rc.validate(tmp_path / "private", NEW[:4000], vouch="other-people").certificate.units == 4000
 
 
 def test_validate_refuses_an_export_that_includes_the_runs_own_patients(patients, tmp_path):

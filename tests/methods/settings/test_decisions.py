@@ -10,7 +10,9 @@ import riskcert as rc
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 2)).astype(np.float32)
-DATA = rc.Dataset.from_arrays(X, np.where(X[:, 0] + RNG.normal(size=1500) > 1.3, "ill", "well"))
+DATA = rc.Dataset.from_arrays(
+    X, np.where(X[:, 0] + RNG.normal(size=1500) > 1.3, "ill", "well"), classes=["ill", "well"]
+)
 METHODS = {
     "hold-out": rc.HoldOut(),
     "pac-bayes": rc.PACBayes(prior="data-free", steps=100, draws=3),
@@ -27,7 +29,10 @@ def missed(result):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_the_saved_predictor_applies_the_threshold_that_was_counted(name, tmp_path):
-    plain, eager = (rc.fit(DATA, replace(METHODS[name], threshold=t), seed=0) for t in (None, {"ill": 0.1}))
+    plain, eager = (
+        rc.fit(DATA, replace(METHODS[name], threshold=t), seed=0, insecure_noise=True)
+        for t in (None, {"ill": 0.1})
+    )
     assert missed(eager) < missed(plain) - 0.1
     eager.save(tmp_path / "run")
     loaded = rc.load(tmp_path / "run")
@@ -39,7 +44,8 @@ def test_the_saved_predictor_applies_the_threshold_that_was_counted(name, tmp_pa
 @pytest.mark.parametrize("name", list(METHODS)[:-1])
 def test_a_class_weight_finds_more_of_its_class(name):
     plain, weighted = (
-        rc.fit(DATA, replace(METHODS[name], class_weights=w), seed=0) for w in (None, {"ill": 6})
+        rc.fit(DATA, replace(METHODS[name], class_weights=w), seed=0, insecure_noise=True)
+        for w in (None, {"ill": 6})
     )
     assert missed(weighted) < missed(plain) - 0.2
     assert weighted.certificate.claims.baseline_error == pytest.approx(
@@ -49,7 +55,8 @@ def test_a_class_weight_finds_more_of_its_class(name):
 
 def test_the_temperature_behind_a_threshold_is_charged(tmp_path):
     plain, eager = (
-        rc.fit(DATA, replace(METHODS["pac-bayes"], threshold=t), seed=0) for t in (None, {"ill": 0.1})
+        rc.fit(DATA, replace(METHODS["pac-bayes"], threshold=t), seed=0, insecure_noise=True)
+        for t in (None, {"ill": 0.1})
     )
     prices = [result.certificate.claims.routes[0].price for result in (plain, eager)]
     assert prices[1] - prices[0] == pytest.approx(np.log(113))

@@ -300,7 +300,7 @@ def test_certify_takes_a_module():
         rc.certify(rc.Dataset.from_arrays(X, Y), model, sensitivity=0.8).certificate.risk.sensitivity >= 0.8
     )
     noisy, true = (
-        rc.certify((X, Y), model, loss=brier, epsilon=2, seed=0).certificate,
+        rc.certify((X, Y), model, loss=brier, epsilon=2, seed=0, insecure_noise=True).certificate,
         brier(model(X), Y).mean().item(),
     )
     assert true < noisy.error_bound < true + 0.04
@@ -349,7 +349,9 @@ def test_fit_takes_spectral_norm_in_evaluation_mode(wrap):
     model = nn.Sequential(wrap(nn.Linear(5, 2))).eval()
     assert (
         rc.fit(
-            rc.Dataset.from_arrays(X, Y), rc.DPSGD(epsilon=2, delta=1e-5, epochs=1), model=model
+            rc.Dataset.from_arrays(X, Y, classes=[0, 1]),
+            rc.DPSGD(epsilon=2, delta=1e-5, epochs=1),
+            model=model,
         ).certificate.epsilon
         == 2
     )

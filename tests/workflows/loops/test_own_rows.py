@@ -13,7 +13,15 @@ import riskcert as rc
 
 LOSS = nn.CrossEntropyLoss(reduction="none")
 # One full batch with next to no noise, so that the gradient is the clipped mean.
-EXACT = {"noise_multiplier": 1e-3, "steps": 1, "batch_size": 999, "delta": 1e-3, "clip": 0.1, "seed": 0}
+EXACT = {
+    "noise_multiplier": 1e-3,
+    "steps": 1,
+    "batch_size": 999,
+    "delta": 1e-3,
+    "clip": 0.1,
+    "seed": 0,
+    "insecure_noise": True,
+}
 
 
 class Bag(nn.Module):

@@ -20,7 +20,10 @@ def loop_of(model, rows=1000, **options):
 @pytest.mark.slow
 def test_regression_learns_and_stops_at_the_budget():
     model = nn.Linear(3, 1)
-    loop, optimiser = loop_of(model, epochs=10, seed=0), torch.optim.SGD(model.parameters(), 0.2)
+    loop, optimiser = (
+        loop_of(model, epochs=10, seed=0, insecure_noise=True),
+        torch.optim.SGD(model.parameters(), 0.2),
+    )
     for _ in loop:
         optimiser.step()
     assert (model.weight - torch.tensor([1.0, -2.0, 0.5])).norm() < 0.2
@@ -47,7 +50,7 @@ def test_five_steps_and_five_more_cost_what_ten_do(tmp_path):
 def test_a_layer_that_is_unfrozen_in_mid_run_is_clipped_with_the_rest():
     model = nn.Sequential(nn.Linear(3, 50).requires_grad_(False), nn.Linear(50, 1))
     norms = []
-    for step in loop_of(model, rows=1, epochs=3, epsilon=1e5, clip=0.1, seed=0):
+    for step in loop_of(model, rows=1, epochs=3, epsilon=1e5, clip=0.1, seed=0, insecure_noise=True):
         assert (model[0].weight.grad is None) == (step != 2)
         norms.append(torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).norm())
         model[0].requires_grad_(step == 1)
@@ -64,7 +67,7 @@ def test_the_clip_and_the_noise_cannot_be_changed_in_mid_run():
 def test_a_person_with_many_rows_is_clipped_once():
     model, people = nn.Linear(1, 1, bias=False), ["a", "b", "A", "a ", "a"]
     x = torch.tensor([[9.0], [0.0], [9.0], [9.0], [9.0]])
-    settings = {"epsilon": 1e5, "delta": 0.1, "epochs": 1, "batch_size": 2, "seed": 0}
+    settings = {"epsilon": 1e5, "delta": 0.1, "epochs": 1, "batch_size": 2, "seed": 0, "insecure_noise": True}
     assert list(rc.PrivateLoop(model, lambda outputs, _: outputs, x, None, units=people, **settings)) == [1]
     assert model.weight.grad.item() == pytest.approx(0.5, abs=0.01)
 

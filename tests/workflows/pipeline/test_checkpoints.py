@@ -59,7 +59,10 @@ def test_a_kill_repeats_no_noise_and_under_counts_no_step(halfspace, steps, tmp_
 
 @pytest.mark.slow
 def test_a_resumed_run_has_the_split_weights_and_optimiser_of_a_whole_one(halfspace, tmp_path, monkeypatch):
-    whole, take = rc.fit(halfspace, METHOD, model="mlp", seed=3), private_steps.PrivateSteps.take
+    whole, take = (
+        rc.fit(halfspace, METHOD, model="mlp", seed=3, insecure_noise=True),
+        private_steps.PrivateSteps.take,
+    )
 
     def stop_at_130(self):
         if self.charged == 130:
@@ -69,9 +72,11 @@ def test_a_resumed_run_has_the_split_weights_and_optimiser_of_a_whole_one(halfsp
     with monkeypatch.context() as patch:
         patch.setattr(private_steps.PrivateSteps, "take", stop_at_130)
         with pytest.raises(KeyboardInterrupt):
-            rc.fit(halfspace, METHOD, model="mlp", seed=3, checkpoint=tmp_path / "c")
+            rc.fit(halfspace, METHOD, model="mlp", seed=3, insecure_noise=True, checkpoint=tmp_path / "c")
     assert (
-        rc.fit(halfspace, METHOD, model="mlp", seed=3, checkpoint=tmp_path / "c").certificate
+        rc.fit(
+            halfspace, METHOD, model="mlp", seed=3, insecure_noise=True, checkpoint=tmp_path / "c"
+        ).certificate
         == whole.certificate
     )
 
@@ -93,7 +98,7 @@ def test_a_finished_checkpoint_gives_the_same_run_and_releases_nothing_new(patie
     ("change", "named"),
     [
         ({"method": rc.DPSGD(epsilon=3, delta=1e-5, epochs=1)}, "settings"),
-        ({"data": rc.Dataset.from_arrays(*noisy_halfspace(600, seed=1))}, "data"),
+        ({"data": rc.Dataset.from_arrays(*noisy_halfspace(600, seed=1), classes=[0, 1])}, "data"),
         ({"seed": None}, "seed"),
         ({"model": "mlp"}, "model"),
     ],
@@ -141,7 +146,10 @@ def test_kept_counts_never_certify_another_function(halfspace, tmp_path):
 
 @pytest.mark.slow
 def test_a_finished_run_needs_the_features_of_its_held_out_units_alone(tmp_path, monkeypatch):
-    data, method = rc.Dataset.from_arrays(*bars(200)), rc.DPSGD(epsilon=8, delta=1e-4, epochs=1)
+    data, method = (
+        rc.Dataset.from_arrays(*bars(200), classes=[0, 1, 2]),
+        rc.DPSGD(epsilon=8, delta=1e-4, epochs=1),
+    )
     first, seen, compute = rc.fit(data, method, checkpoint=tmp_path / "ck"), [], features.apply_features
     monkeypatch.setattr(
         features, "apply_features", lambda *given: seen.append(len(given[1])) or compute(*given)

@@ -65,7 +65,9 @@ def test_a_stored_checkpoint_resumes_with_the_steps_that_are_left(study, tmp_pat
 
 
 def test_a_checkpoint_that_meant_hog_by_auto_still_does(tmp_path):
-    data, method = rc.read(STORED / "format-1/grey.npz"), rc.DPSGD(epsilon=8, delta=1e-4, epochs=1)
+    path = STORED / "format-1/grey.npz"
+    data = rc.read(path, classes=rc.read(path).schema.classes)
+    method = rc.DPSGD(epsilon=8, delta=1e-4, epochs=1)
     stored, new = shutil.copy(STORED / "format-1/grey.checkpoint", tmp_path), tmp_path / "new"
     runs = [rc.fit(data, method, checkpoint=path) for path in (stored, new, new)]
     assert [run.certificate.evidence.model.features for run in runs] == ["hog", "upright", "upright"]

@@ -86,8 +86,10 @@ def copied_scores(risks: NDArray[np.float64], data: Dataset) -> Iterator[str]:
     ties = rows.group_by("risk").agg(pl.col("label").mean(), pl.col("unit").n_unique()).sort("risk")
     labels, units = ties["label"].to_numpy(), ties["unit"].to_numpy().astype(np.int64)
     is_mixed = labels % 1 > 0
-    mingled = int((~is_mixed[1:] & ~is_mixed[:-1] & (np.diff(labels) != 0) & (units[1:] > 1)).sum())
-    is_beyond_chance = special.bdtr(is_mixed.sum(), mingled + is_mixed.sum(), 1 / _ROOM) < _FALSE_ALARM
+    has_tie = np.maximum(units[1:], units[:-1]) > 1
+    mingled = int((~is_mixed[1:] & ~is_mixed[:-1] & (np.diff(labels) != 0) & has_tie).sum())
+    # By chance, at least a third of the places where classes meet beside a tie would be within it.
+    is_beyond_chance = special.bdtr(is_mixed.sum(), mingled + is_mixed.sum(), 0.25) < _FALSE_ALARM
     if is_beyond_chance and EQUAL_ROWS not in data.vouched:
         yield _finding(int((units - 1)[~is_mixed].sum()), len(data))
 

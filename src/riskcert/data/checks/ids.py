@@ -19,7 +19,7 @@ from riskcert.data.vouching import NOT_A_PERSON, option
 _PERSON = "patient|subject|subj|usubj|person|participant"
 _OWNER = f"{_PERSON}|pat|pt|case|record|user|sample"
 _NUMBER = "id|no|nr|nbr|num|number|code|key|mrn|name"
-# These three are matched against a name's letters and digits, in lower case.
+# These three are matched against a name's `letters`.
 _ROW_NUMBER = re.compile(r"index|rownames?|unnamed\d+")
 _PLAIN_ID = re.compile(rf"id|mrn|[pe]id|({_OWNER})({_NUMBER})")
 _PERSON_ID = re.compile(rf"mrn|pid|medicalrecord({_NUMBER})|({_PERSON})({_NUMBER})?|(pat|pt)({_NUMBER})")
@@ -32,6 +32,11 @@ _SHORT_NAME = re.compile(rf"(?i){_OWNER}|.id")
 _OF_OTHER_THINGS = re.compile(
     r"(?i)(site|ward|cent(re|er)|clinic|hospital.?id|region|batch|plate|visit|day|week|cycle|dose|fold).*"
 )
+
+
+def letters(name: str) -> str:
+    """Reduce a column's name to its letters and digits, in lower case."""
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def is_plain_id(name: str) -> bool:
@@ -134,7 +139,7 @@ def _how_to_settle(data: Dataset, name: str, blank: int) -> str:
 
 
 def _is_named(pattern: re.Pattern[str], name: str) -> bool:
-    return pattern.fullmatch(re.sub(r"[\W_]", "", name.casefold())) is not None
+    return pattern.fullmatch(letters(name)) is not None
 
 
 def _has_ids(text: pl.Series) -> bool:

@@ -31,6 +31,8 @@ _FIXES = {
 _FALSE_ALARM = 1e-6
 # A file is refused only if its part of doubtful rows is higher than the certified data's by this much.
 _CLEARLY_MORE = 0.05
+# Fewer doubtful rows than this can be read one by one, from their marks.
+_LEAST_REFUSED = 10
 # A private run keeps no profile, and nor do some stored ones. Their data is taken to have had this part.
 _ASSUMED_PART = 0.2
 
@@ -111,7 +113,7 @@ class NewRows:
     def _extent(self, column: Column) -> tuple[float, float] | None:
         if self.profile is not None:
             return self.profile.columns[column.name].extent
-        return None if column.range is None or column.date else _widened(*column.range)
+        return None if column.range is None or column.date else _widened(np.array(column.range))
 
     def _is_too_many(self, name: str, doubtful: int) -> bool:
         rows = len(self.inputs)
@@ -122,7 +124,9 @@ class NewRows:
             # Each doubtful row of either set is as likely to be new as any row is.
             usual = before / certified
             chance = special.bdtrc(doubtful - 1, doubtful + before, rows / (rows + certified))
-        return bool(doubtful / rows > usual + _CLEARLY_MORE and chance < _FALSE_ALARM)
+        return bool(
+            doubtful >= _LEAST_REFUSED and doubtful / rows > usual + _CLEARLY_MORE and chance < _FALSE_ALARM
+        )
 
     def _describe(self, name: str) -> str:
         reason, rows = max(self.doubts[name].items(), key=lambda item: item[1].sum())
@@ -152,15 +156,15 @@ def _extent_in(table: Table, column: Column) -> tuple[float, float] | None:
     if column.range is None or column.date:
         return None
     values, gaps = numbers_of(table, column)
-    return _widened(*(column.range if gaps.all() else (values[~gaps].min(), values[~gaps].max())))
+    return _widened(np.array(column.range) if gaps.all() else values[~gaps])
 
 
-def _widened(least: float, most: float) -> tuple[float, float]:
+def _widened(values: NDArray[np.float64]) -> tuple[float, float]:
     """Give round limits beyond some values. They are nobody's own, and honest rows seldom pass them."""
-    least, most = max(float(least), -1e150), min(float(most), 1e150)
+    least, middle, most = np.quantile(values.clip(-1e150, 1e150), [0, 0.5, 1]).tolist()
     margin = (most - least) / 2 or abs(most) or 1
     # A positive measurement in a larger unit is a small part of its usual values.
-    low = max(least - margin, least / 3) if least >= 0 else least - margin
+    low = max(least - margin, min(least / 2, middle / 10)) if least >= 0 else least - margin
     return (
         float(Context(2, ROUND_FLOOR).create_decimal(low)),
         float(Context(2, ROUND_CEILING).create_decimal(most + margin)),

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from riskcert.data.checks.ids import person_columns
+from riskcert.data.checks.ids import letters, person_columns
 from riskcert.data.dataset import Dataset, Inputs, column_ids, labels_under, table_of
 from riskcert.data.encoding import encoded_parts
 from riskcert.data.hashing import hashed_bytes
@@ -28,6 +28,7 @@ from riskcert.errors import InputError, refuse
 _FALSE_ALARM = 1e-5
 # The part of the smaller set from which an overlap is no longer a few repeated entries.
 _SUBSTANTIAL = 0.03
+ID_TRACES = ("unit_hashes", "id_hashes")
 
 
 def require_other_units(private: frozenset[str], public: frozenset[str], role: str) -> None:
@@ -117,8 +118,9 @@ def traces_of(data: Dataset, units: Units | None, key: bytes) -> dict[str, NDArr
     The hashes are sorted, and cover no label.
     """
     traces: dict[str, NDArray[Any]] = {"trace_key": np.frombuffer(key, np.uint8)}
-    if ids := _ids_of(data):
-        traces["id_hashes"] = _hashed((one.encode() for one in ids), key)
+    for name, ids in zip(ID_TRACES, (data.unit_ids, _named_ids(data)), strict=True):
+        if ids:
+            traces[name] = _hashed((one.encode() for one in ids), key)
     if units is not None:
         traces["input_hashes"] = _hashed(map(hashed_bytes, units.inputs), key)
     return traces
@@ -127,10 +129,10 @@ def traces_of(data: Dataset, units: Units | None, key: bytes) -> dict[str, NDArr
 def seen_before(data: Dataset, units: Units | None, traces: Mapping[str, NDArray[Any]]) -> Iterator[str]:
     """Give a finding if new data has people or rows of the run that kept these traces."""
     new = traces_of(data, units, traces.get("trace_key", np.zeros(0)).tobytes())
-    shared = np.intersect1d(new.get("id_hashes", ()), traces.get("id_hashes", ()))
-    if len(shared) and OTHER_PEOPLE not in data.vouched:
+    shared = max(len(np.intersect1d(new.get(name, ()), traces.get(name, ()))) for name in ID_TRACES)
+    if shared and OTHER_PEOPLE not in data.vouched:
         yield (
-            f"{len(shared):,} of these {len(new['id_hashes']):,} ids are those of the run's own people. "
+            f"{shared:,} of these ids are those of the run's own people. "
             "Leave out all their rows or, if these are other people who are numbered alike, pass "
             f"{option(OTHER_PEOPLE)}."
         )
@@ -142,17 +144,17 @@ def seen_before(data: Dataset, units: Units | None, traces: Mapping[str, NDArray
         yield from _seen_rows(traces["row_hashes"], _hashed(labelled, b""))
 
 
-def _ids_of(data: Dataset) -> frozenset[str]:
-    if data.schema.unit is not None or (table := table_of(data.inputs)) is None:
-        return data.unit_ids
-    return frozenset().union(
-        *(
-            column_ids(table, name)
-            for name in person_columns(data)
-            # A bare id that counts 1, 2, 3 numbers a file's rows, and every file starts again.
-            if name.casefold() != "id" or (np.diff(cells.to_numbers(table.column(name))) != 1).any()
-        )
-    )
+def _named_ids(data: Dataset) -> set[str]:
+    """Collect the ids in the columns that plainly hold them, each after its column's name."""
+    if (table := table_of(data.inputs)) is None:
+        return set()
+    return {
+        f"{prefix}:{one}"
+        for name, prefix in ((name, letters(name)) for name in person_columns(data))
+        # A bare id that counts 1, 2, 3 numbers a file's rows, and every file starts again.
+        if prefix != "id" or (np.diff(cells.to_numbers(table.column(name))) != 1).any()
+        for one in column_ids(table, name)
+    }
 
 
 def _hashed(values: Iterable[bytes | memoryview], key: bytes) -> NDArray[np.uint64]:

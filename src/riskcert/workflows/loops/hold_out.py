@@ -17,7 +17,7 @@ from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.outputs import ModuleOutputs, as_network, require_logits
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, warn_of
+from riskcert.errors import InputError
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.evidence import Evidence, RouteEvidence
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
@@ -49,6 +49,7 @@ def module_evidence(
 ) -> Evidence:
     """Count a module's losses on a torch Dataset, on (inputs, targets), or on a Dataset of arrays."""
     network, named, units = as_network(_trainable(module)), BoundedLoss.of(loss), None
+    vouched = (*release.vouched, *(source.vouched if isinstance(source, Dataset) else ()))
     if isinstance(source, Dataset) and isinstance(source.inputs, np.ndarray):
         adopted = build_network(
             _trainable(module), source.schema, Features("none", None), Stream.from_seed(0)
@@ -63,6 +64,7 @@ def module_evidence(
     privacy = release.charged(data.unit, data.grouping())
     route: RouteEvidence
     if privacy is None:
+        data.require_no_copies(vouched)
         measured = data.measure(outputs, data.arranged(), named)
         facts = data.exact_facts(measured)
         route = HoldOutEvidence(name=name, training_units=0, errors=measured.errors)
@@ -80,7 +82,8 @@ def module_evidence(
     return evidence_of(
         method=release.method,
         seeded=release.seeded,
-        warnings=() if privacy else warn_of(data.warnings()),
+        vouched=vouched,
+        warnings=(),
         data=facts,
         model=model,
         budget=budget,

@@ -14,7 +14,7 @@ from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs, as_network
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, refuse, require_flag, require_number, warn_of
+from riskcert.errors import InputError, refuse, require_flag, require_number
 from riskcert.methods.pac_bayes.metered_descent import Steering, planned_steps
 from riskcert.methods.pac_bayes.transcript import Metered, MeteredSteps
 from riskcert.methods.settings.priors import default_meter
@@ -104,6 +104,7 @@ class MeteredLoop:
         plan = default_meter(size, data.units) if meter is None else meter
         plan = require_number("meter", plan, 1e-6, 1e9)
         self._stepper = Stepper(model, loss_fn, data, augment, vouch, memory_limit=memory_limit)
+        data.require_no_copies(self._stepper.vouched)
         noise, self._mechanism = planned_steps(data.units, count, rate, plan)
         self._steering, self._clip, self._seeded = Steering(noise, count), float(clip), seed is not None
         self._steps = MeteredSteps(
@@ -197,7 +198,7 @@ class MeteredLoop:
         evidence = evidence_of(
             method="metered-loop",
             seeded=self._seeded,
-            warnings=warn_of(data.warnings()),
+            warnings=(),
             vouched=prior.vouched,
             data=data.exact_facts(measured),
             model=module_facts(network, named, "metered-loop"),

@@ -1,23 +1,27 @@
 """A user's rows grouped into units, what a module loses on them, and the run that certifies it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch.nn.utils.rnn import pad_sequence
 
+from riskcert.data.checks.copies import copies_among
 from riskcert.data.checks.overlap import require_other_units, require_unseen_rows
 from riskcert.data.dataset import distinct_ids, one_per_row, units_from_ids
 from riskcert.data.hashing import fingerprint
 from riskcert.data.schema import ArrayInputs, Schema
 from riskcert.data.units import Indices, Units
+from riskcert.data.vouching import EQUAL_ROWS
 from riskcert.engine.clipping.rows import SAMPLED_ROWS, Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError
+from riskcert.errors import InputError, refuse
 from riskcert.methods.measuring import one_row_each
 from riskcert.methods.private.releasing import as_mistakes, release_hold_out
 from riskcert.methods.tallying import tally_errors
@@ -30,6 +34,8 @@ from riskcert.workflows.runs.facts import public_facts, with_exact_facts
 from riskcert.workflows.runs.files import Arrays
 from riskcert.workflows.runs.module_predictor import pack_module
 from riskcert.workflows.runs.result import Result, open_result
+
+_SHORT_ROW = 256
 
 
 class Measured(NamedTuple):
@@ -165,18 +171,22 @@ class OwnData:
         """Give the arrays from which `check` finds the counted units again."""
         return {"unit_of_row": self.unit_of_row, "unit_rank": np.arange(self.units) if rank is None else rank}
 
-    def warnings(self) -> Iterator[str]:
-        hashes = self.rows.hashes()
-        in_each_unit = np.unique(np.stack([hashes, self.unit_of_row.astype(np.uint64)]), axis=1)
-        copies = in_each_unit.shape[1] - len(np.unique(hashes))
-        # Rows of a few values are often equal by chance.
-        if copies > 0.2 * len(hashes) and any(
-            t.is_floating_point() or t[0].numel() > 8 for t in self.rows.examples.tensors[:1]
-        ):
-            yield (
-                f"{copies:,} of the {len(hashes):,} rows are exact copies of others. If they were "
-                "oversampled or entered twice, this certificate is void: remove the copies, or give units=."
-            )
+    def require_no_copies(self, vouched: Collection[str]) -> None:
+        """Refuse rows that were oversampled or entered twice. A private run may not look for them."""
+        rows, hashes = self.rows, self.rows.hashes()
+        if EQUAL_ROWS in vouched or len(np.unique(hashes)) == len(hashes):
+            return
+        values, labels = hashes.view(np.uint8).reshape(len(rows), -1), np.zeros(len(rows), np.int64)
+        # Long rows are not equal by chance, so their hashes can stand for them.
+        if sum(leaf.numel() for leaf in rows.leaves(0)) <= _SHORT_ROW:
+            flat = [
+                torch.cat([leaf.flatten().double() for leaf in rows.leaves(row)]) for row in range(len(rows))
+            ]
+            values = pad_sequence(flat, batch_first=True).cpu().numpy()
+            target = rows.blind(rows.leaves(0))[1]
+            if torch.is_tensor(target) and target.numel() == 1 and not target.is_floating_point():
+                labels = np.array([int(rows.blind(rows.leaves(row))[1]) for row in range(len(rows))])
+        refuse(copies_among(values, labels, self.unit_of_row))
 
 
 class LoopPrior(NamedTuple):

@@ -15,14 +15,14 @@ from riskcert.data.arrays import as_array
 from riskcert.data.dataset import distinct_ids
 from riskcert.data.tables.cells import canonical_id
 from riskcert.data.units import Indices, Units
-from riskcert.data.vouching import Vouch, statements
+from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.network import Network, named_tensors
 from riskcert.engine.outputs import ModuleOutputs, as_network
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, refuse, require_count, require_flag, warn_of
+from riskcert.errors import InputError, refuse, require_count, require_flag
 from riskcert.methods.tallying import majority_baseline
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.origins import DataFreeOrigin, Origin, SplitOrigin
@@ -106,7 +106,7 @@ def certify_posterior(
     require_flag("randomised", randomised)
     require_flag("per_class", per_class)
     require_flag("pretrained", pretrained)
-    vouched = statements(vouch, [_UNMOVED]) + ("pretrained",) * pretrained
+    vouched = statements(vouch, [_UNMOVED, EQUAL_ROWS]) + ("pretrained",) * pretrained
     draws, named, stream = require_count("draws", draws), BoundedLoss.of(loss), Stream.from_seed(seed)
     mean = as_network(model)
     if isinstance(prior, MeteredLoop | PrivateLoop):
@@ -119,6 +119,7 @@ def certify_posterior(
     else:
         data, found = OwnData.of(Rows.of(inputs) if targets is None else Rows(inputs, targets), units), None
         centre, (rank, origin) = _centre(prior, mean), _split(data, prior_units)
+    data.require_no_copies((*vouched, *(found.vouched if found else ())))
     network = _with_trained(centre, mean, scale)
     name, counted = origin.route_name, data.arranged(rank).cut(origin.uncounted_units(0))[1]
     budget = split_budget(confidence, {name: Shares(per_class and named is None, randomised)})
@@ -172,7 +173,7 @@ def certify_posterior(
     evidence = evidence_of(
         method="certify-posterior",
         seeded=seed is not None or (found is not None and found.seeded),
-        warnings=warn_of(data.warnings()),
+        warnings=(),
         vouched=tuple(dict.fromkeys((*(found.vouched if found else ()), *vouched))),
         data=data.exact_facts(best.measured),
         model=module_facts(network, named, "posterior"),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from riskcert.data.vouching import Vouch, statements
+from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
 from riskcert.engine.clipping.clipper import Clipper, ClippingPath
 from riskcert.engine.clipping.objective import Loss
 from riskcert.engine.clipping.rows import Augment, Rows
@@ -82,7 +82,7 @@ class Stepper:
         self._watch_backward(self.clipper.trained())
         # This copy is what gets certified, so that nothing that the module stores later is.
         self._original, self._attributes = throwaway_copy(model), summaries_of(model)
-        self._rows, self.vouched = rows, list(statements(vouch, [SCHEDULED]))
+        self._rows, self.vouched = rows, list(statements(vouch, [SCHEDULED, EQUAL_ROWS]))
         self._scheduled = {name.removeprefix(SCHEDULED) for name in self.vouched if SCHEDULED in name}
         if strangers := self._scheduled - self._attributes.keys():
             raise InputError(f"vouch names {min(strangers)!r}, which is no plain attribute of the model.")

@@ -3,12 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+import safetensors.numpy
+
 from riskcert.data.files import PathLike
 from riskcert.report.page import render_card, render_page
 from riskcert.report.risk.model_card import OddsRatio
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.certificate import Certificate
-from riskcert.workflows.runs.files import CERTIFICATE, HASHED, REPORT, as_json
+from riskcert.theory.certificate.workings import WORKINGS
+from riskcert.workflows.runs.files import CERTIFICATE, HASHED, REPORT, Arrays, as_json
 from riskcert.workflows.runs.store import already_spent, write_folder, writing
 
 
@@ -17,7 +20,8 @@ def replaced_files(folder: Path, certified: Collection[str]) -> set[str]:
     # An earlier fit's model must not stay beside another certificate. A user's own model file may.
     with writing(folder):
         is_fit = all((folder / name).exists() for name in HASHED)
-    return {CERTIFICATE, REPORT, *(name for name in HASHED if is_fit and name not in certified)}
+    displaced = HASHED if is_fit else (WORKINGS,)
+    return {CERTIFICATE, REPORT, *(name for name in displaced if name not in certified)}
 
 
 class Certification:
@@ -29,8 +33,8 @@ class Certification:
         certificate: The claims, and the evidence that they follow from.
     """
 
-    def __init__(self, certificate: Certificate) -> None:
-        self._certificate = certificate
+    def __init__(self, certificate: Certificate, traces: Arrays | None = None) -> None:
+        self._certificate, self._traces = certificate, traces
 
     @property
     def certificate(self) -> Certificate:
@@ -58,7 +62,8 @@ class Certification:
         return ()
 
     def _contents(self) -> Mapping[str, bytes]:
-        return {CERTIFICATE: as_json(self.certificate)}
+        traces = {} if self._traces is None else {WORKINGS: safetensors.numpy.save(self._traces)}
+        return {CERTIFICATE: as_json(self.certificate), **traces}
 
     def __str__(self) -> str:
         return summarise(self.certificate)

@@ -114,6 +114,12 @@ def read_certificate(run: PathLike) -> Certificate:
     return _parsed(path, content, partial(_parse_record, Certificate))
 
 
+def read_traces(run: PathLike) -> Arrays:
+    """Read the hashes of its people that an outside model's run may keep."""
+    path = Path(run, WORKINGS)
+    return _parsed(path, _read(path), safetensors.numpy.load) if path.exists() else {}
+
+
 def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
