@@ -66,6 +66,7 @@ nav:
       - Speed and scale: guides/scale.md
   - Reference:
       - Certificates: reference/certificates.md
+      - Checks of the data: reference/checks.md
       - Commands: reference/commands.md
       - Python: reference/python.md
       - API of riskcert: reference/api.md

@@ -24,6 +24,7 @@ def cases(data: Path, fashion: Path | None, cifar: Path | None) -> dict[str, lis
         "SUPPORT2": [data / "tables/support.csv", "--schema", data / "tables/support.toml"],
         "Adult": [data / "adult/adult.data", *adult],
     } | {name: [folder] for name, folder in (("Fashion-MNIST", fashion), ("CIFAR-10", cifar)) if folder}
+    digits = ["--classes", ",".join(map(str, range(10)))]
     routes = ("pac-bayes --prior private", "pac-bayes --prior data-free", "hold-out")
     commands = [
         *(("MNIST", route) for route in (*routes, "pac-bayes --prior split")),
@@ -41,7 +42,7 @@ def cases(data: Path, fashion: Path | None, cifar: Path | None) -> dict[str, lis
         *((name, "dp-sgd --epsilon 1 --delta 1e-5") for name in ("flchain", "Adult")),
     ]
     return {
-        f"{name} | `{command}`": [*command.split(), *sources[name]]
+        f"{name} | `{command}`": [*command.split(), *sources[name], *digits * ("MNIST" in name)]
         for name, command in commands
         if name in sources
     }

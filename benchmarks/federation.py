@@ -23,7 +23,7 @@ from riskcert.engine.features.features import apply_features
 
 @cache
 def digits(data: Path) -> list[rc.Dataset]:
-    training = rc.read(data / "mnist")
+    training = rc.read(data / "mnist", classes=range(10))
     parts = (training, training.default_test)
     return [rc.Dataset.from_arrays(apply_features("upright", part.inputs), part.labels) for part in parts]
 

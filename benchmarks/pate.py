@@ -24,7 +24,7 @@ def cases(folder: Path) -> Iterator[tuple[str, rc.Dataset, Any, dict[str, Any]]]
         first, rest = np.split(np.arange(len(test)), [public])
         return {"public": take_rows(test, first), "test": take_rows(test, rest)}
 
-    mnist, budget = rc.read(folder / "mnist"), {"epsilon": 3, "delta": 1e-5}
+    mnist, budget = rc.read(folder / "mnist", classes=range(10)), {"epsilon": 3, "delta": 1e-5}
     assert mnist.default_test is not None
     yield (
         "MNIST | PATE, 250 linear teachers",

@@ -138,7 +138,7 @@ def test_groups_that_would_be_joined_are_refused():
     )
     risk = rc.fit(data, rc.HoldOut(steps=5), positive="ill", by="type").certificate.risk
     assert [group.level for group in risk.groups] == ["AA", "aa", "B"]
-    with pytest.raises(rc.InputError, match="'type' has .'AA', 'aa'"):
+    with pytest.raises(rc.InputError, match=r"'type' has .'AA', 'aa'"):
         rc.fit(data, rc.HoldOut(steps=5), positive="ill", by={"type": ["AA", "B"]})
 
 

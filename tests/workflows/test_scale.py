@@ -73,7 +73,8 @@ def test_a_killed_process_loses_no_accounting(tmp_path, rank):
 
 @pytest.mark.slow
 def test_torchrun_writes_one_run_which_is_that_of_one_process(patients, study, tmp_path):
-    line = f"fit dp-sgd {patients} --schema {study} --epsilon 3 --delta 1e-4 --epochs 3 --seed 0 --insecure-noise"
+    line = f"fit dp-sgd {patients} --schema {study} --epsilon 3 --delta 1e-4 --epochs 3"
+    line += " --seed 0 --insecure-noise"
     line += " --model mlp --json --out"
     launch = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
     launch += f" --master-port {free_port()} -m riskcert"

@@ -348,7 +348,7 @@ def test_validate_finds_a_shift_at_the_runs_own_threshold(goal_run, tmp_path, ca
         found["risk"]["threshold"] == found["original"]["risk"]["threshold"] == own.certificate.risk.threshold
     )
     with pytest.warns(rc.DataWarning, match="'age'"):
-        measured = (own.predict(shifted) == "ill")[IS_ILL[:3000]].mean()
+        measured = (own.predict(shifted, vouch="real-values:age") == "ill")[IS_ILL[:3000]].mean()
     assert measured - 0.06 < found["risk"]["sensitivity"] < measured < 0.8
     assert "The new data" in (tmp_path / "later/report.html").read_text()
     assert rc.check(tmp_path / "later")
