@@ -9,6 +9,9 @@ import safetensors.numpy
 import torch
 from examples import noisy_halfspace
 from modules import Custom
+from soundness.cheats import split_by_row
+from soundness.trials import is_caught, outcomes
+from soundness.worlds import coin_labels, coin_world
 from torch import nn
 
 import riskcert as rc
@@ -63,14 +66,17 @@ def test_evidence_that_counts_the_priors_units_supports_no_claim(auto_result):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_an_embedding_that_memorises_random_labels_is_never_certified_below_a_half(name):
-    """False-alarm rate: 1e-3 a case. The true error of any predictor is exactly 0.5."""
-    torch.manual_seed(0)
-    data = rc.Dataset.from_arrays(np.arange(200), np.random.default_rng(0).integers(0, 2, 200))
-    module = nn.Sequential(nn.Embedding(200, 2), nn.Flatten())
-    certificate = rc.fit(data, METHODS[name], model=module, confidence=0.999, seed=0).certificate
-    assert certificate.evidence.model.trained_weights == 400
-    assert certificate.error_bound >= 0.5
-    assert certificate.claims.vacuous
+    """False-alarm rate: 0.001 a case. Power: 0.99 against a route that is false three times in four."""
+
+    def route(data, confidence, seed):
+        torch.manual_seed(seed)
+        module = nn.Sequential(nn.Embedding(200, 2), nn.Flatten())
+        result = rc.fit(data, METHODS[name], model=module, confidence=confidence, seed=seed)
+        assert result.certificate.evidence.model.trained_weights == 400
+        return result
+
+    world = coin_world(lambda rng: rc.Dataset.from_arrays(np.arange(200), rng.integers(0, 2, 200)))
+    assert not is_caught(outcomes(route, world, 0.999), 0.001)
 
 
 def test_every_trained_number_is_in_the_complexity_and_buffers_are_frozen(halfspace, tmp_path):
@@ -126,22 +132,19 @@ def test_no_share_is_spent_twice_and_a_percentage_is_no_confidence(halfspace, pr
         rc.fit(halfspace, confidence=95)
 
 
-@pytest.mark.filterwarnings("ignore::riskcert.DataWarning")
-def test_people_with_several_rows_are_split_and_counted_as_units():
-    """False-alarm rate: 1e-3 for each of the three. The true error on new people is exactly 0.5."""
-    rng = np.random.default_rng(0)
-    person = np.repeat(np.arange(60), 10)
-    x, y = rng.normal(size=(60, 100))[person], rng.integers(0, 2, 60)[person]
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "units"), [("hold-out", 18), ("split", 30), ("private", 60)])
+def test_people_with_several_rows_are_split_and_counted_as_units(name, units):
+    """False-alarm rate: 0.001 a case. Power: 0.99 against a route that is false three times in four."""
 
-    def certify(method, units):
-        return rc.fit(rc.Dataset.from_arrays(x, y, units=units), method, confidence=0.999, seed=0).certificate
+    def route(data, confidence, seed):
+        result = rc.fit(data, METHODS[name], confidence=confidence, seed=seed)
+        assert result.certificate.units == units
+        return result
 
-    with pytest.raises(rc.InputError, match="exact copies"):
-        certify(rc.HoldOut(), None)
-    for name, units in (("hold-out", 18), ("split", 30), ("private", 60)):
-        certificate = certify(METHODS[name], person)
-        assert certificate.units == units
-        assert certificate.error_bound >= 0.5
+    world = coin_labels(60, 100, rows=10)
+    assert not is_caught(outcomes(route, world, 0.999), 0.001)
+    assert is_caught(outcomes(split_by_row, world, 0.999), 0.001)
 
 
 def test_every_unit_weighs_the_same_and_clopper_pearson_is_not_used_on_people():

@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import numpy as np
 
 from riskcert import theory
-from soundness.worlds import World
+from soundness.worlds import coin_world
 
 
 def own_coordinates(units):
-    return World(lambda rng: rng.choice([-1, 1], units), lambda predict: (0.5, {}))
+    return coin_world(lambda rng: rng.choice([-1, 1], units))
 
 
 def certified(labels, confidence, seed, *, ratio, meter, tilt, checkpoints=1, charged=1):

@@ -1,5 +1,6 @@
 """Coverage trials for the claims about risk, each against its own share of the failure budget."""
 
+import itertools
 import warnings
 from collections import Counter
 from unittest import mock
@@ -12,6 +13,7 @@ import riskcert as rc
 from riskcert.theory.bounds.risk import threshold_rank
 from riskcert.theory.certificate.budget import RISK_TOPICS
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
+from soundness.trials import is_caught
 
 # So low that each share is large enough to see.
 CONFIDENCE = 0.3
@@ -76,6 +78,7 @@ def outside(units=300, rows=1, **options):
             by=BY,
             confidence=CONFIDENCE,
             seed=seed,
+            insecure_noise=True,
             unit="patient" if rows > 1 else None,
             **options,
         ).certificate
@@ -88,7 +91,9 @@ def outside(units=300, rows=1, **options):
 def fitted(method, schema, units=1000):
     def route(rng, seed):
         data = rc.read(draw(rng, units), schema=schema)
-        result = rc.fit(data, method, sensitivity=0.7, by="site", confidence=CONFIDENCE, seed=seed)
+        result = rc.fit(
+            data, method, sensitivity=0.7, by="site", confidence=CONFIDENCE, seed=seed, insecure_noise=True
+        )
         labels, probabilities = result.predictor(KINDS)
         return result.certificate, probabilities[:, 1], labels == 1
 
@@ -113,16 +118,37 @@ def routes(folder):
     }
 
 
+def trials(route):
+    """Yield endless seeded runs: each one's certificate, and each kind of patient's score and answer."""
+    for seed in itertools.count():
+        with warnings.catch_warnings(action="ignore"):
+            run = route(np.random.default_rng(seed), seed)
+        yield run
+
+
+def shares_of(certificate):
+    return {share.name.partition("/")[2]: share.failure for share in certificate.evidence.budget.shares}
+
+
+def caught_topics(runs, broken=0.75):
+    """Name the claims that fail more often than their shares allow. Each has its own sequential test."""
+    first = next(runs)
+    shares = shares_of(first[0])
+    copies = itertools.tee((false_topics(*run) for run in itertools.chain([first], runs)), len(RISK_TOPICS))
+    # A claim with no share is never made, so one false run shows it.
+    return {
+        topic
+        for topic, falsehoods in zip(RISK_TOPICS, copies, strict=True)
+        if is_caught((topic in false for false in falsehoods), shares.get(topic, 1e-12), broken)
+    }
+
+
 def violations(route, runs):
     """Count the false claims under each share, and give the least chance of so many if they are sound."""
-    found = Counter()
-    for seed in range(runs):
-        with warnings.catch_warnings(action="ignore"):
-            certificate, *answers = route(np.random.default_rng(seed), seed)
-        found.update(false_topics(certificate, *answers))
-    shares = {share.name.partition("/")[2]: share.failure for share in certificate.evidence.budget.shares}
-    chance = min(binom.sf(found[topic] - 1, runs, shares.get(topic, 0)) for topic in RISK_TOPICS)
-    return [found[topic] for topic in RISK_TOPICS], float(chance)
+    taken = list(itertools.islice(trials(route), runs))
+    counts, shares = Counter(topic for run in taken for topic in false_topics(*run)), shares_of(taken[0][0])
+    chance = min(binom.sf(counts[topic] - 1, runs, shares.get(topic, 0)) for topic in RISK_TOPICS)
+    return [counts[topic] for topic in RISK_TOPICS], float(chance)
 
 
 def best_threshold_failures(runs, *, cheat):

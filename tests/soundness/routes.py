@@ -15,13 +15,15 @@ BUDGET = {"epsilon": 2, "delta": 1e-3, "per_class": False}
 
 
 def fitting(method, **options):
-    return lambda data, confidence, seed: rc.fit(data, method, confidence=confidence, seed=seed, **options)
+    return lambda data, confidence, seed: rc.fit(
+        data, method, confidence=confidence, seed=seed, insecure_noise=True, **options
+    )
 
 
 def federating(clients, **settings):
     method = rc.Federation(**BUDGET | settings, rounds=5)
     return lambda data, confidence, seed: rc.federate(
-        data, method, clients=clients, confidence=confidence, seed=seed
+        data, method, clients=clients, confidence=confidence, seed=seed, insecure_noise=True
     )
 
 
@@ -103,6 +105,7 @@ def private_loop(data, confidence, seed):
         steps=5,
         batch_size=999,
         seed=seed,
+        insecure_noise=True,
     )
     return follow(loop).certify(*parts[1][:2], units=parts[1][2], confidence=confidence)
 

@@ -1,5 +1,7 @@
 """Counting false certificates."""
 
+import itertools
+import math
 import warnings
 
 import numpy as np
@@ -7,22 +9,39 @@ from scipy.stats import binom
 
 # So low that a route which is a little wrong would often fail.
 CONFIDENCE = 0.75
+FALSE_ALARM, MISS = 0.001, 0.01
 
 
-def violations(route, world, runs):
-    """How many certificates state any bound that is below the truth."""
-    found = 0
-    for seed in range(runs):
+def outcomes(route, world, confidence=CONFIDENCE):
+    """Say, for each of endless seeded runs, whether its certificate states a bound below the truth."""
+    for seed in itertools.count():
         with warnings.catch_warnings(action="ignore"):
-            result = route(world.draw(np.random.default_rng(seed)), CONFIDENCE, seed)
+            result = route(world.draw(np.random.default_rng(seed)), confidence, seed)
             overall, by_class = world.errors(lambda rows: result.predict(rows, seed=seed))  # noqa: B023
         claims = result.certificate.claims
-        found += any(
+        yield any(
             overall > claim.error_bound
             or any(by_class.get(c.label, 0) > c.error_bound for c in claim.classes)
             for claim in (claims, *claims.sites)
         )
-    return int(found)
+
+
+def violations(route, world, runs):
+    return sum(itertools.islice(outcomes(route, world), runs))
+
+
+def is_caught(are_false, allowed=1 - CONFIDENCE, broken=0.75):
+    """Take runs until Wald's sequential test tells a failure rate of `allowed` from one of `broken`.
+
+    By Ville's inequality, it catches a rate of at most `allowed` with probability at most FALSE_ALARM, and
+    misses one of at least `broken` with probability at most MISS. A route that never fails needs few runs.
+    """
+    evidence = 0
+    for is_false in are_false:
+        evidence += math.log(broken / allowed if is_false else (1 - broken) / (1 - allowed))
+        if not math.log(MISS) < evidence < -math.log(FALSE_ALARM):
+            return evidence > 0
+    raise AssertionError("The runs ended before the test could decide.")
 
 
 def chance_if_sound(found, runs):

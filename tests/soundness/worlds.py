@@ -15,11 +15,13 @@ class World(NamedTuple):
     errors: Callable[[Callable], tuple[float, dict[str, float]]]
 
 
-def coin_labels(units, width, rows=1):
-    """Labels are fair coins, so the true error is a half.
+def coin_world(draw):
+    """A world whose labels are fair coins, so that any predictor's true error is a half."""
+    return World(draw, lambda predict: (0.5, {}))
 
-    With more inputs than units, all can be memorised.
-    """
+
+def coin_labels(units, width, rows=1):
+    """With more inputs than units, all the labels can be memorised."""
 
     def draw(rng):
         owner = np.repeat(np.arange(units), rows)
@@ -27,7 +29,7 @@ def coin_labels(units, width, rows=1):
         ids = owner if rows > 1 else None
         return rc.Dataset.from_arrays(x.astype(np.float32) / 3, rng.integers(0, 2, units)[owner], units=ids)
 
-    return World(draw, lambda predict: (0.5, {}))
+    return coin_world(draw)
 
 
 def cells(units=300, count=256, width=12):

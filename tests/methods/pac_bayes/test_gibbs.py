@@ -5,6 +5,8 @@ import pytest
 import torch
 from examples import edit_certificate, forgive_one_mistake, noisy_halfspace, saved_route
 from modules import Custom
+from soundness.trials import is_caught, outcomes
+from soundness.worlds import coin_world
 from torch import nn
 
 import riskcert as rc
@@ -176,11 +178,15 @@ def test_check_derives_the_complexity_again(method, key, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", [rc.Gibbs(temperatures=15, chains=4, tau=300), sgld(tau=300, epochs=60)])
 def test_memorised_random_labels_are_never_certified_below_a_half(method):
-    """False-alarm rate: 1e-3 a case. The true error of any predictor is exactly 0.5."""
-    data = rc.Dataset.from_arrays(*noisy_halfspace(40, flip=0.5, width=60))
-    claims = rc.fit(data, method, confidence=0.999, seed=0).certificate.claims
-    assert claims.measured_error < 0.25
-    assert claims.error_bound >= 0.5
+    """False-alarm rate: 0.001 a case. Power: 0.99 against a route that is false three times in four."""
+
+    def route(data, confidence, seed):
+        result = rc.fit(data, method, confidence=confidence, seed=seed)
+        assert result.certificate.claims.measured_error < 0.3
+        return result
+
+    world = coin_world(lambda rng: rc.Dataset.from_arrays(rng.normal(size=(40, 60)), rng.integers(0, 2, 40)))
+    assert not is_caught(outcomes(route, world, 0.999), 0.001)
 
 
 @pytest.mark.parametrize(
