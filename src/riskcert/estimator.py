@@ -39,6 +39,7 @@ _ADDED = {
     "by": (),
     "vouch": (),
     "insecure_noise": False,
+    "pretrained": False,
     **dict.fromkeys(("classes", "positive", "sensitivity", "specificity", "card")),
 }
 
@@ -52,6 +53,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Args:
         method: The settings of `riskcert.fit`'s method. By default `PACBayes()`.
         model: `linear`, `mlp`, `cnn` or a module, as in `riskcert.fit`.
+        pretrained: As in `riskcert.fit`.
         features: As in `riskcert.fit`.
         schema: A TOML file that declares a data frame's columns. A private method needs one.
         classes: All the labels. By default those in y. A private fit needs them.
@@ -82,6 +84,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         method: Method | None = None,
         *,
         model: str | nn.Module = "linear",
+        pretrained: bool = False,
         features: str = "auto",
         schema: PathLike | None = None,
         classes: Sequence[Label] | None = None,
@@ -98,6 +101,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         self.method = method
         self.model = model
+        self.pretrained = pretrained
         self.features = features
         self.schema = schema
         self.classes = classes
@@ -143,6 +147,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             data=data,
             method=PACBayes() if self.method is None else self.method,
             model=self.model,
+            pretrained=self.pretrained,
             features=self.features,
             confidence=self.confidence,
             public=self.public,

@@ -123,14 +123,6 @@ def test_predict_keeps_rows_of_empty_cells_and_warns_of_unexpected_values(auto_r
         assert len(auto_result.predict(tmp_path / "new.csv")) == 4
 
 
-def test_a_module_that_is_already_trained_is_questioned():
-    module = nn.Linear(6, 3, bias=False)
-    nn.init.eye_(module.weight)
-    with pytest.warns(rc.DataWarning, match="certificate is void"):
-        certificate = rc.fit(rc.Dataset.from_arrays(*three_classes()), QUICK, model=module).certificate
-    assert "untrained-module" in [assumption.name for assumption in certificate.assumptions]
-
-
 @pytest.mark.parametrize("method", [QUICK, rc.HoldOut(steps=10)])
 def test_a_module_that_gives_nan_gets_no_certificate(method):
     with pytest.raises(rc.InputError, match="NaN"):

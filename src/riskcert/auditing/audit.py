@@ -133,6 +133,7 @@ def audit(
     members: Any = None,
     non_members: Any = None,
     model: str | nn.Module = "linear",
+    pretrained: bool = False,
     features: str = "auto",
     image_size: int | None = None,
     public: Any = None,
@@ -156,6 +157,7 @@ def audit(
         members: For a trained model, the rows that trained it, as a Dataset or as `(x, y)`.
         non_members: Rows that it never saw. Both must come from one random split.
         model: As in `fit`.
+        pretrained: As in `fit`.
         features: As in `fit`.
         image_size: As in `fit`.
         public: As in `fit`.
@@ -196,6 +198,7 @@ def audit(
             data=replace(subject, schema=subject.schema.model_copy(update={"classes_declared": True})),
             method=method,
             model=model,
+            pretrained=pretrained,
             features=features,
             image_size=image_size,
             public=public,

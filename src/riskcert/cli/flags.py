@@ -224,6 +224,7 @@ class FitOptions(DataOptions):
 @dataclass(frozen=True, kw_only=True)
 class PATEFlags(PATE):
     teacher: Literal["linear", "mlp", "cnn", "trees", "forest"] = "linear"
+    pretrained: Annotated[bool, Parameter(parse=False)] = False  # a named teacher never is
     threshold: ThresholdFlag = None
     per_class: PerClass = True
 

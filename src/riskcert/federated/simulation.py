@@ -111,6 +111,7 @@ def federate(
     *,
     clients: Any,
     model: str | nn.Module = "linear",
+    pretrained: bool = False,
     features: str = "auto",
     image_size: int | None = None,
     confidence: float = 0.95,
@@ -129,6 +130,7 @@ def federate(
         clients: Whose each row is: a column's name, an id for each row, or a number of sites or clients to
             deal the units among at random.
         model: As in `fit`.
+        pretrained: As in `fit`.
         features: As in `fit`.
         image_size: As in `fit`.
         confidence: As in `fit`.
@@ -158,6 +160,7 @@ def federate(
         data=data,
         method=pooled_settings(method),
         model=model,
+        pretrained=pretrained,
         features=features,
         image_size=image_size,
         confidence=confidence,
@@ -187,7 +190,7 @@ def federate(
         test=prepare_test_data(setup, column),
         simulated=True,
         seeded=request.seeded,
-        vouched=vouched,
+        vouched=(*vouched, *admission.vouched),
     )
     owner, terms = owners.of_unit[setup.rank.argsort()], project.terms
     sizes = np.bincount(owner)

@@ -46,6 +46,7 @@ def fit(
     method: Method = PACBayes(),
     *,
     model: str | nn.Module = "linear",
+    pretrained: bool = False,
     features: str = "auto",
     image_size: int | None = None,
     confidence: float = 0.95,
@@ -72,6 +73,8 @@ def fit(
         method: `PACBayes(...)`, `Gibbs(...)`, `HoldOut(...)`, `DPSGD(...)`, `DPFTRL(...)` or `PATE(...)`.
         model: `linear`, `mlp`, `cnn`, or a module that maps a batch of rows to one score for each class.
             The module is copied, not changed. Its weights must not have been learnt from `data`.
+        pretrained: Declare that the module's weights were learnt from other data, and from none of these
+            units. The certificate records it. Without it, a module that looks trained is refused.
         features: `upright`, `hog` or `scattering` for fixed image features; a pretrained backbone's hub name
             or folder; `none`; or `auto`: under the linear and mlp presets, upright for grey images and hog
             for colour ones, and otherwise none.
@@ -117,6 +120,7 @@ def fit(
         data=data,
         method=method,
         model=model,
+        pretrained=pretrained,
         features=features,
         image_size=image_size,
         confidence=confidence,

@@ -1,10 +1,11 @@
 """Private labels for given queries, with no student."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from riskcert.data.checks.screening import vouched_for
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.schema import Label
@@ -31,6 +32,7 @@ class Labels:
         guarantee: The mechanisms that ran.
         epsilon: The privacy budget that the answers keep to, for each unit.
         delta: The chance that epsilon does not hold.
+        vouched: What the owner vouches for, which the guarantee rests on, such as `pretrained`.
     """
 
     labels: list[Label | None]
@@ -38,6 +40,7 @@ class Labels:
     guarantee: Guarantee | None
     epsilon: float | None
     delta: float | None
+    vouched: tuple[str, ...] = ()
 
 
 def label(
@@ -45,6 +48,7 @@ def label(
     queries: Any,
     method: PATE,
     *,
+    pretrained: bool = False,
     features: str = "auto",
     image_size: int | None = None,
     seed: int | None = None,
@@ -62,6 +66,7 @@ def label(
         data: The private, labelled data.
         queries: The rows to label, in the form of the data.
         method: `PATE(...)`, without the student's `queries`, `hold_out` or `threshold`.
+        pretrained: Declare the teacher pretrained, as `PATE(pretrained=True)` does.
         features: As in `fit`.
         image_size: As in `fit`.
         seed: Fixes which units each teacher gets.
@@ -84,7 +89,7 @@ def label(
         )
     request = FitRequest(
         data=data,
-        method=method,
+        method=replace(method, pretrained=pretrained or method.pretrained),
         features=features,
         image_size=image_size,
         public=queries,
@@ -113,6 +118,8 @@ def label(
     predicted = ask(teacher, aggregator, setup.prepared().units, distinct, stream, request.track("label"))
     answers = aggregator.answer(count_votes(predicted, len(classes)), stream.child("aggregator"))
     labels = [None if place < 0 else classes[place] for place in answers.labels[of_row]]
+    vouched = (*vouched_for(data), *admission.vouched)
     if request.seeded:
-        return Labels(labels, answers.evidence, None, None, None)
-    return Labels(labels, answers.evidence, aggregator.guarantee(request.unit), method.epsilon, method.delta)
+        return Labels(labels, answers.evidence, None, None, None, vouched)
+    guarantee = aggregator.guarantee(request.unit)
+    return Labels(labels, answers.evidence, guarantee, method.epsilon, method.delta, vouched)

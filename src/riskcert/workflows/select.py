@@ -12,7 +12,7 @@ from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
 from riskcert.data.schema import Label
 from riskcert.engine.randomness import Stream
-from riskcert.errors import InputError, warn_of
+from riskcert.errors import InputError, require_flag, warn_of
 from riskcert.methods.base import Checkpoint, Trainer
 from riskcert.methods.choosing import shortfall
 from riskcert.methods.plans import trainer_for
@@ -40,18 +40,21 @@ class Candidate:
         model: As in `fit`.
         features: As in `fit`.
         image_size: As in `fit`.
+        pretrained: As in `fit`.
     """
 
     method: Method
     model: str | nn.Module = "linear"
     features: str = "auto"
     image_size: int | None = None
+    pretrained: bool = False
 
 
 def select(
     data: Dataset,
     candidates: Sequence[Candidate | Method],
     *,
+    pretrained: bool = False,
     confidence: float = 0.95,
     positive: Label | None = None,
     sensitivity: float | None = None,
@@ -75,6 +78,7 @@ def select(
     Args:
         data: As in `fit`.
         candidates: Methods, or `Candidate`s that also name a model and its features.
+        pretrained: As in `fit`, for every candidate's module.
         confidence: As in `fit`.
         positive: As in `fit`.
         sensitivity: As in `fit`.
@@ -117,6 +121,8 @@ def select(
         )
         for c in candidates
     ]
+    require_flag("pretrained", pretrained)
+    requests = [replace(request, pretrained=True) if pretrained else request for request in requests]
     if public is not None and not any(request.method.uses_public_data for request in requests):
         warn_of(["No candidate uses the public data, which is only for PATE. Leave it out."])
     admission, stream = Admission(requests, ledger), requests[0].stream()

@@ -27,7 +27,8 @@ from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.errata import may_void
 from riskcert.workflows.fit import fit
 from riskcert.workflows.pipeline.checkpoints import changed_settings, data_fingerprint, weights_fingerprint
-from riskcert.workflows.pipeline.request import hog_for_auto, require_arguments
+from riskcert.workflows.pipeline.request import FitRequest, hog_for_auto, require_arguments
+from riskcert.workflows.pipeline.starting_weights import weight_findings
 from riskcert.workflows.runs.store import keep_to_owner, require_free_file, reserved, write_file, writing
 
 MANIFEST, TABLE, FIGURE = "sweep.json", "sweep.csv", "sweep.png"
@@ -41,6 +42,7 @@ def sweep(
     out: PathLike,
     labels: Sequence[str] = ("true", "random"),
     model: str | nn.Module = "linear",
+    pretrained: bool = False,
     features: str = "auto",
     image_size: int | None = None,
     confidence: float = 0.95,
@@ -63,6 +65,7 @@ def sweep(
         out: The folder to write, or to resume.
         labels: `true`, `random` (uniform over the classes, in the test data too), or both.
         model: As in `fit`.
+        pretrained: As in `fit`.
         features: As in `fit`, except that `auto` takes hog for grey images too.
         image_size: As in `fit`.
         confidence: As in `fit`, for each row on its own.
@@ -82,7 +85,9 @@ def sweep(
     """
     _require_grid(methods, taus, labels, jobs)
     require_arguments(data, Gibbs(), model, device)
-    settled = screen(data)
+    # The module is judged here, since a worker's copy of it has lost its counters.
+    findings = weight_findings(FitRequest(data=data, method=Gibbs(), model=model, pretrained=pretrained))
+    settled = screen(data, findings=findings)
     test = (
         data.default_test
         if test is None
@@ -111,6 +116,7 @@ def sweep(
         }
         options = {
             "model": model,
+            "pretrained": pretrained,
             "features": hog_for_auto(features, data, model),
             "image_size": image_size,
             "confidence": confidence,

@@ -54,20 +54,23 @@ def test_a_student_learns_within_the_budget_and_only_it_is_saved(settings, tmp_p
     assert ("untrained-teacher" in assumed) == ("teacher" in settings)
 
 
-def test_a_frozen_teacher_is_refused_and_a_frozen_step_is_warned_of():
-    def label(teacher):
+def test_a_frozen_teacher_is_refused_and_a_frozen_step_must_be_declared():
+    def label(teacher, **options):
         return rc.label(
             DATA,
             PUBLIC[:5],
             rc.PATE(epsilon=8, delta=1e-5, teachers=20, teacher=teacher),
             seed=0,
             insecure_noise=True,
+            **options,
         )
 
     with pytest.raises(rc.InputError, match="teacher is frozen"):
         label(FrozenEstimator(LogisticRegression().fit(DATA.inputs, DATA.labels)))
-    with pytest.warns(rc.DataWarning, match="'frozenestimator' is frozen"):
-        label(make_pipeline(FrozenEstimator(StandardScaler().fit(PUBLIC)), LogisticRegression()))
+    scaled = make_pipeline(FrozenEstimator(StandardScaler().fit(PUBLIC)), LogisticRegression())
+    with pytest.raises(rc.InputError, match="'frozenestimator' is frozen"):
+        label(scaled)
+    assert label(scaled, pretrained=True).vouched == ("pretrained",)
 
 
 class Fussy(torch.nn.Linear):

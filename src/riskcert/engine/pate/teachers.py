@@ -15,7 +15,7 @@ from riskcert.engine.progress import Track
 from riskcert.engine.randomness import Stream
 from riskcert.engine.suppress_output import silenced
 from riskcert.engine.training.posterior import natural_scale
-from riskcert.errors import InputError, warn_of
+from riskcert.errors import InputError
 
 _NUMBERS_AT_ONCE = 2**22
 _BATCH, _REHEARSED_STEPS = 64, 3
@@ -85,20 +85,23 @@ def rehearse(teacher: Network | Any, queries: NDArray[Any], rows: int, classes: 
 
 
 def require_refitted(estimator: Any) -> None:
-    """Refuse a frozen estimator, which no shard would train, and warn of a frozen part of one."""
-    from sklearn.base import clone  # slow to import
-
-    if clone(estimator) is estimator:
+    """Refuse a frozen estimator, which no shard would train."""
+    if _is_frozen(estimator):
         raise InputError(
             "The teacher is frozen, so every teacher would be that one fitted model, and the noise would "
             "hide nothing that it has learnt. Give the estimator itself."
         )
-    parts = {name: own for name, own in estimator.get_params().items() if hasattr(own, "__sklearn_clone__")}
-    warn_of(
-        f"The teacher's {name!r} is frozen. If it was fitted on these units, the privacy guarantee is void."
-        for name, own in parts.items()
-        if not isinstance(own, type) and clone(own) is own
-    )
+
+
+def frozen_parts(estimator: Any) -> list[str]:
+    """Name the parts of an estimator that a clone shares with it, and so no shard trains."""
+    return [name for name, part in estimator.get_params().items() if _is_frozen(part)]
+
+
+def _is_frozen(part: Any) -> bool:
+    from sklearn.base import clone  # slow to import
+
+    return hasattr(part, "__sklearn_clone__") and not isinstance(part, type) and clone(part) is part
 
 
 def _of_networks(

@@ -179,6 +179,8 @@ class PATE(PrivateMethod):
         teacher: `linear`, `mlp`, `cnn`, boosted `trees` or a `forest`. In Python, also any module or
             scikit-learn classifier. Every teacher starts from a module's weights, so those must not have been
             learnt from these units.
+        pretrained: Declare that the teacher's weights or frozen steps were learnt from other data. Without
+            it, a teacher that looks trained or has a frozen part is refused.
         teachers: How many. By default, as many as the budget can use and the units can train.
         aggregator: `gaussian`, `laplace`, or `confident`, which answers only where teachers agree. `stable`,
             which pays only for refusals, is for `label`.
@@ -200,6 +202,7 @@ class PATE(PrivateMethod):
     epsilon: float
     delta: float
     teacher: Any = "linear"
+    pretrained: bool = False
     teachers: int | None = None
     aggregator: Literal["gaussian", "laplace", "confident", "stable"] = "gaussian"
     queries: int | None = None
@@ -230,6 +233,7 @@ class PATE(PrivateMethod):
         require_optional_count("queries", self.queries)
         require_count("refusals", self.refusals)
         require_flag("estimate", self.estimate)
+        require_flag("pretrained", self.pretrained)
         if self.estimate and self.aggregator not in ("gaussian", "confident"):
             raise InputError(
                 "estimate is for the gaussian and confident aggregators. Choose one, or leave it out."

@@ -24,6 +24,7 @@ from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.posterior import TranscriptEvidence
 from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
+from riskcert.workflows.loops.start import admit_model, require_inaccurate
 from riskcert.workflows.loops.stepping import CHANGED_AFTER_THE_END, CHANGED_WEIGHTS, Stepper, sampling_of
 from riskcert.workflows.runs.facts import evidence_of
 from riskcert.workflows.runs.result import Result
@@ -58,6 +59,7 @@ class MeteredLoop:
         clip: The largest norm that a unit's gradient may have. The noise falls as gradients fall below it.
         units: As in `PrivateLoop`.
         augment: As in `PrivateLoop`.
+        pretrained: As in `fit`.
         vouch: As in `PrivateLoop`.
         memory_limit: As in `PrivateLoop`.
         seed: Makes the run repeatable. Keeping the best of several seeds voids the certificate.
@@ -93,6 +95,7 @@ class MeteredLoop:
         clip: float = 1.0,
         units: Any = None,
         augment: Augment | None = None,
+        pretrained: bool = False,
         vouch: Vouch = (),
         memory_limit: float = MEMORY_LIMIT,
         seed: int | None = None,
@@ -100,11 +103,14 @@ class MeteredLoop:
         require_steps(epochs, batch_size, clip, memory_limit)
         self._data = data = OwnData.of(Rows(inputs, targets), units)
         rate, count = sampling_of(data.units, batch_size, epochs, steps)
-        size = as_network(model).size  # this also refuses a module that could not be saved
-        plan = default_meter(size, data.units) if meter is None else meter
+        network = as_network(model)  # this also refuses a module that could not be saved
+        plan = default_meter(network.size, data.units) if meter is None else meter
         plan = require_number("meter", plan, 1e-6, 1e9)
         self._stepper = Stepper(model, loss_fn, data, augment, vouch, memory_limit=memory_limit)
         data.require_no_copies(self._stepper.vouched)
+        self._stepper.add_statements(vouched := admit_model(model, self._stepper.record, pretrained))
+        if not vouched:
+            require_inaccurate(network, data)
         noise, self._mechanism = planned_steps(data.units, count, rate, plan)
         self._steering, self._clip, self._seeded = Steering(noise, count), float(clip), seed is not None
         self._steps = MeteredSteps(

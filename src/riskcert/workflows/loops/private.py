@@ -40,6 +40,7 @@ from riskcert.theory.privacy.guarantee import ClippedSteps, GaussianSteps, Guara
 from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, charge, open_ledger
 from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
+from riskcert.workflows.loops.start import admit_model
 from riskcert.workflows.loops.stepping import (
     CHANGED_AFTER_THE_END,
     CHANGED_WEIGHTS,
@@ -112,6 +113,7 @@ class PrivateLoop:
         units: An id for each row. Rows with one id belong to one person, who is then the unit.
         augment: A function from one row's inputs to a list of its views. Their gradients are averaged before
             they are clipped, so more views cost no more privacy.
+        pretrained: As in `fit`. A loop that resumes from its checkpoint takes the model as it finds it.
         vouch: `scheduled:NAME` for each attribute of the model that you change as it trains, such as a
             temperature, to state that its values owe nothing to these units.
         ledger: The data's `Ledger`. All the steps are charged to it first, or the loop is refused.
@@ -161,6 +163,7 @@ class PrivateLoop:
         clip: float = 1.0,
         units: Any = None,
         augment: Augment | None = None,
+        pretrained: bool = False,
         vouch: Vouch = (),
         ledger: PathLike | Ledger | None = None,
         checkpoint: PathLike | None = None,
@@ -211,6 +214,11 @@ class PrivateLoop:
             self._take_leaders_weights()
         if checkpoint is not None:
             self._identity["training rows"] = data.set_fingerprint()
+        with open_checkpoint(checkpoint if processes.leads else None) as opened:
+            is_resumed = bool(opened.state.steps)
+        self._stepper.add_statements(
+            admit_model(model, self._stepper.record, pretrained, is_resumed=is_resumed, processes=processes)
+        )
         book = open_ledger(ledger if processes.leads else None, is_private=not self._seeded)
         cost = Cost(self._budget, data.unit or "row", "PrivateLoop", data.grouping())
         self._payment = None if book is None else (book, cost)

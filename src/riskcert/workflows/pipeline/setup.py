@@ -47,7 +47,7 @@ from riskcert.workflows.ledger import Cost, Ledger, charge, open_ledger
 from riskcert.workflows.pipeline.checkpoints import CheckpointFile, require_no_ledger_owed
 from riskcert.workflows.pipeline.prepare import Prepared, prepare
 from riskcert.workflows.pipeline.request import FitRequest
-from riskcert.workflows.pipeline.warnings import run_warnings
+from riskcert.workflows.pipeline.starting_weights import accuracy_findings, vouched_weights, weight_findings
 from riskcert.workflows.runs.cache import cached_features
 from riskcert.workflows.runs.facts import evidence_of, public_facts, with_exact_facts
 from riskcert.workflows.runs.predictor import build_network, pack
@@ -59,6 +59,7 @@ class Admission:
 
     Attributes:
         requests: Those that were given, with their data as the checks settled it.
+        vouched: The statement about starting weights that any of them needs. A search rests on them all.
     """
 
     def __init__(self, requests: Sequence[FitRequest], ledger: PathLike | Ledger | None = None) -> None:
@@ -72,12 +73,14 @@ class Admission:
             ledger if self._leads else None, is_private=first.is_private and not first.seeded
         )
         data, is_private = first.data, first.is_private
-        findings = undeclared_parts(data) if is_private else ()
+        findings = [finding for request in requests for finding in weight_findings(request)]
+        findings += undeclared_parts(data) if is_private else ()
         data = screen(data, is_private=is_private, least_units=first.least_units, findings=findings)
         if is_private and isinstance(data.inputs, ImageFiles) and not data.channels_declared:
             data = with_channels(data, 3)  # or one colour file among grey ones would show
         warn_of(unconfirmed_notices(data))
         self.requests = [replace(request, data=data) for request in requests]
+        self.vouched = max(map(vouched_weights, requests))
         self.is_paid = not first.is_private
 
     def charge(self, cost: Cost, checkpoint: Checkpoint | None = None) -> None:
@@ -219,7 +222,8 @@ class Setup:
         request = self.request
         if request.is_private:
             return ()
-        return warn_of((*training_notices(request.data), *run_warnings(request.model, self.network, units)))
+        refuse(accuracy_findings(request, self.network, units))
+        return warn_of(training_notices(request.data))
 
     def model_facts(self) -> ModelFacts:
         model = self.request.model
@@ -248,7 +252,7 @@ class Setup:
         return evidence_of(
             method=request.method.name,
             seeded=request.seeded,
-            vouched=vouched_for(request.data),
+            vouched=(*vouched_for(request.data), *self.admission.vouched),
             warnings=warnings,
             data=facts if request.is_private else with_exact_facts(facts, *prepared),
             model=self.model_facts(),
