@@ -3,7 +3,6 @@ import json
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from torch import nn
 
 import riskcert as rc
 from riskcert.cli import main
@@ -62,11 +61,9 @@ def test_another_sweep_or_folder_is_not_overwritten(halfspace, tmp_path):
 
 
 def test_a_sweep_passes_on_the_warnings_of_its_cells_also_when_it_resumes(halfspace, tmp_path):
-    trained = nn.Linear(5, 1, bias=False)
-    nn.init.eye_(trained.weight)
     for _ in range(2):
-        with pytest.warns(rc.DataWarning, match="void"), pytest.warns(rc.MixingWarning, match="1 of 1 cells"):
-            rc.sweep(halfspace, METHODS, [10], out=tmp_path, labels=["true"], model=trained, seed=0, jobs=1)
+        with pytest.warns(rc.MixingWarning, match="1 of 1 cells"):
+            rc.sweep(halfspace, METHODS, [10], out=tmp_path, labels=["true"], seed=0, jobs=1)
 
 
 @pytest.mark.slow

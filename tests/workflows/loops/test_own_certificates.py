@@ -456,7 +456,7 @@ def test_two_models_may_share_a_frozen_layer():
 def test_the_rows_of_an_earlier_loop_are_no_hold_out():
     trained(private(model := fresh(), HELD_OUT, steps=2), model)
     with pytest.raises(rc.InputError, match="earlier loop"):
-        trained(private(model, steps=2), model).certify(HELD_OUT)
+        trained(private(model, steps=2, pretrained=True), model).certify(HELD_OUT)
 
 
 @pytest.mark.slow
@@ -502,7 +502,9 @@ def test_a_new_checkpoint_does_not_pay_for_an_earlier_loop(second, tmp_path):
     trained(private(model := fresh(), steps=2, checkpoint=tmp_path / "steps"), model)
     (tmp_path / "steps").unlink()
     with pytest.raises(rc.InputError, match="earlier loop"):
-        trained(private(model, steps=2, checkpoint=tmp_path / second), model).certify(HELD_OUT)
+        trained(private(model, steps=2, checkpoint=tmp_path / second, pretrained=True), model).certify(
+            HELD_OUT
+        )
 
 
 @pytest.mark.parametrize("form", ["subset", "dataset", "tensors"])
