@@ -47,6 +47,11 @@ def false_topics(certificate, scores, flagged):
     def holds(claim, truth):
         return claim.sensitivity <= truth[0] + 1e-12 and claim.specificity <= truth[1] + 1e-12
 
+    def members(level):
+        """A level that is no site pools those that were too small to be named."""
+        named = [group.level for group in risk.groups]
+        return (KINDS["site"] == level if level in BY["site"] else ~KINDS["site"].is_in(named)).to_numpy()
+
     truth = rates()
     ranked = (np.sign(scores[:, None] - scores) + 1) / 2
     derived = (
@@ -61,9 +66,7 @@ def false_topics(certificate, scores, flagged):
         # The predictive values and the error can only be false with a rate, or with the prevalence.
         "prevalence": derived or not holds(risk, truth),
         "calibration": all(map(is_calibrated, risk.calibration)),
-        "groups": all(
-            holds(group, rates((KINDS["site"] == group.level).to_numpy())) for group in risk.groups
-        ),
+        "groups": all(holds(group, rates(members(group.level))) for group in risk.groups),
     }
     return {topic for topic, is_true in found.items() if not is_true}
 

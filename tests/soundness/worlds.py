@@ -27,7 +27,9 @@ def coin_labels(units, width, rows=1):
         owner = np.repeat(np.arange(units), rows)
         x = rng.normal(size=(units, width))[owner] + 0.05 * rng.normal(size=(len(owner), width))
         ids = owner if rows > 1 else None
-        return rc.Dataset.from_arrays(x.astype(np.float32) / 3, rng.integers(0, 2, units)[owner], units=ids)
+        return rc.Dataset.from_arrays(
+            x.astype(np.float32) / 3, rng.integers(0, 2, units)[owner], units=ids, classes=[0, 1]
+        )
 
     return coin_world(draw)
 
@@ -39,7 +41,7 @@ def cells(units=300, count=256, width=12):
 
     def draw(rng):
         cell = rng.integers(count, size=units)
-        return rc.Dataset.from_arrays(points[cell], (rng.random(units) < chance[cell]) * 1)
+        return rc.Dataset.from_arrays(points[cell], (rng.random(units) < chance[cell]) * 1, classes=[0, 1])
 
     def errors(predict):
         # The repeats estimate a randomised predictor's error to within about 0.003.

@@ -75,10 +75,10 @@ class LoopRecord:
         known = _KnownRows(rows) if carried and rows is not None else self._rows
         return any(known.overlap(other._rows) for other in carried)
 
-    def is_at_earlier_start(self) -> bool:
-        """Say whether the weights were put back to those from which an earlier loop began."""
-        earlier = (other for layer in self._layers() for other in _HISTORIES.get(layer, ()))
-        return any(other._start == self._start for other in earlier)
+    def earlier_loops_undone(self) -> list[bool]:
+        """Say, for each earlier loop on the model, whether the weights were put back to its start."""
+        earlier = {other for layer in self._layers() for other in _HISTORIES.get(layer, ())}
+        return [other._start == self._start for other in earlier]
 
     def _layers(self) -> list[nn.Module]:
         model = self._model()

@@ -13,6 +13,7 @@ from riskcert.workflows.loops.own_data import OwnData
 from riskcert.workflows.pipeline.starting_weights import (
     JUDGED_ROWS,
     module_findings,
+    trained_module,
     unlikely_accuracy,
     vouched_model,
 )
@@ -31,8 +32,12 @@ def admit_model(
     A resumed loop's model was judged when it began. Every process starts from the leader's weights.
     """
     require_flag("pretrained", pretrained)
-    is_settled = pretrained or is_resumed
-    findings = [] if is_settled else module_findings(model, by_values_alone=record.is_at_earlier_start())
+    if pretrained or is_resumed:
+        findings = []
+    elif (undone := record.earlier_loops_undone()) and not any(undone):
+        findings = [trained_module("an earlier loop has moved it")]
+    else:  # steps that were undone still leave their gradients and counts of writes
+        findings = module_findings(model, by_values_alone=any(undone))
     refuse(processes.shared(findings))
     return processes.shared(vouched_model(model, pretrained))
 

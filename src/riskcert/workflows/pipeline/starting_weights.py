@@ -45,7 +45,11 @@ def weight_findings(request: FitRequest) -> Iterator[str]:
 def module_findings(module: nn.Module, *, by_values_alone: bool = False) -> list[str]:
     """Give the finding for the first sign that a module has been trained, if there is one."""
     sign = next(signs_of_training(module, by_values_alone=by_values_alone), None)
-    return [f"The module may be trained already: {sign}. {_SETTLE.format('pretrained=True')}"] if sign else []
+    return [trained_module(sign)] if sign else []
+
+
+def trained_module(sign: str) -> str:
+    return f"The module may be trained already: {sign}. {_SETTLE.format('pretrained=True')}"
 
 
 def vouched_weights(request: FitRequest) -> tuple[str, ...]:
