@@ -234,7 +234,8 @@ def _require_room(book: _Book, cost: Cost, path: Path) -> None:
     if book.charges and book.charges[0].unit.casefold() != cost.unit.casefold():
         raise InputError(
             f"{path} counts privacy for each {book.charges[0].unit}, and this run for each {cost.unit}. "
-            "Those do not add: use the same unit."
+            "Those do not add: use the same unit. A private run counts rows if the schema lists its id in "
+            "unique_ids."
         )
     rows, _, column = (cost.grouping or "").partition(":")
     stored = (charge.grouping and charge.grouping.partition(":") for charge in book.charges)
