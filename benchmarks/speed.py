@@ -27,12 +27,12 @@ from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.stacks import train_stack
 from riskcert.engine.products import uses_bfloat16
-from riskcert.engine.progress import untracked
-from riskcert.engine.randomness import Stream
 from riskcert.engine.samplers.energy import Energy
 from riskcert.engine.samplers.langevin import Schedule, run_langevin
 from riskcert.engine.training.posterior import Gaussian, natural_scale
 from riskcert.methods.measuring import measure
+from riskcert.progress import untracked
+from riskcert.randomness import Stream
 
 Epoch = Callable[[], object]
 

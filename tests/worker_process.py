@@ -9,8 +9,8 @@ import torch
 from torch.utils.data import TensorDataset, random_split
 
 import riskcert as rc
-from riskcert.engine.randomness import Stream
 from riskcert.methods.private.steps import PrivateSteps
+from riskcert.randomness import Stream
 
 RANK = int(os.environ.get("RANK", 0))
 

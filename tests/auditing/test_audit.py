@@ -18,9 +18,9 @@ from riskcert.cli import main
 from riskcert.engine.clipping import clipper as clipping
 from riskcert.engine.noise import gaussian as noisy_sums
 from riskcert.engine.pate import aggregators
-from riskcert.engine.randomness import Stream
 from riskcert.methods.private import dp_sgd
 from riskcert.methods.private import steps as private_steps
+from riskcert.randomness import Stream
 
 METHOD = rc.DPSGD(epsilon=1, delta=1e-4, epochs=4, batch_size=200)
 SMALL = {"canaries": 1000, "shadows": 4, "seed": 0}

@@ -10,10 +10,10 @@ from torch import nn
 import riskcert as rc
 from riskcert.data.units import Units
 from riskcert.engine.network.network import Network
-from riskcert.engine.randomness import Stream
 from riskcert.federated import members
 from riskcert.federated.rounds import ClientRounds, terms_of
 from riskcert.federated.simulation import LocalMembers
+from riskcert.randomness import Stream
 from riskcert.theory.bounds.noisy_counts import noisy_count_bound
 from riskcert.theory.certificate.routes.noisy import NoisyCount
 

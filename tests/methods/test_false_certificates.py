@@ -16,8 +16,8 @@ from torch import nn
 
 import riskcert as rc
 from riskcert import theory
-from riskcert.engine.randomness import Stream
 from riskcert.methods import hold_out
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.claims import claims_of
 
 METHODS = {

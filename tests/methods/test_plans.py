@@ -7,9 +7,9 @@ import pytest
 
 import riskcert as rc
 from riskcert.cli.methods import METHODS
-from riskcert.engine.randomness import Stream
 from riskcert.methods.plans import PLANNERS
 from riskcert.methods.settings.base import Method
+from riskcert.randomness import Stream
 from riskcert.report.route_wording import PROSE, ROUTE_TITLES
 from riskcert.theory.certificate.evidence import RouteEvidence
 from riskcert.theory.certificate.origins import Origin

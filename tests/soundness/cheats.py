@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 import riskcert as rc
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.axes import Axes
 from riskcert.engine.training.posterior import Gaussian
 from riskcert.methods.pac_bayes import gaussian as pac_bayes
 from riskcert.methods.pac_bayes import transcript
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.origins import DataFreeOrigin
 from soundness.meter_cheats import METER_CHEATS
 from soundness.routes import QUICK, ROUTES, fitting

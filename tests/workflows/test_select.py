@@ -11,11 +11,11 @@ from torch import nn
 import riskcert as rc
 from riskcert.cli import main
 from riskcert.data.dataset import take_rows
-from riskcert.engine.randomness import Stream
 from riskcert.errors import NoModelError
 from riskcert.methods.private import dp_sgd
 from riskcert.methods.private import search as private_search
 from riskcert.methods.private.steps import PrivateSteps
+from riskcert.randomness import Stream
 from riskcert.workflows.ledger import Cost
 from riskcert.workflows.pipeline.checkpoints import open_checkpoint
 

@@ -25,8 +25,6 @@ from riskcert.auditing.targets import fitted_target, outside_target
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.engine.network.classifier import failures_explained
-from riskcert.engine.progress import untracked
-from riskcert.engine.randomness import Stream
 from riskcert.errors import (
     DataWarning,
     InputError,
@@ -38,6 +36,8 @@ from riskcert.methods.base import Checkpoint
 from riskcert.methods.plans import trainer_for
 from riskcert.methods.private.route import PrivateRoute
 from riskcert.methods.settings.base import Method, PrivateMethod
+from riskcert.progress import untracked
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget, require_confidence
 from riskcert.theory.certificate.spending import Point, person_curve, privacy_curve
 from riskcert.workflows.ledger import Cost

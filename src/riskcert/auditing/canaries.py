@@ -19,8 +19,8 @@ from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.clipping.inspection import train_without_batch_state
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.posterior import natural_scale
+from riskcert.randomness import Stream
 from riskcert.theory.rounding import Floats
 
 # Unclipped, a canary's gradient is this many clips long, so that a missing clip shows.

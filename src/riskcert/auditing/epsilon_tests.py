@@ -17,14 +17,14 @@ from riskcert.auditing.statistics import (
     size_needed,
 )
 from riskcert.data.units import Units
-from riskcert.engine.progress import Track, untracked
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 from riskcert.methods.base import Checkpoint, RouteInputs, Trainer
 from riskcert.methods.pac_bayes.defaults import pass_cost
 from riskcert.methods.private.aggregator import AGREEMENT, Aggregator
 from riskcert.methods.private.dp_sgd import GradientTrainer, clip_for
 from riskcert.methods.private.pate import PATETrainer
+from riskcert.progress import Track, untracked
+from riskcert.randomness import Stream
 from riskcert.theory.rounding import Floats
 
 _NO_NOISE = 1e-9

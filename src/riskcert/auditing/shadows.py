@@ -13,10 +13,10 @@ from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.stacks import stack_scores, train_stack
 from riskcert.engine.pate.teachers import seeded_clone
-from riskcert.engine.progress import Track, untracked
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.posterior import natural_scale
 from riskcert.errors import InputError
+from riskcert.progress import Track, untracked
+from riskcert.randomness import Stream
 from riskcert.theory.rounding import Floats
 
 _BATCH, _LEAST_STEPS = 128, 200

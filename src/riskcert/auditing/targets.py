@@ -18,11 +18,11 @@ from riskcert.data.schema import Schema
 from riskcert.data.units import Indices, Units
 from riskcert.engine.features.features import Features
 from riskcert.engine.network.classifier import Classifier, require_decided
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.pac_bayes.defaults import pass_cost
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.rounding import Floats
 from riskcert.workflows.fit import run_request, unit_ranks

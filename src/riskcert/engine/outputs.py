@@ -25,8 +25,8 @@ from riskcert.engine.network.inspection import (
 )
 from riskcert.engine.network.isolation import map_alone
 from riskcert.engine.network.network import Network, Tensors
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.randomness import Stream
 
 _ROWS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22
 

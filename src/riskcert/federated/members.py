@@ -11,12 +11,12 @@ from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.clipping.inspection import train_without_batch_state
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 from riskcert.federated.settings import Terms
 from riskcert.methods.base import units_before_cut
 from riskcert.methods.private.releasing import release_hold_out, sampled_mistakes
 from riskcert.methods.private.steps import PrivateSteps
+from riskcert.randomness import Stream
 from riskcert.theory.bounds.noisy_counts import private_hold_out
 from riskcert.theory.certificate.routes.sites import SiteCounts
 from riskcert.theory.privacy.calibration import require_small_delta

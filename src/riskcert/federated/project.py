@@ -14,14 +14,14 @@ from riskcert.data.schema import Schema
 from riskcert.data.units import Units
 from riskcert.engine.features.features import FIXED, Features, choose_features
 from riskcert.engine.network.network import Network
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 from riskcert.federated.members import Members
 from riskcert.federated.rounds import Rounds, terms_of
 from riskcert.federated.settings import Federation, Terms
 from riskcert.methods.measuring import measure
 from riskcert.methods.settings.decisions import threshold_of
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.evidence import FederationEvidence
 from riskcert.theory.certificate.routes.base import ModelFacts, handicap_of

@@ -12,8 +12,6 @@ from riskcert.data.units import Indices
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
 from riskcert.engine.noise.gaussian import ROUNDING_ROOM, on_grid
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.optimiser import Descent
 from riskcert.engine.training.posterior import natural_scale
 from riskcert.engine.training.supervised import diverged
@@ -24,6 +22,8 @@ from riskcert.methods.base import Outcome, units_before_cut
 from riskcert.methods.private.dp_sgd import clip_for, optimiser_for
 from riskcert.methods.private.releasing import release_hold_out
 from riskcert.methods.private.steps import batch_in_turn, noises_of
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 from riskcert.theory.bounds.noisy_counts import hold_out_epsilons
 from riskcert.theory.certificate.routes.base import PrivacyEvidence
 from riskcert.theory.certificate.routes.noisy import PrivateHoldOutEvidence

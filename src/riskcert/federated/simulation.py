@@ -20,12 +20,12 @@ from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.inspection import PROBE_ROWS, probe_rows
 from riskcert.engine.network.network import Network
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, require_count
 from riskcert.federated.members import Client, Member, Report, member_kind, site_steps
 from riskcert.federated.project import Project
 from riskcert.federated.rounds import ClientRounds, Rounds, SiteRounds
 from riskcert.federated.settings import Federation, Terms, pooled_settings
+from riskcert.randomness import Stream
 from riskcert.workflows.ledger import Cost, Ledger, grouping_of
 from riskcert.workflows.pipeline.request import FitRequest, require_arguments
 from riskcert.workflows.pipeline.setup import Admission, Setup, prepare_test_data

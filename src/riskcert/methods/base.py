@@ -13,12 +13,12 @@ from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network, Tensors
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.posterior import TEMPERATURES
 from riskcert.errors import InputError
 from riskcert.methods.settings.decisions import weight_offsets
 from riskcert.methods.settings.risk import RiskTask
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget, RiskShares, Shares
 from riskcert.theory.certificate.evidence import RouteEvidence
 from riskcert.theory.certificate.routes.base import PrivacyEvidence, Threshold, VoteEvidence, handicap_of

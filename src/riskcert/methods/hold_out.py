@@ -9,7 +9,6 @@ from torch import nn
 from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.optimiser import optimiser_class, with_rate
 from riskcert.engine.training.supervised import USUAL_OPTIMISER, diverged, train
 from riskcert.errors import InputError
@@ -17,6 +16,7 @@ from riskcert.methods.base import Outcome, PlanInputs, PlannedRoute, RouteInputs
 from riskcert.methods.measuring import measure
 from riskcert.methods.settings.non_private import HoldOut, default_hold_out
 from riskcert.methods.settings.training import Training
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import Shares
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
 

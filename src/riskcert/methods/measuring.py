@@ -8,11 +8,11 @@ import torch
 from riskcert.data.units import Indices, Units
 from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.network.dense import dense_layers
-from riskcert.engine.progress import Track, untracked
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.posterior import fit_temperature
 from riskcert.methods.settings.decisions import weight_offsets
 from riskcert.methods.tallying import tally_errors, tally_once
+from riskcert.progress import Track, untracked
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.tally import Errors
 
 _UNITS_AT_ONCE = 20_000

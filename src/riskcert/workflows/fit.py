@@ -18,7 +18,6 @@ from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.features.features import FIXED
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import failures_explained
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, MixingWarning, warn_of
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.plans import plan
@@ -26,6 +25,7 @@ from riskcert.methods.settings.base import Method, PrivateMethod
 from riskcert.methods.settings.non_private import PACBayes
 from riskcert.methods.settings.private import DPSGD
 from riskcert.methods.settings.risk import Groups, RiskRequest
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import SearchEvidence
 from riskcert.workflows.ledger import Cost, Ledger
 from riskcert.workflows.pipeline.checkpoints import (

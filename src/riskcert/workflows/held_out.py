@@ -179,10 +179,10 @@ class Release:
         return RiskEvidence(name="hold-out", route=held_out.tallied(), row_key=key, counts=counts)
 
     def _noisy(self, held_out: HeldOut, epsilon: float, budget: FailureBudget) -> RouteEvidence:
-        from riskcert.engine.randomness import Stream  # these load torch
         from riskcert.methods.measuring import one_row_each
         from riskcert.methods.private.releasing import release_hold_out
         from riskcert.methods.risk.noisy import release_risk
+        from riskcert.randomness import Stream  # these load torch
 
         units, stream = held_out.rows, Stream.of_run(self.seed, is_repeatable=self.seeded)
         picked = one_row_each(units, stream.child("counted rows"))

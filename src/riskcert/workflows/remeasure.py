@@ -17,7 +17,6 @@ from riskcert.engine.features.features import Features
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.outputs import ModuleOutputs
-from riskcert.engine.randomness import Stream
 from riskcert.engine.samplers.energy import Energy
 from riskcert.errors import InputError
 from riskcert.methods.measuring import measure
@@ -25,6 +24,7 @@ from riskcert.methods.risk.counting import keyed_rows
 from riskcert.methods.risk.exact import scored_sample
 from riskcert.methods.risk.recounting import recount_problems, stated_task
 from riskcert.methods.tallying import majority_baseline
+from riskcert.randomness import Stream
 from riskcert.theory.bounds.tails import mean_bound
 from riskcert.theory.certificate.evidence import TalliedEvidence
 from riskcert.theory.certificate.routes.posterior import AnnealedEvidence

@@ -11,7 +11,6 @@ from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
 from riskcert.data.schema import Label
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, require_flag, warn_of
 from riskcert.methods.base import Checkpoint, Trainer
 from riskcert.methods.choosing import shortfall
@@ -20,6 +19,7 @@ from riskcert.methods.private.route import PrivateRoute, hold_out_shares
 from riskcert.methods.private.search import Search, scoring_units
 from riskcert.methods.settings.base import Method, PrivateMethod
 from riskcert.methods.settings.risk import Groups, RiskRequest
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import split_budget
 from riskcert.theory.certificate.evidence import SearchEvidence
 from riskcert.workflows.fit import run_request

@@ -19,9 +19,9 @@ from riskcert.data.dataset import Dataset, take_rows
 from riskcert.data.files import PathLike, read_text, visible
 from riskcert.data.hashing import digest
 from riskcert.data.readers.sources import read_like
-from riskcert.engine.randomness import Stream
 from riskcert.errors import DataWarning, InputError, MixingWarning, require_count, warn_of
 from riskcert.methods.settings.non_private import Gibbs
+from riskcert.randomness import Stream
 from riskcert.report.sweeps import Row, draw_sweep, sweep_row
 from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.errata import may_void

@@ -19,7 +19,7 @@ from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.stacks import train_stack
 from riskcert.engine.products import float32_products
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 
 STOCK = nn.CrossEntropyLoss(reduction="none")
 

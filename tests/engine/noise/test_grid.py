@@ -9,9 +9,9 @@ from torch import nn
 import riskcert as rc
 from riskcert.data.units import Units
 from riskcert.engine.noise.gaussian import grid_for
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.optimiser import Descent
 from riskcert.methods.private.dp_sgd import standardise
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.guarantee import GaussianSteps
 
 DATA = rc.Dataset.from_arrays(*noisy_halfspace(400), classes=[0, 1])

@@ -11,7 +11,7 @@ from riskcert.engine.clipping.objective import Examples
 from riskcert.engine.noise import gaussian
 from riskcert.engine.noise.counts import geometric_noise
 from riskcert.engine.noise.gaussian import noisy_mean
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 
 
 def has_deviation(noise, deviation):

@@ -14,8 +14,6 @@ from torch import nn
 from riskcert import InputError, theory
 from riskcert.data.units import Units
 from riskcert.engine.network.inspection import adopt
-from riskcert.engine.progress import untracked
-from riskcert.engine.randomness import Stream
 from riskcert.engine.samplers import annealing
 from riskcert.engine.samplers.energy import Energy
 from riskcert.engine.samplers.langevin import LangevinStep, Schedule, run_langevin
@@ -23,6 +21,8 @@ from riskcert.engine.samplers.rejection import draw_exactly
 from riskcert.engine.training.posterior import Gaussian
 from riskcert.methods.pac_bayes.gibbs import log_weights
 from riskcert.methods.settings.non_private import Gibbs
+from riskcert.progress import untracked
+from riskcert.randomness import Stream
 
 
 def vector(*values):

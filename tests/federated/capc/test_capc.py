@@ -10,9 +10,9 @@ from examples import bars, documented, noisy_halfspace, write_patients
 
 import riskcert as rc
 from riskcert.cli import main
-from riskcert.engine.randomness import Stream
 from riskcert.federated.capc.fixed_point import bits_needed, whole_inputs, whole_layers
 from riskcert.federated.capc.protocol import SecretAggregator, Voter
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.accounting import Steps, gaussian_epsilon
 from riskcert.workflows.ledger import PrivacyBudget
 from riskcert.workflows.runs.predictor import parts_of

@@ -18,9 +18,9 @@ from torch import nn
 import riskcert as rc
 from riskcert import theory
 from riskcert.engine.noise.gaussian import ROUNDING_ROOM
-from riskcert.engine.randomness import Stream
 from riskcert.methods.pac_bayes import gaussian, transcript
 from riskcert.methods.pac_bayes.transcript import Transcript
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.guarantee import GaussianSteps
 
 FULL = GaussianSteps(noise_multiplier=2, steps=1)

@@ -7,9 +7,9 @@ from torch import nn
 import riskcert as rc
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import Examples
-from riskcert.engine.randomness import Stream
 from riskcert.methods.private import dp_sgd
 from riskcert.methods.private.steps import PrivateSteps
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.calibration import calibrated_turns
 
 BUDGET = {"epsilon": 3, "delta": 1e-4, "epochs": 3}

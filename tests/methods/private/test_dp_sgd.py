@@ -17,10 +17,10 @@ from riskcert.cli import main
 from riskcert.data.encoding import missing_places
 from riskcert.data.units import Units
 from riskcert.engine.clipping.clipper import Clipper
-from riskcert.engine.randomness import Stream
 from riskcert.methods.private import dp_sgd, recalibration, releasing, standardising
 from riskcert.methods.private import steps as private_steps
 from riskcert.methods.private.dp_sgd import standardise
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.guarantee import GaussianSteps
 
 

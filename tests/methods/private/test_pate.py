@@ -22,9 +22,9 @@ from riskcert.data.units import Units
 from riskcert.engine.network.network import Network
 from riskcert.engine.pate import aggregators
 from riskcert.engine.pate.teachers import teachers_predictions
-from riskcert.engine.progress import untracked
-from riskcert.engine.randomness import Stream
 from riskcert.methods.private.aggregator import Aggregator
+from riskcert.progress import untracked
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.votes import stable_rule
 
 DATA = rc.Dataset.from_arrays(*noisy_halfspace(4000, width=2), classes=[0, 1])

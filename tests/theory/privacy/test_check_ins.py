@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from riskcert.engine.randomness import Stream
 from riskcert.federated.rounds import randomise, randomised_norm
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.check_ins import check_in_epsilon, check_in_rho
 from riskcert.theory.privacy.guarantee import CheckIns, Guarantee
 

@@ -8,8 +8,8 @@ import torch
 from pydantic import ValidationError
 
 from riskcert.engine.noise import correlated as correlated_noise
-from riskcert.engine.randomness import Stream
 from riskcert.methods.private.steps import batch_in_turn, noises_of
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.accounting import Steps, curve_epsilon, renyi_curve
 from riskcert.theory.privacy.correlation import BandedNoise, BufferedNoise, TreeNoise, correlation_for
 from riskcert.theory.privacy.guarantee import CorrelatedSteps, GaussianSteps, Guarantee

@@ -44,8 +44,8 @@ from riskcert.engine.products import (
     pads_batches,
     uses_bfloat16,
 )
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.randomness import Stream
 
 # Rounding must not carry a scaled gradient past the clip.
 _MARGIN = 1 - 1e-6

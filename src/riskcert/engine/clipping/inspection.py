@@ -16,8 +16,8 @@ from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.inspection import PROBE_ROWS, refusing_tensors_of, require_runnable
 from riskcert.engine.network.network import named_tensors, require_same_state
 from riskcert.engine.products import float32_layers
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.randomness import Stream
 
 
 def require_no_batch_state(module: nn.Module) -> None:

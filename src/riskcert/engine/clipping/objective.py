@@ -15,8 +15,8 @@ from riskcert.engine.network.calling import RAGGED_FIX, call, logits_of, map_lea
 from riskcert.engine.network.dense import is_altered
 from riskcert.engine.network.isolation import vectorised
 from riskcert.engine.network.network import Tensors
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.randomness import Stream
 
 
 class Slot(int):

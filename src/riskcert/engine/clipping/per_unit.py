@@ -17,8 +17,8 @@ from riskcert.engine.clipping.reentry import no_reentry
 from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
 from riskcert.engine.network.network import Tensors, are_equal, named_tensors, rewrites_itself
 from riskcert.engine.products import differentiable, float32_products, no_autocast
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.randomness import Stream
 
 Gradients = dict[str, UnitGradients]
 

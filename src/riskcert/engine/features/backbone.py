@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from riskcert.engine.network.images import at_column_scale, channels_first
 from riskcert.engine.products import QuickDenseLayers, float32_layers, no_autocast
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, require_extra
+from riskcert.randomness import Stream
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _PIXELS_AT_ONCE = 16 * 224**2

@@ -16,8 +16,8 @@ from riskcert.engine.network.dense import dense_layers, output_moments
 from riskcert.engine.network.isolation import map_alone
 from riskcert.engine.network.network import Network, Tensors
 from riskcert.engine.products import float32_products
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, is_out_of_memory
+from riskcert.randomness import Stream
 
 _NUMBERS_AT_ONCE = 2**19
 _WEIGHTS_AT_ONCE = 2**22

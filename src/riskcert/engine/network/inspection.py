@@ -15,8 +15,8 @@ from riskcert.data.schema import TensorForm
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.images import Shape
 from riskcert.engine.network.network import Network, named_tensors, rewrites_itself
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.randomness import Stream
 
 PROBE_ROWS = 7
 

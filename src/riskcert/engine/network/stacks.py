@@ -11,8 +11,8 @@ from riskcert.engine.network.dense import dense_layers
 from riskcert.engine.network.isolation import map_alone
 from riskcert.engine.network.network import Network, Tensors, require_same_state
 from riskcert.engine.products import LARGE, tracked_product
-from riskcert.engine.progress import Track, untracked
-from riskcert.engine.randomness import Stream
+from riskcert.progress import Track, untracked
+from riskcert.randomness import Stream
 
 
 class Stack:

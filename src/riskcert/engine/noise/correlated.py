@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 
 Noises = Iterator[torch.Tensor]
 

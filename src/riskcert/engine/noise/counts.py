@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 
 
 def geometric_noise(epsilon: float, stream: Stream) -> int:

@@ -17,7 +17,7 @@ import torch
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.network.network import Tensors
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 
 # A float32 sum is rounded at each addition. This much of the clip is left for that.
 ROUNDING_ROOM = 1e-3

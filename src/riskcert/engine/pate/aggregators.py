@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riskcert.data.units import Indices
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 
 REFUSED = -1
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from riskcert.data.units import Indices
 from riskcert.engine.pate.aggregators import count_votes
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 
 _AXES, _SHOWN, _NEIGHBOURS = 50, 15, 10
 

@@ -11,11 +11,11 @@ from riskcert.data.units import Indices, Units
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.stacks import stack_scores, train_stack
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.engine.suppress_output import silenced
 from riskcert.engine.training.posterior import natural_scale
 from riskcert.errors import InputError
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 
 _NUMBERS_AT_ONCE = 2**22
 _BATCH, _REHEARSED_STEPS = 64, 3

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.engine.samplers.energy import Energy
 from riskcert.engine.training.posterior import Gaussian
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 
 LEAPS = 10
 _LONGEST_STEP = math.pi / 2 / LEAPS

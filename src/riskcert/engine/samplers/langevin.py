@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import torch
 
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.engine.samplers.energy import Energy
 from riskcert.engine.training.posterior import Gaussian
 from riskcert.errors import InputError
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 
 _TRACE_LENGTH = 200
 

@@ -8,11 +8,11 @@ from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import dense_layers
 from riskcert.engine.network.network import Network
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.engine.samplers.energy import Energy, bounded_losses, within_range
 from riskcert.engine.training.posterior import Gaussian
 from riskcert.errors import InputError
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 
 _AT_ONCE = 16
 

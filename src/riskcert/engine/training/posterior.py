@@ -10,11 +10,11 @@ from torch.nn import functional
 from riskcert.data.units import Units
 from riskcert.engine.network.dense import dense_layers, is_linear, output_moments
 from riskcert.engine.network.network import Network
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.axes import Axes
 from riskcert.engine.training.optimiser import eager
 from riskcert.engine.training.supervised import Batch, diverged, shuffled_batches
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 
 TEMPERATURES = tuple(2 ** (step / 4) for step in range(-48, 65))
 

@@ -15,10 +15,10 @@ from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import dense_layers, is_linear
 from riskcert.engine.network.network import Network, Tensors
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.optimiser import MakeOptimiser, eager
 from riskcert.errors import InputError
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 
 _Change = Callable[[torch.Tensor], torch.Tensor]
 _RIDGES = (30.0, 3.0, 0.3, 0.03)

@@ -13,11 +13,11 @@ from riskcert.data.dataset import Inputs
 from riskcert.data.encoding import encoded_parts, encoded_shape
 from riskcert.data.schema import Label, Schema
 from riskcert.engine.features.features import FIXED, Features
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, printable, refuse, warn_of
 from riskcert.federated.agreement import require_same_encoding
 from riskcert.federated.capc.fixed_point import WholeLayer, Wholes, whole_inputs, whole_layers
 from riskcert.federated.capc.secret_sharing import Parties
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.calibration import calibrated_steps
 from riskcert.theory.record import PositiveCount, Record
 from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, charge, require_room

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 from riskcert.federated.members import site_training_units
 from riskcert.federated.project import Project
@@ -13,6 +12,7 @@ from riskcert.federated.transport.credentials import Address, ServerCredentials
 from riskcert.federated.transport.flower import listening
 from riskcert.federated.transport.lobby import Lobby, RemoteMembers, ask_all
 from riskcert.federated.transport.messages import Invitation, Message
+from riskcert.randomness import Stream
 from riskcert.workflows.pipeline.progress import show_progress
 from riskcert.workflows.runs.files import CERTIFICATE, HASHED
 from riskcert.workflows.runs.result import Result, contents_of

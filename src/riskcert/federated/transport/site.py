@@ -10,11 +10,11 @@ from riskcert.data.checks.screening import screen
 from riskcert.data.dataset import Dataset
 from riskcert.data.encoding import encoded_shape
 from riskcert.engine.features.features import FIXED, choose_features
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, printable
 from riskcert.federated.agreement import agreed_schema
 from riskcert.federated.members import Member, Report, member_kind, site_steps, site_training_units
 from riskcert.federated.transport.messages import Invitation, Message, Reply, as_parts, as_vector
+from riskcert.randomness import Stream
 from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, charge, require_room
 from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.runs.files import CERTIFICATE, HASHED, RunFiles

@@ -12,12 +12,12 @@ import torch
 
 from riskcert.engine.network.dense import dense_layers, is_linear
 from riskcert.engine.network.network import Network, Standardisation
-from riskcert.engine.progress import Track
 from riskcert.engine.training.posterior import natural_scale
 from riskcert.methods.base import RouteInputs
 from riskcert.methods.pac_bayes.defaults import pass_cost, planned_meter
 from riskcert.methods.pac_bayes.transcript import Metered, NoisyGradient, Transcript
 from riskcert.methods.settings.priors import PrivatePrior
+from riskcert.progress import Track
 from riskcert.theory.privacy.guarantee import GaussianSteps
 
 # The parts of the plan that centre and whiten a dense stack's inputs, and the rounds of whitening.

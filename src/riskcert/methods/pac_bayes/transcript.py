@@ -19,8 +19,8 @@ from riskcert.engine.clipping.clipper import Clipper, class_clipper
 from riskcert.engine.network.network import Network
 from riskcert.engine.noise.gaussian import ROUNDING_ROOM, drawn_ahead, on_grid
 from riskcert.engine.products import float32_products
-from riskcert.engine.randomness import Stream
 from riskcert.methods.base import RouteInputs
+from riskcert.randomness import Stream
 from riskcert.theory.bounds.metering import best_tilt, step_meter
 from riskcert.theory.certificate.budget import Statement
 from riskcert.theory.privacy.guarantee import GaussianSteps, Guarantee

@@ -9,9 +9,9 @@ import torch
 from riskcert.data.units import Indices
 from riskcert.engine.noise.gaussian import on_grid
 from riskcert.engine.pate import aggregators
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 from riskcert.methods.settings.private import PATE
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.routes.base import VoteEvidence
 from riskcert.theory.privacy.calibration import least_noise
 from riskcert.theory.privacy.guarantee import (

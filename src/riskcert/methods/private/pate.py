@@ -13,8 +13,6 @@ from riskcert.engine.network.network import Network
 from riskcert.engine.network.presets import PRESETS, build_preset
 from riskcert.engine.pate.students import Clusters
 from riskcert.engine.pate.teachers import rehearse, require_refitted, teachers_predictions
-from riskcert.engine.progress import Track
-from riskcert.engine.randomness import Stream
 from riskcert.engine.training.supervised import train
 from riskcert.errors import InputError, NoModelError
 from riskcert.methods.base import PlanInputs, RouteInputs, Trained
@@ -22,6 +20,8 @@ from riskcert.methods.private.aggregator import Aggregator
 from riskcert.methods.private.recalibration import Recalibrator
 from riskcert.methods.private.route import PrivateRoute
 from riskcert.methods.settings.private import PATE
+from riskcert.progress import Track
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.guarantee import Guarantee
 
 

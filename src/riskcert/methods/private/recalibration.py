@@ -18,10 +18,10 @@ from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
 from riskcert.engine.noise.gaussian import on_grid
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
 from riskcert.methods.base import PlanInputs, Recalibration, RouteInputs
 from riskcert.methods.private.standardising import standardise
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.calibration import calibrated_steps
 from riskcert.theory.privacy.guarantee import GaussianSteps
 

@@ -9,8 +9,8 @@ import numpy as np
 from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.noise.counts import geometric_noise
-from riskcert.engine.randomness import Stream
 from riskcert.methods.measuring import one_row_each, scores_of_rows
+from riskcert.randomness import Stream
 from riskcert.theory.bounds.noisy_counts import hold_out_epsilons, privacy_bound
 from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.certificate.budget import FailureBudget

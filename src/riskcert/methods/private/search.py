@@ -12,8 +12,6 @@ from typing import Literal, get_args
 from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.noise.counts import geometric_noise
-from riskcert.engine.progress import untracked
-from riskcert.engine.randomness import Stream
 from riskcert.engine.suppress_output import silenced
 from riskcert.errors import InputError, NoModelError
 from riskcert.methods.base import Checkpoint, RouteInputs, Trained, Trainer
@@ -22,6 +20,8 @@ from riskcert.methods.private.releasing import sampled_mistakes
 from riskcert.methods.risk.exact import scored_sample
 from riskcert.methods.risk.noisy import noisy_shortfall
 from riskcert.methods.settings.risk import RiskTask
+from riskcert.progress import untracked
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.guarantee import BestOf, Guarantee, PureMechanism
 
 Payment = Literal["composition", "random-trials"]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from riskcert.data.units import Units
 from riskcert.engine.network.network import Standardisation
 from riskcert.engine.noise.gaussian import on_grid
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.calibration import calibrated_steps
 from riskcert.theory.privacy.guarantee import GaussianSteps
 

@@ -14,8 +14,8 @@ from riskcert.engine.noise.correlated import (
     tree_noise,
 )
 from riskcert.engine.noise.gaussian import ROUNDING_ROOM, noisy_mean, with_noise
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.correlation import BandedNoise, TreeNoise
 from riskcert.theory.privacy.guarantee import ClippedSteps, CorrelatedSteps, GaussianSteps
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from riskcert.engine.noise.counts import geometric_noise
-from riskcert.engine.randomness import Stream
 from riskcert.methods.risk.counting import Sample, ranking_of
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.risk import Answers, Goal, Ranking, RiskCounts, ScoreTable
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence, RiskEpsilons

@@ -16,8 +16,8 @@ from riskcert.engine.features.features import Features
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.outputs import ModuleOutputs, as_network, require_logits
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.evidence import Evidence, RouteEvidence
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence

@@ -13,12 +13,12 @@ from riskcert.engine.clipping.rows import Augment, Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs, as_network
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, refuse, require_flag, require_number
 from riskcert.methods.pac_bayes.metered_descent import Steering, planned_steps
 from riskcert.methods.pac_bayes.transcript import Metered, MeteredSteps
 from riskcert.methods.settings.priors import default_meter
 from riskcert.methods.settings.private import MEMORY_LIMIT, require_steps
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.posterior import TranscriptEvidence

@@ -20,11 +20,11 @@ from riskcert.engine.clipping.rows import SAMPLED_ROWS, Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, refuse
 from riskcert.methods.measuring import one_row_each
 from riskcert.methods.private.releasing import as_mistakes, release_hold_out
 from riskcert.methods.tallying import tally_errors
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.base import DataFacts, ModelFacts, TrainedBy

@@ -21,9 +21,9 @@ from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.network import Network, named_tensors
 from riskcert.engine.outputs import ModuleOutputs, as_network
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, refuse, require_count, require_flag
 from riskcert.methods.tallying import majority_baseline
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.origins import DataFreeOrigin, Origin, SplitOrigin
 from riskcert.theory.certificate.routes.posterior import PACBayesEvidence

@@ -19,12 +19,12 @@ from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.network import Tensors
 from riskcert.engine.outputs import ModuleOutputs
 from riskcert.engine.products import Precision
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, require_flag, require_number, require_seeding
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.pac_bayes.transcript import Metered
 from riskcert.methods.private.steps import PrivateSteps
 from riskcert.methods.settings.private import MEMORY_LIMIT, require_clip, require_precision, require_steps
+from riskcert.randomness import Stream
 from riskcert.theory.bounds.metering import best_tilt, data_free_meter
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.origins import MeteredOrigin

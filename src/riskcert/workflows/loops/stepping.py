@@ -17,8 +17,8 @@ from riskcert.engine.network.calling import own_loss, tensors_in
 from riskcert.engine.network.isolation import throwaway_copy
 from riskcert.engine.network.network import Network, Tensors, named_tensors
 from riskcert.engine.outputs import as_network
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, SpeedWarning, require_count, warn_of
+from riskcert.randomness import Stream
 from riskcert.theory.privacy.calibration import sampling_schedule
 from riskcert.workflows.loops.attributes import (
     answer_alike,

@@ -17,8 +17,8 @@ from riskcert.data.hashing import hashed_bytes
 from riskcert.data.schema import Schema
 from riskcert.data.units import Indices, Units
 from riskcert.engine.features.features import Features
-from riskcert.engine.progress import Track, untracked
 from riskcert.errors import InputError
+from riskcert.progress import Track, untracked
 from riskcert.workflows.runs.cache import cached_features
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from riskcert.engine.progress import Track
+from riskcert.progress import Track
 
 
 def show_progress(heading: str) -> Track:

@@ -17,12 +17,12 @@ from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.images import image_shape
 from riskcert.engine.network.presets import PRESETS
-from riskcert.engine.progress import Track, untracked
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, require_flag, require_seeding
 from riskcert.methods.plans import planner_of
 from riskcert.methods.settings.base import Method
 from riskcert.methods.settings.risk import RiskRequest
+from riskcert.progress import Track, untracked
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.evidence import CardSection
 from riskcert.workflows.pipeline.progress import show_progress

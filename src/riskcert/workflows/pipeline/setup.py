@@ -31,7 +31,6 @@ from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import REAL_VALUES
 from riskcert.engine.features.features import Features, choose_features
 from riskcert.engine.network.network import Network
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, refuse, warn_of
 from riskcert.methods.base import Checkpoint, Outcome, PlanInputs, RouteInputs
 from riskcert.methods.choosing import ranking_well, shortfall
@@ -39,6 +38,7 @@ from riskcert.methods.measuring import measure
 from riskcert.methods.plans import planner_of
 from riskcert.methods.settings.decisions import class_weights_of, threshold_of
 from riskcert.methods.settings.risk import RiskTask
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.claims import claim_of
 from riskcert.theory.certificate.evidence import Evidence, SearchEvidence

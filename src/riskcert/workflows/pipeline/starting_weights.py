@@ -12,8 +12,8 @@ from riskcert.engine.network.classifier import Classifier, failures_explained
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.provenance import has_hub_weights, hub_tensors, signs_of_training
 from riskcert.engine.pate.teachers import frozen_parts
-from riskcert.engine.randomness import Stream
 from riskcert.methods.settings.private import PATE
+from riskcert.randomness import Stream
 from riskcert.workflows.pipeline.request import FitRequest
 
 JUDGED_ROWS = 1000

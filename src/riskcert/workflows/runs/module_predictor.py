@@ -18,7 +18,7 @@ from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.network.inspection import PROBE_ROWS, close
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs, as_network, class_scores
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.workflows.runs.files import Arrays, ModelFile, RunFiles
 from riskcert.workflows.runs.predictor import (

@@ -25,9 +25,9 @@ from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.network.inspection import adopt, close, probe_scores
 from riskcert.engine.network.network import Network, Standardisation
 from riskcert.engine.network.presets import build_preset
-from riskcert.engine.randomness import Stream
 from riskcert.errors import InputError, refuse, warn_of
 from riskcert.methods.base import Outcome
+from riskcert.randomness import Stream
 from riskcert.theory.certificate.certificate import issue
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.certificate.routes.base import handicap_of

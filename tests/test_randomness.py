@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from riskcert.engine.randomness import Stream
+from riskcert.randomness import Stream
 
 
 def test_normals_are_standard_and_a_wrong_scale_is_seen():
