@@ -23,6 +23,7 @@ from workloads import WORKLOADS, Workload, dense
 
 import riskcert as rc
 from riskcert.data.units import Units
+from riskcert.engine.draws import fill_normal
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.stacks import train_stack
@@ -167,7 +168,7 @@ def contests() -> dict[str, tuple[int, dict[str, Callable[[], Epoch]]]]:
         {name: partial(make, sgld) for name, make in samplers.items()},
     )
     found["150,000 randomised predictions, dense"] = 1, {"riskcert": partial(randomised_error, wide)}
-    fills = {"torch": torch.Tensor.normal_, "riskcert": Stream.from_seed(None).fill_normal}
+    fills = {"torch": torch.Tensor.normal_, "riskcert": partial(fill_normal, Stream.from_seed(None))}
     found["A million normals"] = 20, {name: partial(normals, fill) for name, fill in fills.items()}
     found["A step of 250 table models"] = (
         20,

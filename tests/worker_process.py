@@ -29,7 +29,7 @@ def gradients(width, *, distributed, seed, scale=1.0):
 
 
 def without_noise(*, distributed):
-    fill, Stream.fill_normal = Stream.fill_normal, lambda self, out: out.zero_()
+    fill, Stream.fill_normal = Stream.fill_normal, lambda self, out, deviation: out.fill(0)
     try:
         return gradients(4, distributed=distributed, seed=1)[0]
     finally:

@@ -1,20 +1,17 @@
 """Named streams of cryptographic randomness.
 
-Splits, privacy noise and posterior draws come from AES-256 in counter mode. torch's own generator keeps 32
-seed bits and cuts its normals short, so it serves only within training: to order batches, set starting
-weights, drive dropout and estimate training objectives.
+Splits, privacy noise and posterior draws come from AES-256 in counter mode. `engine.draws` gives a
+stream's values as tensors.
 """
 
 import hmac
 import math
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from fractions import Fraction
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from numpy.typing import NDArray
 
@@ -58,19 +55,11 @@ class Stream:
         label = f"child {purpose}"
         return Stream(_derive(self.key, label), self.seed_key and _derive(self.seed_key, label))
 
-    def normal(self, *shape: int) -> torch.Tensor:
-        """Draw standard normals in float64, by Box-Muller on 53-bit uniforms: they reach 8.57 deviations."""
-        count = math.prod(shape)
-        first, second = self.uniform(2, (count + 1) // 2)
-        radius, angle = first.log_().mul_(-2).sqrt_(), second.mul_(2 * math.pi)
-        return torch.cat([angle.cos().mul_(radius), angle.sin_().mul_(radius)])[:count].view(shape)
-
-    def fill_normal(self, out: torch.Tensor, deviation: float = 1.0) -> torch.Tensor:
-        """Fill `out` with normals in float32, several times faster than `normal`.
+    def fill_normal(self, flat: NDArray[np.float32], deviation: float = 1.0) -> None:
+        """Fill a vector with normals in float32, by Box-Muller.
 
         Small uniforms get 53 more bits, to reach 10.8 deviations.
         """
-        flat = out.view(-1).numpy()
         pairs = min(len(flat) // 2 + 1, _PAIRS_AT_ONCE)
         raw, work = bytearray(8 * pairs + 16), np.empty((3, pairs), np.float32)
         for start in range(0, len(flat), 2 * pairs):
@@ -81,7 +70,7 @@ class Stream:
             radius, angle, wave = work[:, :count]
             np.multiply(sizes, np.float32(2.0**-32), out=radius, dtype=np.float32)
             if len(small := np.flatnonzero(sizes < 2**12)):
-                radius[small] = (sizes[small] + self.uniform(len(small)).numpy()) * 2.0**-32
+                radius[small] = (sizes[small] + self.uniform(len(small))) * 2.0**-32
             np.sqrt(np.multiply(np.log(radius, out=radius), np.float32(-2), out=radius), out=radius)
             if deviation != 1:
                 radius *= np.float32(deviation)
@@ -90,12 +79,12 @@ class Stream:
             np.multiply(
                 np.sin(angle, out=wave)[: len(part) - count], radius[: len(part) - count], out=part[count:]
             )
-        return out
 
-    def uniform(self, *shape: int) -> torch.Tensor:
+    def uniform(self, *shape: int) -> NDArray[np.float64]:
         """Draw uniform multiples of 2^-53 in (0, 1]."""
-        whole = torch.from_numpy((self._words(math.prod(shape)) >> np.uint64(11)).view(np.int64))
-        return whole.add_(1).double().mul_(2.0**-53).view(shape)
+        whole = (self._words(math.prod(shape)) >> np.uint64(11)).view(np.int64)
+        whole += 1
+        return np.multiply(whole, 2.0**-53, dtype=np.float64).reshape(shape)
 
     def permutation(self, size: int) -> NDArray[np.int64]:
         return np.argsort(self._words(size), kind="stable")
@@ -124,18 +113,9 @@ class Stream:
             if value < limit:
                 return value
 
-    @contextmanager
-    def seeding_torch(self) -> Iterator[None]:
-        """Seed torch's global generator from this stream, and give the caller's state back afterwards.
-
-        A GPU's is seeded only once CUDA has started, so a run that uses one must start it first.
-        """
-        devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-        with torch.random.fork_rng(devices=devices):
-            torch.default_generator.manual_seed(seed := int(self._words(1)[0]))
-            if devices:
-                torch.cuda.manual_seed_all(seed)
-            yield
+    def word(self) -> int:
+        """Draw 64 bits, to seed another generator."""
+        return int(self._words(1)[0])
 
     @cached_property
     def _cipher(self) -> CipherContext:
@@ -147,3 +127,29 @@ class Stream:
 
 def _derive(key: bytes, label: str) -> bytes:
     return hmac.digest(key, label.encode(), "sha256")
+
+
+def geometric_noise(epsilon: float, stream: Stream) -> int:
+    """Draw z with P(z) proportional to exp(-epsilon |z|), by Canonne, Kamath and Steinke's exact method.
+
+    It uses no floating-point arithmetic.
+    """
+    rate = Fraction(epsilon)
+    while True:
+        # remainder + whole x denominator is geometric with ratio exp(-1 / denominator).
+        remainder, whole = stream.exactly_below(rate.denominator), 0
+        if not _exponential_coin(Fraction(remainder, rate.denominator), stream):
+            continue
+        while _exponential_coin(Fraction(1), stream):
+            whole += 1
+        size, is_negative = (remainder + whole * rate.denominator) // rate.numerator, stream.exactly_below(2)
+        if size or not is_negative:  # zero must not count twice
+            return -size if is_negative else size
+
+
+def _exponential_coin(exponent: Fraction, stream: Stream) -> bool:
+    """Return True with probability exp(-exponent), for an exponent in [0, 1]."""
+    term = 1
+    while stream.exactly_below(exponent.denominator * term) < exponent.numerator:
+        term += 1
+    return term % 2 == 1

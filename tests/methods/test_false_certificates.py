@@ -195,7 +195,7 @@ def test_no_two_uses_of_randomness_share_a_stream(patients, monkeypatch):
     keys, build = [], Stream.__init__
     monkeypatch.setattr(Stream, "__init__", lambda self, *both: keys.append(both[0]) or build(self, *both))
     uses = Counter()
-    for name in ("normal", "fill_normal"):
+    for name in ("uniform", "fill_normal"):
         draw = getattr(Stream, name)
         monkeypatch.setattr(Stream, name, lambda s, *a, draw=draw: uses.update([s.key]) or draw(s, *a))
     method = rc.PACBayes(prior=rc.PrivatePrior(steps=7), steps=5, draws=3)

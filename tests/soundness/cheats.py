@@ -33,10 +33,10 @@ def lazy_posterior(data, confidence, seed, *, reuses_noise=False):
     """The posterior is the prior, as wide as the prior's noise. Drawing that noise again cancels it."""
     noises, fill = [], Stream.fill_normal
 
-    def recorded(stream, out):
+    def recorded(stream, out, deviation):
+        fill(stream, out, deviation)
         # The two numbers after the gradient are its statistics.
-        noises.append(fill(stream, out)[:-2].double())
-        return out
+        noises.append(torch.tensor(out[:-2]).double())
 
     def posterior(prior, *_):
         centred = prior.gaussian.mean - prior.network.start
@@ -46,12 +46,12 @@ def lazy_posterior(data, confidence, seed, *, reuses_noise=False):
             prior.gaussian.scale[0]
         )
 
-    normal = (lambda *_: noises[0]) if reuses_noise else Stream.normal
+    normal = (lambda *_: noises[0]) if reuses_noise else pac_bayes.normal
     with (
         patch.object(Stream, "fill_normal", recorded),
         patch.object(pac_bayes, "posterior_axes", lambda prior, *_: Axes(prior.network)),
         patch.object(pac_bayes, "train_posterior", posterior),
-        patch.object(Stream, "normal", normal),
+        patch.object(pac_bayes, "normal", normal),
     ):
         method = rc.PACBayes(prior=rc.PrivatePrior(rho=1e-5, steps=1), draws=1, **QUICK)
         return fitting(method)(data, confidence, seed)

@@ -17,6 +17,7 @@ from riskcert.auditing.membership import Flags
 from riskcert.data.units import Units
 from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.clipping.inspection import train_without_batch_state
+from riskcert.engine.draws import normal
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
 from riskcert.engine.training.posterior import natural_scale
@@ -129,7 +130,7 @@ def longest_gradient(network: Network, units: Units, clip: float, stream: Stream
     if network.input_dtype.is_floating_point:
         extreme = replace(extreme, inputs=units.inputs * _EXCESS)
     module = train_without_batch_state(
-        network.working_module(network.start + natural_scale(network) * stream.normal(network.size))
+        network.working_module(network.start + natural_scale(network) * normal(stream, network.size))
     )
     clipper = class_clipper(network, module, units.followed_by(extreme), **options)
     sums = (clipper.sum(np.array([unit]), clip, stream.child(f"{unit}")) for unit in range(clipper.units))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from riskcert.auditing.membership import Flags, confidences
 from riskcert.data.units import Indices, Units
+from riskcert.engine.draws import normal, seeding_torch
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.stacks import stack_scores, train_stack
@@ -88,8 +89,8 @@ def network_shadows(
 
 def _new_start(network: Network, stream: Stream) -> torch.Tensor:
     """Draw new starting weights, since the target's own would tell a shadow who the members are."""
-    module = network.copy_module(natural_scale(network) * stream.normal(network.size))
-    with stream.seeding_torch():
+    module = network.copy_module(natural_scale(network) * normal(stream, network.size))
+    with seeding_torch(stream):
         for layer in module.modules():
             getattr(layer, "reset_parameters", lambda: None)()
     return network.flatten(dict(module.named_parameters()))

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from riskcert.data.units import Indices
 from riskcert.engine.clipping.rows import Rows
+from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.calling import arguments_for, logits_of, map_leaves
 from riskcert.engine.network.classifier import as_certified, failures_explained
@@ -65,7 +66,7 @@ class ModuleOutputs:
                 drawn = {}
                 if self.scale is not None:
                     drawn = network.unflatten(
-                        self.weights + self.scale * stream.normal(len(places), network.size)
+                        self.weights + self.scale * normal(stream, len(places), network.size)
                     )
                 with failures_explained(), as_certified():
                     outputs = map_alone(of_row, module, drawn, *tensors)["outputs"]
@@ -79,7 +80,7 @@ class ModuleOutputs:
         names.
         """
         network, inputs = self.network, rows.blind([leaf[None].cpu() for leaf in rows.leaves(0)])[0]
-        moved = self.weights + 0.01 * Stream.from_seed(0).normal(network.size)
+        moved = self.weights + 0.01 * normal(Stream.from_seed(0), network.size)
 
         def run(module: nn.Module, weights: Tensors) -> torch.Tensor:
             arguments = arguments_for(module, map_leaves(inputs, _copied))

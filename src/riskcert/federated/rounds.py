@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from riskcert.data.units import Indices
+from riskcert.engine.draws import normal
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
 from riskcert.engine.noise.gaussian import ROUNDING_ROOM, on_grid
@@ -284,8 +285,8 @@ def randomise(vector: torch.Tensor, epsilon: float, stream: Stream) -> torch.Ten
 
     The input sways only that choice, by odds of at most exp(epsilon).
     """
-    direction = stream.normal(len(vector))
+    direction = normal(stream, len(vector))
     lean = min(float(vector.norm()), 1) * float((direction @ vector).sign()) * math.tanh(epsilon / 2)
     # The margin keeps either choice possible, however large epsilon is.
-    sign = 1 if float(stream.uniform(1)) <= (1 + lean * (1 - 1e-9)) / 2 else -1
+    sign = 1 if float(stream.uniform(1)[0]) <= (1 + lean * (1 - 1e-9)) / 2 else -1
     return sign * randomised_norm(len(vector), epsilon) * direction / float(direction.norm())

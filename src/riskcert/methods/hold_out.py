@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from riskcert.data.units import Units
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
 from riskcert.engine.training.optimiser import optimiser_class, with_rate
@@ -52,7 +53,7 @@ def train_as_set(
         optimiser = None if (named, rate) == (None, None) else with_rate(kind, rate)
         return train(network, units, steps, stream, inputs.track, optimiser)
     module = network.copy_module().train()
-    with stream.seeding_torch(), torch.enable_grad():
+    with seeding_torch(stream), torch.enable_grad():
         returned = settings.train(
             module, network.parted(network.as_inputs(units.inputs)), torch.tensor(units.labels)
         )

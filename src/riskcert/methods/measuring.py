@@ -50,7 +50,7 @@ def measure(
 
 def one_row_each(units: Units, stream: Stream) -> Indices:
     """Pick one row of each unit at random, so that a unit moves a count by at most 1."""
-    return units.random_rows(stream.uniform(len(units)).numpy())
+    return units.random_rows(stream.uniform(len(units)))
 
 
 def scores_of_rows(classifier: Classifier, units: Units, rows: Indices) -> torch.Tensor:

@@ -15,6 +15,7 @@ from riskcert.engine import products
 from riskcert.engine.clipping import clipper as clipping
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import ClassLoss, Examples
+from riskcert.engine.draws import fill_normal
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.stacks import train_stack
@@ -145,7 +146,7 @@ def test_an_embedding_takes_the_shortcut_only_if_it_is_just_looked_up(other_use,
 
 def test_quick_normals_are_standard_independent_and_long_tailed(monkeypatch):
     """False-alarm rate: below 3e-4."""
-    values = Stream.from_seed(0).fill_normal(torch.empty(200_001), 3).numpy() / 3
+    values = fill_normal(Stream.from_seed(0), torch.empty(200_001), 3).numpy() / 3
     assert stats.kstest(values, "norm").pvalue > 1e-4 > stats.kstest(values * 1.03, "norm").pvalue
     for lag in (1, 2**15, 2**16):  # a cosine's partner is 2^15 later
         assert abs(np.corrcoef(values[lag:] ** 2, values[:-lag] ** 2)[0, 1]) < 0.012
@@ -158,7 +159,7 @@ def test_quick_normals_are_standard_independent_and_long_tailed(monkeypatch):
             raw[: len(plain)] = plain
 
     monkeypatch.setattr(Stream, "_cipher", Zeros())
-    assert 10.8 < Stream.from_seed(0).fill_normal(torch.empty(2)).max() < 11
+    assert 10.8 < fill_normal(Stream.from_seed(0), torch.empty(2)).max() < 11
 
 
 @pytest.mark.parametrize("rate", [0.001, 1.5 / 256, 0.3])

@@ -9,9 +9,8 @@ from torch import nn
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import Examples
 from riskcert.engine.noise import gaussian
-from riskcert.engine.noise.counts import geometric_noise
 from riskcert.engine.noise.gaussian import noisy_mean
-from riskcert.randomness import Stream
+from riskcert.randomness import Stream, geometric_noise
 
 
 def has_deviation(noise, deviation):

@@ -93,7 +93,7 @@ def test_held_out_people_are_never_trained_on(monkeypatch):
 def test_a_person_with_many_rows_adds_one_random_row_to_the_counts():
     units = Units.arrange(np.arange(12), np.zeros(12, int), np.repeat([0, 1, 2], [1, 10, 1]))
     stream = Stream.from_seed(0)
-    picks = np.array([units.random_rows(stream.uniform(3).numpy()) for _ in range(300)])
+    picks = np.array([units.random_rows(stream.uniform(3)) for _ in range(300)])
     assert [set(column) for column in picks.T] == [{0}, set(range(1, 11)), {11}]
 
 

@@ -33,6 +33,7 @@ from riskcert.engine.clipping.one_pass import lists_gradients, one_pass_gradient
 from riskcert.engine.clipping.parts import UnitParts
 from riskcert.engine.clipping.per_unit import IsolatedGradients, Way
 from riskcert.engine.clipping.rows import Leaves, alike
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
 from riskcert.engine.network.network import Network, Tensors
@@ -131,7 +132,7 @@ class Clipper:
             and nn.Dropout not in map(type, layers)
         )
         device = next(iter(trained.values())).device
-        seeded = nullcontext() if dropout is None or is_fixed else dropout.seeding_torch()
+        seeded = nullcontext() if dropout is None or is_fixed else seeding_torch(dropout)
         with seeded, torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
             total = None
             while total is None:
@@ -160,7 +161,7 @@ class Clipper:
     def probe_losses(self, model: nn.Module) -> torch.Tensor:
         """Compute the losses of a copy of a module like the model, on the rows that probed the model."""
         device, objective = next(model.parameters()).device, Objective(model, self._loss, self._examples)
-        with Stream.from_seed(0).seeding_torch(), torch.no_grad():
+        with seeding_torch(Stream.from_seed(0)), torch.no_grad():
             trial = throwaway_copy(objective, guarded_tensors(objective))
             losses: torch.Tensor = trial([tensor.to(device) for tensor in self._probe])
         return losses

@@ -12,6 +12,7 @@ from torch import nn
 
 from riskcert.engine.clipping.objective import Examples, Objective, keeps_state
 from riskcert.engine.clipping.reentry import no_reentry, require_whole_graph
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.inspection import PROBE_ROWS, refusing_tensors_of, require_runnable
 from riskcert.engine.network.network import named_tensors, require_same_state
@@ -93,7 +94,7 @@ def _inspect_on(objective: Objective, examples: Examples) -> Probe:
         raise InputError(
             f"The module cannot be copied ({error}). Keep no results of earlier calls in its attributes."
         ) from error
-    with Stream.from_seed(0).seeding_torch(), float32_layers():
+    with seeding_torch(Stream.from_seed(0)), float32_layers():
         with refusing_tensors_of(objective.model):
             saved = _saved_bytes(trial, tensors)
         require_same_state(objective, trial, prefix="model.")
@@ -122,7 +123,7 @@ def _saved_bytes(objective: Objective, tensors: Sequence[torch.Tensor]) -> int:
 
 def _require_rows_alone(objective: Objective, tensors: Sequence[torch.Tensor]) -> None:
     def losses(rows: Sequence[torch.Tensor], seed: int) -> torch.Tensor:
-        with torch.no_grad(), Stream.from_seed(seed).seeding_torch():
+        with torch.no_grad(), seeding_torch(Stream.from_seed(seed)):
             found: torch.Tensor = objective(rows)
         return found
 

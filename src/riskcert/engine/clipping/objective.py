@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from riskcert.engine.draws import uniform
 from riskcert.engine.network.calling import RAGGED_FIX, call, logits_of, map_leaves, own_loss, tensors_in
 from riskcert.engine.network.dense import is_altered
 from riskcert.engine.network.isolation import vectorised
@@ -95,7 +96,7 @@ class Examples:
         stream = Stream.from_seed(0)
 
         def like(tensor: torch.Tensor) -> torch.Tensor:
-            values = stream.uniform(rows, *tensor.shape[1:])
+            values = uniform(stream, rows, *tensor.shape[1:])
             if not tensor.is_floating_point():
                 values = values > 0.4
                 # An attention mask needs something to attend to, and a class-weighted loss two classes.

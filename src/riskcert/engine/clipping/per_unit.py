@@ -14,6 +14,7 @@ from riskcert.engine.clipping.gradients import Listed, UnitGradients, Uses
 from riskcert.engine.clipping.interception import DivergedError, Interception
 from riskcert.engine.clipping.objective import Objective, keeps_state
 from riskcert.engine.clipping.reentry import no_reentry
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
 from riskcert.engine.network.network import Tensors, are_equal, named_tensors, rewrites_itself
 from riskcert.engine.products import differentiable, float32_products, no_autocast
@@ -92,7 +93,7 @@ class IsolatedGradients:
             [tensor[None, :1] for tensor in self._probe],
             sum(p.nbytes for p in self._trained.values()),
         )
-        with Stream.from_seed(0).seeding_torch():
+        with seeding_torch(Stream.from_seed(0)):
             try:
                 found = self._vectorised("intercepted", row).values()
                 return Way(
@@ -156,11 +157,11 @@ class IsolatedGradients:
             self._before[probe] = probe()
 
     def _probe_loss(self) -> torch.Tensor:
-        with Stream.from_seed(0).seeding_torch(), torch.no_grad():
+        with seeding_torch(Stream.from_seed(0)), torch.no_grad():
             return self._mean_loss(list(self._trained.values()), [t[:1] for t in self._probe]).double()
 
     def _probe_gradient(self) -> torch.Tensor:
-        with Stream.from_seed(0).seeding_torch():
+        with seeding_torch(Stream.from_seed(0)):
             return torch.cat([part.flatten() for part in self._plain_gradient(self._probe).values()]).double()
 
     def _plain_gradient(self, rows: Sequence[torch.Tensor]) -> Tensors:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
+from riskcert.engine.draws import seeding_torch, uniform
 from riskcert.engine.network.images import at_column_scale, channels_first
 from riskcert.engine.products import QuickDenseLayers, float32_layers, no_autocast
 from riskcert.errors import InputError, require_extra
@@ -81,11 +82,11 @@ class Backbone:
 
     def fault(self) -> str | None:
         """Say why the backbone is not one fixed function of an image, if made-up images show that."""
-        images = Stream.from_seed(0).uniform(2, 3, 16, 16).float()
+        images = uniform(Stream.from_seed(0), 2, 3, 16, 16).float()
         before = [buffer.clone() for buffer in self._model.buffers()]
 
         def features(rows: torch.Tensor, seed: int) -> torch.Tensor:
-            with Stream.from_seed(seed).seeding_torch():
+            with seeding_torch(Stream.from_seed(seed)):
                 return self(rows)
 
         first = features(images, 0)

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.dense import dense_layers, output_moments
 from riskcert.engine.network.isolation import map_alone
@@ -122,7 +123,7 @@ class Classifier:
         network = self.network
 
         def noise_like(values: torch.Tensor) -> torch.Tensor:
-            return stream.normal(*values.shape).to(values.dtype)
+            return normal(stream, *values.shape).to(values.dtype)
 
         if layers := dense_layers(network):
             mean, variance = network.unflatten(self.weights), network.unflatten(scale.square())
@@ -131,7 +132,7 @@ class Classifier:
                 yield network.as_scores(centre + spread.sqrt() * noise_like(centre))
             return
         for inputs in self._batches(rows, most=_WEIGHTS_AT_ONCE // network.size):
-            drawn = network.unflatten(self.weights + scale * stream.normal(len(inputs), network.size))
+            drawn = network.unflatten(self.weights + scale * normal(stream, len(inputs), network.size))
             yield map_alone(self._score_row, module, inputs, drawn)["scores"]
 
     def _score_row(self, module: nn.Module, row: torch.Tensor, weights: Tensors) -> Tensors:

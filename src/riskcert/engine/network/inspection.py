@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from riskcert.data.schema import TensorForm
+from riskcert.engine.draws import normal, seeding_torch
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.images import Shape
 from riskcert.engine.network.network import Network, named_tensors, rewrites_itself
@@ -44,7 +45,7 @@ def adopt(
             "one tensor, or the dict that from_arrays was given, with the rows on the first axis, and "
             "return one tensor of scores."
         ) from failure
-    with Stream.from_seed(0).seeding_torch():
+    with seeding_torch(Stream.from_seed(0)):
         _require_one_function_of_a_row(network)
         _require_own_weights(network, module)
     return network
@@ -105,7 +106,7 @@ def _require_plain_state(module: nn.Module) -> None:
 
 def _failure(network: Network) -> Exception | None:
     try:
-        with Stream.from_seed(0).seeding_torch():
+        with seeding_torch(Stream.from_seed(0)):
             Classifier(network, network.start).rough_scores(probe_rows(network))
     except Exception as error:  # the user's code may raise anything
         return error
@@ -176,7 +177,7 @@ def reaches_past_its_weights() -> InputError:
 
 def _probe_weights(network: Network) -> torch.Tensor:
     # Away from the start, where a layer of zeros could hide what the others do.
-    return network.start + 0.05 * Stream.from_seed(0).normal(network.size)
+    return network.start + 0.05 * normal(Stream.from_seed(0), network.size)
 
 
 def probe_scores(classifier: Classifier) -> torch.Tensor:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from riskcert.data.units import Indices, Units
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.dense import dense_layers
 from riskcert.engine.network.isolation import map_alone
 from riskcert.engine.network.network import Network, Tensors, require_same_state
@@ -87,7 +88,7 @@ def train_stack(
     }
     optimiser = torch.optim.Adam(weights.values(), learning_rate, fused=True)
     first_rows, sizes = (torch.from_numpy(part[members]) for part in (units.starts, units.sizes))
-    with stream.seeding_torch(), torch.enable_grad():
+    with seeding_torch(stream), torch.enable_grad():
         for step in track("training", steps):
             # A random row of a random unit. The same numbers are drawn whatever the units hold.
             picks = torch.randint(members.shape[1], (len(members), batch_size))

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from riskcert.engine.draws import fill_normal
 from riskcert.randomness import Stream
 
 Noises = Iterator[torch.Tensor]
@@ -17,7 +18,7 @@ Noises = Iterator[torch.Tensor]
 def independent_noise(size: int, stream: Stream) -> Noises:
     """Yield independent standard normal vectors without end."""
     while True:
-        yield stream.fill_normal(torch.empty(size, dtype=torch.float32))
+        yield fill_normal(stream, torch.empty(size, dtype=torch.float32))
 
 
 def tree_noise(draws: Noises) -> Noises:

@@ -16,6 +16,7 @@ import torch
 
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
+from riskcert.engine.draws import fill_normal
 from riskcert.engine.network.network import Tensors
 from riskcert.randomness import Stream
 
@@ -44,10 +45,10 @@ def drawn_ahead(size: int, stream: Stream, device: torch.device) -> Iterator[Cal
     """
     noise = torch.empty(size, dtype=torch.float32, pin_memory=device.type == "cuda")
     if size < _WORTH_A_THREAD or (device.type == "cpu" and _cores() <= torch.get_num_threads()):
-        yield lambda: stream.fill_normal(noise).to(device, non_blocking=True)
+        yield lambda: fill_normal(stream, noise).to(device, non_blocking=True)
         return
     with ThreadPoolExecutor(1) as thread:
-        drawn = thread.submit(stream.fill_normal, noise)
+        drawn = thread.submit(fill_normal, stream, noise)
         yield lambda: drawn.result().to(device, non_blocking=True)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riskcert.data.units import Indices
+from riskcert.engine.draws import normal, uniform
 from riskcert.randomness import Stream
 
 REFUSED = -1
@@ -16,13 +17,13 @@ def count_votes(predictions: Indices, classes: int) -> Indices:
 
 def laplace(stream: Stream, *shape: int) -> NDArray[np.float64]:
     """Draw Laplace noise of scale 1."""
-    first, second = stream.uniform(2, *shape).log().numpy()
+    first, second = uniform(stream, 2, *shape).log().numpy()
     return np.asarray(first - second)
 
 
 def gaussian_winners(votes: Indices, sigma: float, stream: Stream) -> Indices:
     """Pick each query's top class after adding Gaussian noise to its votes (GNMax)."""
-    return np.asarray((votes + sigma * stream.normal(*votes.shape).numpy()).argmax(1))
+    return np.asarray((votes + sigma * normal(stream, *votes.shape).numpy()).argmax(1))
 
 
 def laplace_winners(votes: Indices, scale: float, stream: Stream) -> Indices:
@@ -34,7 +35,7 @@ def confident_winners(
     votes: Indices, threshold: float, check_sigma: float, sigma: float, most_answers: int, stream: Stream
 ) -> Indices:
     """Answer by GNMax the first `most_answers` queries whose noisy top vote reaches the threshold."""
-    passes = votes.max(1) + check_sigma * stream.child("checks").normal(len(votes)).numpy() >= threshold
+    passes = votes.max(1) + check_sigma * normal(stream.child("checks"), len(votes)).numpy() >= threshold
     winners = gaussian_winners(votes, sigma, stream.child("answers"))
     return np.where(passes & (passes.cumsum() <= most_answers), winners, REFUSED)
 

@@ -63,7 +63,7 @@ def rehearse(teacher: Network | Any, queries: NDArray[Any], rows: int, classes: 
     stream, labels = Stream.from_seed(0), np.arange(rows) % classes
     inputs = queries[np.resize(stream.permutation(len(queries)), rows)]
     if len(queries) < rows:  # copies of a few rows trouble some sound learners
-        jitter = stream.uniform(*inputs.shape).numpy()
+        jitter = stream.uniform(*inputs.shape)
         jitter = jitter / 10 if inputs.dtype.kind == "f" else np.where(inputs > 0, -1, 1) * (jitter > 0.5)
         inputs = inputs + jitter.astype(inputs.dtype)
     try:

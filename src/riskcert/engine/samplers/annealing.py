@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from riskcert.engine.draws import normal, uniform
 from riskcert.engine.samplers.energy import Energy
 from riskcert.engine.training.posterior import Gaussian
 from riskcert.progress import Track
@@ -57,9 +58,9 @@ def hamiltonian_move(
     """
     chains = len(state.position)
     # Random lengths keep a trajectory from closing on itself.
-    angle = step * (0.7 + 0.6 * stream.uniform(chains, 1))
+    angle = step * (0.7 + 0.6 * uniform(stream, chains, 1))
     cos, sin, kick = angle.cos(), angle.sin(), angle * tau / 2
-    momentum = stream.normal(*state.position.shape)
+    momentum = normal(stream, *state.position.shape)
 
     def hamiltonian(at: State, momentum: torch.Tensor) -> torch.Tensor:
         return tau * at.loss + (at.position.square().sum(1) + momentum.square().sum(1)) / 2
@@ -74,7 +75,7 @@ def hamiltonian_move(
         proposal = evaluate(position)
         momentum = momentum - kick * proposal.gradient
     chance = (before - hamiltonian(proposal, momentum)).clamp(max=0).exp().nan_to_num(0)
-    accepted = stream.uniform(chains) < chance
+    accepted = uniform(stream, chains) < chance
     kept = (
         torch.where(accepted.view(-1, *[1] * (new.ndim - 1)), new, old)
         for new, old in zip(proposal, state, strict=True)
@@ -89,7 +90,7 @@ def pilot_steps(
     sampled = taus[
         np.unique(np.linspace(1, len(taus) - 1, min(max(len(taus) // 4, 30), 80)).round().astype(int))
     ]
-    state = evaluate(stream.normal(min(chains, _PILOT_CHAINS), size))
+    state = evaluate(normal(stream, min(chains, _PILOT_CHAINS), size))
     log_steps = [math.log(_LONGEST_STEP)]
     for index in track("tuning the moves", len(sampled)):
         state, chance = hamiltonian_move(evaluate, state, sampled[index], math.exp(log_steps[-1]), stream)
@@ -117,7 +118,7 @@ def anneal(
     track: Track,
 ) -> Iterator[State]:
     """Yield exact draws from the prior, and then the state after the move at each later tau."""
-    state = evaluate(stream.normal(chains, size))
+    state = evaluate(normal(stream, chains, size))
     yield state
     for index in track("annealing", len(taus) - 1):
         state, _ = hamiltonian_move(evaluate, state, taus[index + 1], steps[index + 1], stream)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from riskcert.engine.draws import fill_normal, seeding_torch
 from riskcert.engine.samplers.energy import Energy
 from riskcert.engine.training.posterior import Gaussian
 from riskcert.errors import InputError
@@ -68,12 +69,12 @@ def run_langevin(
     every = math.ceil(watched / _TRACE_LENGTH)
     remaining = len(taus) * per_epoch
     losses, spreads, recent, noises = [], [], [], stream.child("noise")
-    with stream.seeding_torch():
+    with seeding_torch(stream):
         for epoch in track("sampling", len(taus)):
             step = LangevinStep(first_step / math.sqrt(epoch + 1), taus[epoch], prior.scale, dtype)
             for batch in energy.epoch(chains, batch_size):
                 loss, gradient = energy.estimate(torch.add(centre, offset, out=work), batch, out=work)
-                step(offset, gradient, noises.fill_normal(noise))
+                step(offset, gradient, fill_normal(noises, noise))
                 remaining -= 1
                 if remaining < watched:
                     recent.append(loss)
@@ -92,7 +93,7 @@ def guiding_offset(
     centre, scale = prior.mean.float(), prior.scale.float()
     offset, average, noise = (torch.zeros(1, len(centre), dtype=torch.float32) for _ in range(3))
     averaged = 0
-    with stream.seeding_torch():
+    with seeding_torch(stream):
         for epoch in track("fitting a guide", epochs):
             step = schedule.step_size / (scale**-2 + tau) / math.sqrt(epoch + 1)
             pull, push = step / scale**2, step * tau

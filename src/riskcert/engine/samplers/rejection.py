@@ -5,6 +5,7 @@ import math
 import torch
 
 from riskcert.data.units import Units
+from riskcert.engine.draws import normal, uniform
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import dense_layers
 from riskcert.engine.network.network import Network
@@ -40,11 +41,11 @@ def draw_exactly(
         return within_range(bounded_losses(scores, labels, lmax), lmax) @ shares
 
     for _ in track("drawing the prior", math.ceil(most_tries / _AT_ONCE)):
-        proposals = base.mean + base.scale * stream.normal(_AT_ONCE, network.size)
+        proposals = base.mean + base.scale * normal(stream, _AT_ONCE, network.size)
         # Privacy needs each unit's loss to depend on that unit alone. In a dense stack it plainly does.
         plain = bool(dense_layers(network))
         losses = energy.value(proposals) if plain else torch.stack([isolated_loss(w) for w in proposals])
-        if (kept := stream.uniform(_AT_ONCE).log() < -tau * losses).any():
+        if (kept := uniform(stream, _AT_ONCE).log() < -tau * losses).any():
             return proposals[kept][0]
     raise InputError(
         f"No exact draw of the prior was accepted in {most_tries:,} tries at tau = {tau:g}. Lower the "

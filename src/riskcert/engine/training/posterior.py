@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from riskcert.data.units import Units
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.dense import dense_layers, is_linear, output_moments
 from riskcert.engine.network.network import Network
 from riskcert.engine.training.axes import Axes
@@ -113,7 +114,7 @@ def fit_posterior(
     centre, yardstick = prior.mean.float(), prior.scale.float()
     batches, leads_of = (_dense_leads if dense_layers(network) else _sampled_leads)(axes, units)
     chosen, error = 0, None
-    with stream.seeding_torch(), torch.enable_grad():
+    with seeding_torch(stream), torch.enable_grad():
         for step, batch in zip(track("training the posterior", steps), batches, strict=False):
             settled = step > _SCALE_SETTLED * steps
             if not settled:

@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from riskcert.data.units import Units
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import dense_layers, is_linear
 from riskcert.engine.network.network import Network, Tensors
@@ -74,7 +75,7 @@ def train(
     optimiser: MakeOptimiser | None = None,
 ) -> Network:
     """Train the network, and return it with its trained weights, and buffers, as its start."""
-    with stream.seeding_torch(), torch.enable_grad():
+    with seeding_torch(stream), torch.enable_grad():
         if optimiser is None and is_linear(network) and not isinstance(units.inputs, np.memmap):
             state = _logistic_regression(network, units, steps or 150, track)
         else:

@@ -12,6 +12,7 @@ from riskcert.data.checks.new_rows import NewRows
 from riskcert.data.dataset import Inputs
 from riskcert.data.encoding import encoded_parts, encoded_shape
 from riskcert.data.schema import Label, Schema
+from riskcert.engine.draws import normal
 from riskcert.engine.features.features import FIXED, Features
 from riskcert.errors import InputError, printable, refuse, warn_of
 from riskcert.federated.agreement import require_same_encoding
@@ -58,7 +59,7 @@ class SecretAggregator(NamedTuple):
         return self.deviation * math.sqrt(self.voters)
 
     def noise(self, queries: int, classes: int, stream: Stream) -> Wholes:
-        drawn = stream.normal(queries, classes).numpy() * self.deviation * self.vote
+        drawn = normal(stream, queries, classes).numpy() * self.deviation * self.vote
         return np.array(np.rint(drawn).astype(np.int64), object)
 
 

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from riskcert.data.units import Units
+from riskcert.engine.draws import normal, seeding_torch
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
@@ -140,7 +141,7 @@ def route_bound(inputs: RouteInputs, prior: Prior, choices: int) -> Bound:
 
 
 def posterior_axes(prior: Prior, units: Units, inputs: RouteInputs) -> Axes:
-    with inputs.stream.child("axes").seeding_torch():
+    with seeding_torch(inputs.stream.child("axes")):
         return principal_axes(prior.network, prior.gaussian.mean, units)
 
 
@@ -179,4 +180,6 @@ def _best_draw(
         return bound(error, drawn.complexity())
 
     drawing = inputs.track("drawing networks", draws)
-    return min((replace(posterior, noise=stream.normal(network.size).numpy()) for _ in drawing), key=bound_of)
+    return min(
+        (replace(posterior, noise=normal(stream, network.size).numpy()) for _ in drawing), key=bound_of
+    )

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from riskcert.data.units import Units
+from riskcert.engine.draws import normal
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.samplers.annealing import anneal_with_pilot, temperatures
 from riskcert.engine.samplers.energy import Energy
@@ -182,7 +183,7 @@ def log_weights(
     at_once = min(max(_WEIGHTS_AT_ONCE // network.size, 1), 64)
     found = []
     for start in inputs.track("estimating the normaliser", -(-draws // at_once)):
-        noise = stream.normal(min(at_once, draws - start * at_once), network.size)
+        noise = normal(stream, min(at_once, draws - start * at_once), network.size)
         prior_to_proposal = -noise @ shift - shift.square().sum() / 2
         found.append(prior_to_proposal - tau * energy.value(prior.mean + prior.scale * (shift + noise)))
     return kind, torch.cat(found).numpy()

@@ -2,6 +2,7 @@
 
 import math
 
+from riskcert.engine.draws import normal
 from riskcert.errors import InputError
 from riskcert.methods.base import Outcome, RouteInputs
 from riskcert.methods.pac_bayes.defaults import planned_meter
@@ -29,7 +30,7 @@ def run_metered_sgld(settings: Gibbs, inputs: RouteInputs) -> Outcome:
     first_step = settings.step_size / (float(base.scale.min()) ** -2 + tau)
     checkpoints = []
     for chain in range(chains):
-        weights = base.mean + base.scale * inputs.stream.child(f"start {chain}").normal(network.size)
+        weights = base.mean + base.scale * normal(inputs.stream.child(f"start {chain}"), network.size)
         mean = weights.clone()
         for step in inputs.track("sampling", steps):
             size = first_step / math.sqrt(math.floor(step * rate) + 1)

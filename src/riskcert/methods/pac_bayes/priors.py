@@ -11,6 +11,7 @@ from torch import nn
 
 from riskcert.data.learning import units_to_set_aside
 from riskcert.data.units import Units
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network, named_tensors
 from riskcert.engine.samplers.energy import Energy
@@ -128,7 +129,7 @@ def _learn_as_declared(
 ) -> tuple[torch.Tensor, Origin]:
     network = inputs.network
     module = network.copy_module()
-    with inputs.stream.child("user's prior").seeding_torch():
+    with seeding_torch(inputs.stream.child("user's prior")):
         rows = (
             network.parted(network.as_inputs(units.inputs)),
             torch.tensor(units.labels),

@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 
 from riskcert.engine.clipping.clipper import Clipper, class_clipper
+from riskcert.engine.draws import fill_normal
 from riskcert.engine.network.network import Network
 from riskcert.engine.noise.gaussian import ROUNDING_ROOM, drawn_ahead, on_grid
 from riskcert.engine.products import float32_products
@@ -199,7 +200,7 @@ class Transcript(MeteredSteps):
         stream = self._next_step(noise_multiplier, 1.0)
         self._readings[-1] = step_meter((norms / noise_multiplier).square().numpy(), 1, self._tilt)
         deviation = noise_multiplier / (1 - ROUNDING_ROOM)
-        noise = stream.child("noise").fill_normal(torch.empty(total.shape, dtype=torch.float32))
+        noise = fill_normal(stream.child("noise"), torch.empty(total.shape, dtype=torch.float32))
         return self._with_noise(total / deviation, noise) * (deviation / self.size)
 
     def _mean_rows(self, network: Network) -> Iterator[torch.Tensor]:

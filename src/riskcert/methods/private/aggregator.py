@@ -7,6 +7,7 @@ from typing import NamedTuple, Self, assert_never
 import torch
 
 from riskcert.data.units import Indices
+from riskcert.engine.draws import normal
 from riskcert.engine.noise.gaussian import on_grid
 from riskcert.engine.pate import aggregators
 from riskcert.errors import InputError
@@ -126,9 +127,9 @@ class Aggregator:
         if self.order is not None:
             release, cost = self._release(self.order), AnswerCost(self.noise, self.classes, self.order)
             private = cost_and_sensitivity(votes, labels >= 0, cost, check, release.beta)
-            normal = float(stream.child("estimate").normal(1))
+            draw = float(normal(stream.child("estimate"), 1))
             estimate = released_epsilon(
-                *private, self.order, release.beta, release.sigma, settings.delta, normal
+                *private, self.order, release.beta, release.sigma, settings.delta, draw
             )
             # This noise's deviation depends on the votes, so the grid follows the budget.
             estimate = float(on_grid(torch.tensor(estimate, dtype=torch.float64), settings.epsilon))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from riskcert.data.units import Indices, Units
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.inspection import adopt
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.presets import PRESETS, build_preset
@@ -115,7 +116,7 @@ def _teacher_for(teacher: Any, student: Network, rows: NDArray[Any]) -> Any:
             device=student.device,
         )
     if isinstance(teacher, str) and teacher in PRESETS:
-        with Stream.from_seed(0).seeding_torch():
+        with seeding_torch(Stream.from_seed(0)):
             return Network(
                 build_preset(teacher, shape, classes).eval(),
                 shape,

@@ -15,6 +15,7 @@ from scipy import special
 from riskcert.data.encoding import missing_places
 from riskcert.data.schema import TableInputs
 from riskcert.data.units import Units
+from riskcert.engine.draws import normal
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
 from riskcert.engine.noise.gaussian import on_grid
@@ -84,7 +85,7 @@ class Recalibrator:
 
         def noisy(sums: NDArray[Any], scale: float) -> NDArray[np.float64]:
             deviation = noise * scale
-            return on_grid(torch.from_numpy(sums) + deviation * stream.normal(len(sums)), deviation).numpy()
+            return on_grid(torch.from_numpy(sums) + deviation * normal(stream, len(sums)), deviation).numpy()
 
         # A unit's rows share a weight of 1.
         weights = 1 / units.sizes[units.unit_of_row]

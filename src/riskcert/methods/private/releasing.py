@@ -8,9 +8,8 @@ import numpy as np
 
 from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier
-from riskcert.engine.noise.counts import geometric_noise
 from riskcert.methods.measuring import one_row_each, scores_of_rows
-from riskcert.randomness import Stream
+from riskcert.randomness import Stream, geometric_noise
 from riskcert.theory.bounds.noisy_counts import hold_out_epsilons, privacy_bound
 from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.certificate.budget import FailureBudget
@@ -41,7 +40,7 @@ def sampled_mistakes(classifier: Classifier, units: Units, stream: Stream) -> tu
 
 def as_mistakes(losses: np.ndarray, stream: Stream) -> np.ndarray:
     """Turn losses in [0, 1] into mistakes with those chances, whose count is then binomial."""
-    return losses if losses.dtype == bool else stream.uniform(len(losses)).numpy() - 2.0**-53 < losses
+    return losses if losses.dtype == bool else stream.uniform(len(losses)) - 2.0**-53 < losses
 
 
 def release_hold_out(

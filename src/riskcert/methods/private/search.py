@@ -11,7 +11,6 @@ from typing import Literal, get_args
 
 from riskcert.data.units import Units
 from riskcert.engine.network.classifier import Classifier
-from riskcert.engine.noise.counts import geometric_noise
 from riskcert.engine.suppress_output import silenced
 from riskcert.errors import InputError, NoModelError
 from riskcert.methods.base import Checkpoint, RouteInputs, Trained, Trainer
@@ -21,7 +20,7 @@ from riskcert.methods.risk.exact import scored_sample
 from riskcert.methods.risk.noisy import noisy_shortfall
 from riskcert.methods.settings.risk import RiskTask
 from riskcert.progress import untracked
-from riskcert.randomness import Stream
+from riskcert.randomness import Stream, geometric_noise
 from riskcert.theory.privacy.guarantee import BestOf, Guarantee, PureMechanism
 
 Payment = Literal["composition", "random-trials"]
@@ -127,7 +126,7 @@ class Search:
                 score = self._score(trained.classifier(inputs), rest.cut(scoring)[0], inputs.risk, stream)
         except NoModelError:
             return math.inf, pick, None
-        return score + float(stream.child("ties").uniform(1)), pick, trained
+        return score + float(stream.child("ties").uniform(1)[0]), pick, trained
 
     def _score(self, classifier: Classifier, units: Units, task: RiskTask | None, stream: Stream) -> int:
         """Publish a trial's noisy mistakes or, with a goal, the other class's per million at that goal."""

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from riskcert.data.units import Units
+from riskcert.engine.draws import normal
 from riskcert.engine.network.network import Standardisation
 from riskcert.engine.noise.gaussian import on_grid
 from riskcert.randomness import Stream
@@ -38,7 +39,7 @@ def standardise(
     def noisy_mean(values: NDArray[np.float64]) -> NDArray[np.float64]:
         # A unit adds the mean of its rows: at most 1 in each column, and so sqrt(columns) in norm.
         of_units = np.add.reduceat(values.clip(-1, 1), units.starts[:-1]) / units.sizes[:, None]
-        noisy = torch.from_numpy(of_units.mean(0)) + deviation * stream.normal(len(places))
+        noisy = torch.from_numpy(of_units.mean(0)) + deviation * normal(stream, len(places))
         return on_grid(noisy, deviation).numpy()
 
     values = units.inputs[:, places].astype(np.float64)

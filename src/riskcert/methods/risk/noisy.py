@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from riskcert.engine.noise.counts import geometric_noise
 from riskcert.methods.risk.counting import Sample, ranking_of
-from riskcert.randomness import Stream
+from riskcert.randomness import Stream, geometric_noise
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.risk import Answers, Goal, Ranking, RiskCounts, ScoreTable
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence, RiskEpsilons

@@ -17,6 +17,7 @@ from riskcert.data.tables.cells import canonical_id
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
 from riskcert.engine.clipping.rows import Rows
+from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.network import Network, named_tensors
@@ -168,7 +169,7 @@ def certify_posterior(
         return _Evaluated(bound, drawn, outputs, measured, route)
 
     sampling, drawing = stream.child("sampling").key, stream.child("posterior draws")
-    drawn = (replace(gaussians, noise=drawing.normal(network.size).numpy()) for _ in range(draws))
+    drawn = (replace(gaussians, noise=normal(drawing, network.size).numpy()) for _ in range(draws))
     best = min(map(evaluated, [gaussians] if randomised else drawn), key=lambda own: own.bound)
     evidence = evidence_of(
         method="certify-posterior",

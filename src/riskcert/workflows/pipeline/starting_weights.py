@@ -8,6 +8,7 @@ from scipy.stats import rankdata
 from torch import nn
 
 from riskcert.data.units import Indices, Units
+from riskcert.engine.draws import normal
 from riskcert.engine.network.classifier import Classifier, failures_explained
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.provenance import has_hub_weights, hub_tensors, signs_of_training
@@ -117,7 +118,7 @@ def _lead_over_chance(scores: torch.Tensor, labels: Indices) -> float:
 
 def _redrawn(network: Network, stream: Stream) -> torch.Tensor:
     """Draw each trained tensor anew at its own scale, unless it is constant."""
-    noise = network.unflatten(stream.normal(network.size))
+    noise = network.unflatten(normal(stream, network.size))
     return network.flatten(
         {
             name: start

@@ -14,6 +14,7 @@ from riskcert.data.schema import ArrayInputs, Schema, TensorForm
 from riskcert.data.tables.layout import LayoutOptions
 from riskcert.data.vouching import Vouch
 from riskcert.engine.clipping.rows import Rows
+from riskcert.engine.draws import uniform
 from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.network.inspection import PROBE_ROWS, close
 from riskcert.engine.network.network import Network
@@ -139,7 +140,7 @@ def _probe(network: Network, forms: Sequence[TensorForm]) -> torch.Tensor | None
     with suppress(Exception):  # the user's module may raise anything
         named = {}
         for form in forms:
-            values, dtype = stream.uniform(PROBE_ROWS, *form.shape), getattr(torch, form.dtype)
+            values, dtype = uniform(stream, PROBE_ROWS, *form.shape), getattr(torch, form.dtype)
             named[form.name] = (2 * values - 1 if dtype.is_floating_point else values > 0.25).to(dtype)
         inputs = named.get(None, tuple(named.values()) if 0 in named else named)
         batches = ModuleOutputs(network, network.start).batches(Rows(inputs), np.arange(PROBE_ROWS))

@@ -19,6 +19,7 @@ from riskcert.data.schema import ArrayInputs, Schema
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.units import Indices
 from riskcert.data.vouching import REAL_VALUES, Vouch, statements
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.features.backbone import Backbone
 from riskcert.engine.features.features import Features
 from riskcert.engine.network.classifier import Classifier, require_decided
@@ -89,7 +90,7 @@ def build_network(model: str | nn.Module, schema: Schema, features: Features, st
     shape = features.shape(encoded_shape(schema))
     classes = len(schema.classes)
     if isinstance(model, str):
-        with stream.seeding_torch():
+        with seeding_torch(stream):
             return Network(build_preset(model, shape, classes).eval(), shape, torch.float32, classes)
     integers = (
         features.name == "none"

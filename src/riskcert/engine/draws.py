@@ -1,0 +1,48 @@
+"""Draw tensors from a `Stream`, and seed torch from one.
+
+torch's own generator keeps 32 seed bits and cuts its normals short, so it serves only within training: to
+order batches, set starting weights, drive dropout and estimate training objectives.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from riskcert.randomness import Stream
+
+
+def uniform(stream: Stream, *shape: int) -> torch.Tensor:
+    return torch.from_numpy(stream.uniform(*shape))
+
+
+def normal(stream: Stream, *shape: int) -> torch.Tensor:
+    """Draw standard normals in float64, by Box-Muller on 53-bit uniforms: they reach 8.57 deviations.
+
+    `check` replays stored draws, so this must keep to torch's logarithm, sine and cosine.
+    """
+    count = math.prod(shape)
+    first, second = uniform(stream, 2, (count + 1) // 2)
+    radius, angle = first.log_().mul_(-2).sqrt_(), second.mul_(2 * math.pi)
+    return torch.cat([angle.cos().mul_(radius), angle.sin_().mul_(radius)])[:count].view(shape)
+
+
+def fill_normal(stream: Stream, out: torch.Tensor, deviation: float = 1.0) -> torch.Tensor:
+    """Fill `out` with normals in float32, several times faster than `normal`."""
+    stream.fill_normal(out.view(-1).numpy(), deviation)
+    return out
+
+
+@contextmanager
+def seeding_torch(stream: Stream) -> Iterator[None]:
+    """Seed torch's global generator from a stream, and give the caller's state back afterwards.
+
+    A GPU's is seeded only once CUDA has started, so a run that uses one must start it first.
+    """
+    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(devices=devices):
+        torch.default_generator.manual_seed(seed := stream.word())
+        if devices:
+            torch.cuda.manual_seed_all(seed)
+        yield
