@@ -24,8 +24,8 @@ from workloads import WORKLOADS, Workload, dense
 import riskcert as rc
 from riskcert.data.units import Units
 from riskcert.engine.draws import fill_normal
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.network.stacks import train_stack
 from riskcert.engine.products import uses_bfloat16
 from riskcert.engine.samplers.energy import Energy

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 from torch.nn import init
 
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier
 from riskcert.workflows.pipeline.starting_weights import module_findings, unlikely_accuracy
 
 

@@ -16,7 +16,7 @@ _HOMES = {
     "data.layout": ("data.tables.layout",),
     "data.numerals": ("data.tables.numerals",),
     "engine.backbone": ("engine.features.backbone",),
-    "engine.classifier": ("engine.network.classifier",),
+    "engine.classifier": ("engine.network.scoring",),
     "engine.features": ("engine.features.features",),
     "engine.models": ("engine.network.presets",),
     "engine.network": ("engine.network.network",),

@@ -24,7 +24,7 @@ from riskcert.auditing.statistics import (
 from riskcert.auditing.targets import fitted_target, outside_target
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
-from riskcert.engine.network.classifier import failures_explained
+from riskcert.engine.network.scoring import failures_explained
 from riskcert.errors import (
     DataWarning,
     InputError,

@@ -17,7 +17,7 @@ from riskcert.data.readers.sources import read_like
 from riskcert.data.schema import Schema
 from riskcert.data.units import Indices, Units
 from riskcert.engine.features.features import Features
-from riskcert.engine.network.classifier import Classifier, require_decided
+from riskcert.engine.network.scoring import Classifier, require_decided
 from riskcert.errors import InputError
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.pac_bayes.defaults import pass_cost

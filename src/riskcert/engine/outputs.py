@@ -16,7 +16,6 @@ from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.calling import arguments_for, logits_of, map_leaves
-from riskcert.engine.network.classifier import as_certified, failures_explained
 from riskcert.engine.network.inspection import (
     close,
     evaluated_copy,
@@ -26,6 +25,7 @@ from riskcert.engine.network.inspection import (
 )
 from riskcert.engine.network.isolation import map_alone
 from riskcert.engine.network.network import Network, Tensors
+from riskcert.engine.network.scoring import as_certified, failures_explained
 from riskcert.errors import InputError
 from riskcert.randomness import Stream
 

@@ -9,8 +9,8 @@ from torch.nn import functional
 from riskcert.data.units import Units
 from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.clipping.inspection import train_without_batch_state
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier
 from riskcert.errors import InputError
 from riskcert.federated.settings import Terms
 from riskcert.methods.base import units_before_cut

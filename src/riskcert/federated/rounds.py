@@ -10,8 +10,8 @@ import torch
 
 from riskcert.data.units import Indices
 from riskcert.engine.draws import normal
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.noise.gaussian import ROUNDING_ROOM, on_grid
 from riskcert.engine.training.optimiser import Descent
 from riskcert.engine.training.posterior import natural_scale

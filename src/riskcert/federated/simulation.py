@@ -17,9 +17,9 @@ from riskcert.data.files import PathLike
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import NOT_A_PERSON
 from riskcert.engine.clipping.clipper import class_clipper
-from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.inspection import PROBE_ROWS, probe_rows
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import failures_explained
 from riskcert.errors import InputError, require_count
 from riskcert.federated.members import Client, Member, Report, member_kind, site_steps
 from riskcert.federated.project import Project

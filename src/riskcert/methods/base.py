@@ -11,8 +11,8 @@ from riskcert.data.schema import Label, Schema
 from riskcert.data.units import Indices, Units
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.network.bounded_loss import BoundedLoss
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network, Tensors
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.training.posterior import TEMPERATURES
 from riskcert.errors import InputError
 from riskcert.methods.settings.decisions import weight_offsets

@@ -8,8 +8,8 @@ from torch import nn
 
 from riskcert.data.units import Units
 from riskcert.engine.draws import seeding_torch
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.training.optimiser import optimiser_class, with_rate
 from riskcert.engine.training.supervised import USUAL_OPTIMISER, diverged, train
 from riskcert.errors import InputError

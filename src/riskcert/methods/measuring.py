@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from riskcert.data.units import Indices, Units
-from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.network.dense import dense_layers
+from riskcert.engine.network.scoring import Classifier, require_decided
 from riskcert.engine.training.posterior import fit_temperature
 from riskcert.methods.settings.decisions import weight_offsets
 from riskcert.methods.tallying import tally_errors, tally_once

@@ -17,7 +17,7 @@ from riskcert.data.units import Indices
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.features.features import FIXED
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
-from riskcert.engine.network.classifier import failures_explained
+from riskcert.engine.network.scoring import failures_explained
 from riskcert.errors import InputError, MixingWarning, warn_of
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.plans import plan

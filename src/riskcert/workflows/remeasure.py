@@ -15,7 +15,7 @@ from riskcert.data.tables.layout import Layout
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.features.features import Features
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
-from riskcert.engine.network.classifier import Classifier
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.outputs import ModuleOutputs
 from riskcert.engine.samplers.energy import Energy
 from riskcert.errors import InputError
@@ -24,6 +24,7 @@ from riskcert.methods.risk.counting import keyed_rows
 from riskcert.methods.risk.exact import scored_sample
 from riskcert.methods.risk.recounting import recount_problems, stated_task
 from riskcert.methods.tallying import majority_baseline
+from riskcert.models.module import restore_module_predictor
 from riskcert.randomness import Stream
 from riskcert.theory.bounds.tails import mean_bound
 from riskcert.theory.certificate.evidence import TalliedEvidence
@@ -33,7 +34,6 @@ from riskcert.theory.certificate.tally import Errors
 from riskcert.workflows.loops.own_data import OwnData
 from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.runs.files import RunFiles
-from riskcert.workflows.runs.module_predictor import restore_module_predictor
 from riskcert.workflows.runs.predictor import parts_of, restore_predictor
 
 # A fit never spends more on a randomised classifier, so a larger count is an edit, and could take days.

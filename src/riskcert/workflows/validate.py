@@ -200,7 +200,7 @@ def _own_answers(
     release: Release,
     code: tuple[Any, Any],
 ) -> tuple[HeldOut, list[str]]:
-    from riskcert.engine.network.classifier import require_decided  # these load torch
+    from riskcert.engine.network.scoring import require_decided  # these load torch
     from riskcert.workflows.pipeline.prepare import prepare
     from riskcert.workflows.runs.predictor import parts_of, restore_predictor
 

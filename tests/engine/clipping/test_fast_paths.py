@@ -16,8 +16,8 @@ from riskcert.engine.clipping import clipper as clipping
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import ClassLoss, Examples
 from riskcert.engine.draws import fill_normal
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.network.stacks import train_stack
 from riskcert.engine.products import float32_products
 from riskcert.randomness import Stream

@@ -6,10 +6,10 @@ from scipy import stats
 from torch import nn
 
 from riskcert import InputError
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import dense_layers
 from riskcert.engine.network.inspection import adopt
 from riskcert.engine.network.presets import build_preset
+from riskcert.engine.network.scoring import Classifier
 from riskcert.randomness import Stream
 
 ROWS = np.random.default_rng(0).normal(size=(5, 6)).astype(np.float32)

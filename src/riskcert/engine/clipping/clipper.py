@@ -34,9 +34,9 @@ from riskcert.engine.clipping.parts import UnitParts
 from riskcert.engine.clipping.per_unit import IsolatedGradients, Way
 from riskcert.engine.clipping.rows import Leaves, alike
 from riskcert.engine.draws import seeding_torch
-from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
 from riskcert.engine.network.network import Network, Tensors
+from riskcert.engine.network.scoring import failures_explained
 from riskcert.engine.products import (
     LARGE,
     Precision,

@@ -13,9 +13,9 @@ from torch import nn
 
 from riskcert.data.schema import TensorForm
 from riskcert.engine.draws import normal, seeding_torch
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.images import Shape
 from riskcert.engine.network.network import Network, named_tensors, rewrites_itself
+from riskcert.engine.network.scoring import Classifier
 from riskcert.errors import InputError
 from riskcert.randomness import Stream
 

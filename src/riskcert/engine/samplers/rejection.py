@@ -6,9 +6,9 @@ import torch
 
 from riskcert.data.units import Units
 from riskcert.engine.draws import normal, uniform
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import dense_layers
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.samplers.energy import Energy, bounded_losses, within_range
 from riskcert.engine.training.posterior import Gaussian
 from riskcert.errors import InputError

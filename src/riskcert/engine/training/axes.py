@@ -16,8 +16,8 @@ from torch import nn
 from torch.nn import functional
 
 from riskcert.data.units import Units
-from riskcert.engine.network.classifier import as_certified
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import as_certified
 
 _MOST_AXES = 128
 _MOST_ROWS, _ROWS_AT_ONCE = 8192, 64

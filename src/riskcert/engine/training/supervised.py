@@ -13,9 +13,9 @@ from torch.nn import functional
 
 from riskcert.data.units import Units
 from riskcert.engine.draws import seeding_torch
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import dense_layers, is_linear
 from riskcert.engine.network.network import Network, Tensors
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.training.optimiser import MakeOptimiser, eager
 from riskcert.errors import InputError
 from riskcert.progress import Track

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import dense_layers
+from riskcert.engine.network.scoring import Classifier
 from riskcert.errors import InputError
 from riskcert.theory.certificate.routes.base import Threshold, handicap_of
 

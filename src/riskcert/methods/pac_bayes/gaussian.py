@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from riskcert.data.units import Units
 from riskcert.engine.draws import normal, seeding_torch
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.training.axes import Axes, principal_axes
 from riskcert.engine.training.posterior import Gaussian, fit_posterior
 from riskcert.methods.base import Outcome, PlanInputs, PlannedRoute, RouteInputs

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from riskcert.data.units import Units
 from riskcert.engine.draws import normal
-from riskcert.engine.network.classifier import Classifier
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.samplers.annealing import anneal_with_pilot, temperatures
 from riskcert.engine.samplers.energy import Energy
 from riskcert.engine.samplers.langevin import guiding_offset, run_langevin

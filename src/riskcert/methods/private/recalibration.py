@@ -16,8 +16,8 @@ from riskcert.data.encoding import missing_places
 from riskcert.data.schema import TableInputs
 from riskcert.data.units import Units
 from riskcert.engine.draws import normal
-from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.noise.gaussian import on_grid
 from riskcert.errors import InputError
 from riskcert.methods.base import PlanInputs, Recalibration, RouteInputs

@@ -7,7 +7,7 @@ module that raises, or a named loss that leaves its range.
 import numpy as np
 
 from riskcert.data.units import Units
-from riskcert.engine.network.classifier import Classifier
+from riskcert.engine.network.scoring import Classifier
 from riskcert.methods.measuring import one_row_each, scores_of_rows
 from riskcert.randomness import Stream, geometric_noise
 from riskcert.theory.bounds.noisy_counts import hold_out_epsilons, privacy_bound

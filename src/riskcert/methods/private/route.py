@@ -9,7 +9,7 @@ import numpy as np
 
 from riskcert.data.hashing import fingerprint
 from riskcert.data.units import Units
-from riskcert.engine.network.classifier import Classifier
+from riskcert.engine.network.scoring import Classifier
 from riskcert.errors import InputError
 from riskcert.methods.base import (
     Outcome,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from riskcert.data.units import Units
-from riskcert.engine.network.classifier import Classifier
+from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.suppress_output import silenced
 from riskcert.errors import InputError, NoModelError
 from riskcert.methods.base import Checkpoint, RouteInputs, Trained, Trainer

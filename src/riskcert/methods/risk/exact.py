@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from riskcert.data.units import Indices, Units
-from riskcert.engine.network.classifier import Classifier
+from riskcert.engine.network.scoring import Classifier
 from riskcert.errors import InputError
 from riskcert.methods.base import Outcome, PlannedRoute, RouteInputs
 from riskcert.methods.measuring import measure, scores_of_rows

@@ -14,7 +14,7 @@ from riskcert.data.encoding import encode
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.features.features import Features
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
-from riskcert.engine.network.classifier import Classifier, require_decided
+from riskcert.engine.network.scoring import Classifier, require_decided
 from riskcert.engine.outputs import ModuleOutputs, as_network, require_logits
 from riskcert.errors import InputError
 from riskcert.randomness import Stream

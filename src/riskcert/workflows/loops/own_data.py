@@ -24,6 +24,7 @@ from riskcert.errors import InputError, refuse
 from riskcert.methods.measuring import one_row_each
 from riskcert.methods.private.releasing import as_mistakes, release_hold_out
 from riskcert.methods.tallying import tally_errors
+from riskcert.models.module import pack_module
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.certificate.origins import MeteredOrigin
@@ -32,7 +33,6 @@ from riskcert.theory.certificate.routes.noisy import NoisyClassCounts, NoisyCoun
 from riskcert.theory.certificate.tally import Errors
 from riskcert.workflows.runs.facts import public_facts, with_exact_facts
 from riskcert.workflows.runs.files import Arrays
-from riskcert.workflows.runs.module_predictor import pack_module
 from riskcert.workflows.runs.result import Result, open_result
 
 _SHORT_ROW = 256

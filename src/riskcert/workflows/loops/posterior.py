@@ -19,8 +19,8 @@ from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
-from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.network import Network, named_tensors
+from riskcert.engine.network.scoring import failures_explained
 from riskcert.engine.outputs import ModuleOutputs, as_network
 from riskcert.errors import InputError, refuse, require_count, require_flag
 from riskcert.methods.tallying import majority_baseline

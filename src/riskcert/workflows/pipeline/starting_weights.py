@@ -9,9 +9,9 @@ from torch import nn
 
 from riskcert.data.units import Indices, Units
 from riskcert.engine.draws import normal
-from riskcert.engine.network.classifier import Classifier, failures_explained
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.provenance import has_hub_weights, hub_tensors, signs_of_training
+from riskcert.engine.network.scoring import Classifier, failures_explained
 from riskcert.engine.pate.teachers import frozen_parts
 from riskcert.methods.settings.private import PATE
 from riskcert.randomness import Stream

@@ -22,10 +22,10 @@ from riskcert.data.vouching import REAL_VALUES, Vouch, statements
 from riskcert.engine.draws import seeding_torch
 from riskcert.engine.features.backbone import Backbone
 from riskcert.engine.features.features import Features
-from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.network.inspection import adopt, close, probe_scores
 from riskcert.engine.network.network import Network, Standardisation
 from riskcert.engine.network.presets import build_preset
+from riskcert.engine.network.scoring import Classifier, require_decided
 from riskcert.errors import InputError, refuse, warn_of
 from riskcert.methods.base import Outcome
 from riskcert.randomness import Stream

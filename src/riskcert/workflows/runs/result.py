@@ -15,14 +15,14 @@ from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.vouching import Vouch
 from riskcert.engine.features.backbone import Backbone
 from riskcert.errors import InputError
-from riskcert.report.risk.model_card import OddsRatio
-from riskcert.workflows.runs.certification import Certification
-from riskcert.workflows.runs.files import RunFiles
-from riskcert.workflows.runs.module_predictor import (
+from riskcert.models.module import (
     ModulePredictor,
     restore_module_predictor,
     rows_to_predict,
 )
+from riskcert.report.risk.model_card import OddsRatio
+from riskcert.workflows.runs.certification import Certification
+from riskcert.workflows.runs.files import RunFiles
 from riskcert.workflows.runs.odds import odds_ratios
 from riskcert.workflows.runs.predictor import Predictor, parts_of, restore_predictor
 from riskcert.workflows.runs.verify import find_problems, require_no_problems

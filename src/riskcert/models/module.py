@@ -15,9 +15,9 @@ from riskcert.data.tables.layout import LayoutOptions
 from riskcert.data.vouching import Vouch
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.draws import uniform
-from riskcert.engine.network.classifier import Classifier, require_decided
 from riskcert.engine.network.inspection import PROBE_ROWS, close
 from riskcert.engine.network.network import Network
+from riskcert.engine.network.scoring import Classifier, require_decided
 from riskcert.engine.outputs import ModuleOutputs, as_network, class_scores
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import Evidence
