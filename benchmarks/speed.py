@@ -25,13 +25,13 @@ import riskcert as rc
 from riskcert.data.units import Units
 from riskcert.engine.draws import fill_normal
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.network.stacks import train_stack
 from riskcert.engine.products import uses_bfloat16
 from riskcert.engine.samplers.energy import Energy
 from riskcert.engine.samplers.langevin import Schedule, run_langevin
 from riskcert.engine.training.posterior import Gaussian, natural_scale
 from riskcert.methods.measuring import measure
+from riskcert.models.classifier import Classifier
 from riskcert.progress import untracked
 from riskcert.randomness import Stream
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import init
 
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.scoring import Classifier
+from riskcert.models.classifier import Classifier
 from riskcert.workflows.pipeline.starting_weights import module_findings, unlikely_accuracy
 
 

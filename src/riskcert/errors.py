@@ -4,7 +4,8 @@ import math
 import numbers
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -122,3 +123,20 @@ def is_out_of_memory(error: BaseException | None) -> bool:
         or (not isinstance(error, InputError) and _NO_MEMORY.search(str(error)) is not None)
         or is_out_of_memory(error.__cause__ or error.__context__)
     )
+
+
+@contextmanager
+def failures_explained() -> Iterator[None]:
+    """Turn what a module raises on the data into an error that says so. Its traceback stays attached."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (RuntimeError, IndexError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"The model fails on this data ({type(error).__name__}: {cause}). Make its layers fit the "
+            "inputs, also for a batch of one row."
+        ) from error

@@ -24,10 +24,10 @@ from riskcert.auditing.statistics import (
 from riskcert.auditing.targets import fitted_target, outside_target
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
-from riskcert.engine.network.scoring import failures_explained
 from riskcert.errors import (
     DataWarning,
     InputError,
+    failures_explained,
     require_count,
     require_number,
     require_optional_count,

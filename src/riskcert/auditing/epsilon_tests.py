@@ -156,7 +156,8 @@ def _planted_scores(
     trainer = replace(
         trainer, settings=replace(trainer.settings, clip=clip), descent=descent, recalibrator=None
     )
-    planted = replace(inputs, network=canaries.network(), checkpoint=Checkpoint(), arrivals=None)
+    blueprint = replace(inputs.blueprint, built=canaries.network())
+    planted = replace(inputs, blueprint=blueprint, checkpoint=Checkpoint(), arrivals=None)
     return canaries.scores(trainer.train(canaries.units(included), planted).network)
 
 

@@ -7,20 +7,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from riskcert.auditing import shadows
 from riskcert.auditing.membership import Flags
 from riskcert.data.dataset import Dataset, take_rows
+from riskcert.data.encoding import encoded_shape
 from riskcert.data.readers.sources import read_like
 from riskcert.data.schema import Schema
 from riskcert.data.units import Indices, Units
 from riskcert.engine.features.features import Features
-from riskcert.engine.network.scoring import Classifier, require_decided
 from riskcert.errors import InputError
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.pac_bayes.defaults import pass_cost
+from riskcert.models.classifier import Decision, require_decided
+from riskcert.models.network import NetworkScorer, at_start, build_network
 from riskcert.progress import Track
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import Evidence
@@ -29,8 +30,8 @@ from riskcert.workflows.fit import run_request, unit_ranks
 from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.pipeline.request import FitRequest
 from riskcert.workflows.pipeline.setup import Admission
-from riskcert.workflows.runs.predictor import Predictor, build_network, parts_of
-from riskcert.workflows.runs.result import Result
+from riskcert.workflows.runs.predictor import parts_of
+from riskcert.workflows.runs.result import Result, network_of
 
 _LEAST_OF_EACH = 20
 
@@ -60,24 +61,24 @@ def fitted_target(request: FitRequest, admission: Admission, given: Flags, strea
     result = run_request(halved, admission, stream, checkpoint)
     is_member, evidence = given.copy(), result.certificate.evidence
     is_member[given] = ranks < evidence.saved.trained_units(evidence.data)
-    features, classifier = parts_of(result.predictor)
-    classifier = replace(classifier, network=replace(classifier.network, device=request.device))
+    features, scorer = parts_of(result.predictor)[0], network_of(result)
+    scorer = replace(scorer, network=replace(scorer.network, device=request.device))
     units = prepare(request.data, result.schema, features).units
-    return _of_classifier(classifier, units, is_member, evidence)
+    return _of_network(scorer, units, is_member, evidence)
 
 
 def outside_target(model: Any, members: Any, non_members: Any, stream: Stream) -> Target:
     """Make a target of a trained result, module or scikit-learn classifier."""
     if isinstance(model, Result):
-        if not isinstance(model.predictor, Predictor):
+        if model.schema.takes_tensors:
             raise InputError(
                 "This result is of a module that you trained yourself. Audit that module, with members and "
                 "non_members as (x, y)."
             )
-        features, classifier = parts_of(model.predictor)
+        features = parts_of(model.predictor)[0]
         groups = [read_like(_dataset(rows), model.schema, need_units=True) for rows in (members, non_members)]
         units, is_member = _joined(groups, model.schema, features)
-        target = _of_classifier(classifier, units, is_member, model.certificate.evidence)
+        target = _of_network(network_of(model), units, is_member, model.certificate.evidence)
         facts = model.certificate.evidence.data
         if not (held_out := facts.units - model.certificate.evidence.saved.trained_units(facts)):
             return target
@@ -94,8 +95,8 @@ def outside_target(model: Any, members: Any, non_members: Any, stream: Stream) -
     schema = _shared_schema(groups, model)
     units, is_member = _joined(groups, schema, Features("none"))
     if isinstance(model, nn.Module):
-        network = build_network(model, schema, Features("none"), stream)
-        return _of_classifier(Classifier(network, network.start), units, is_member, None)
+        network = build_network(model, schema, encoded_shape(schema), stream)
+        return _of_network(at_start(network), units, is_member, None)
     classes = np.array(schema.classes)
     model = model.estimator if type(model).__name__ == "FrozenEstimator" else model  # its clone is itself
     try:
@@ -147,15 +148,11 @@ def _joined(groups: list[Dataset], schema: Schema, features: Features) -> tuple[
     return members.followed_by(others), np.arange(len(members) + len(others)) < len(members)
 
 
-def _of_classifier(
-    classifier: Classifier, units: Units, is_member: Flags, evidence: Evidence | None
-) -> Target:
+def _of_network(scorer: NetworkScorer, units: Units, is_member: Flags, evidence: Evidence | None) -> Target:
     # Whoever has a randomised classifier's weights need not put up with its noise.
-    scores = torch.stack(
-        [replace(part, scale=None).scores(units.inputs) for part in classifier.parts()]
-    ).mean(0)
-    require_decided(classifier.decide(scores))
-    found, network = shadows.unit_confidences(scores.numpy(), units), classifier.network
+    scores = np.mean([replace(part, scale=None).scores(units.inputs) for part in scorer.parts()], axis=0)
+    require_decided(Decision().classes(scores))
+    found, network = shadows.unit_confidences(scores, units), scorer.network
     # The attacker knows the method, and so how closely it fits.
     error = float((found[is_member] < 0).mean())
     most_steps = int(min(max(1e11 / pass_cost(network, 128), 400), 6400))

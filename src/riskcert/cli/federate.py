@@ -24,7 +24,7 @@ from riskcert.data.checks.screening import unit_findings
 from riskcert.errors import InputError, refuse, require_count, require_extra, require_number
 from riskcert.federated.agreement import declared_schema
 from riskcert.federated.transport import credentials as keys
-from riskcert.methods.settings.non_private import Preset
+from riskcert.models.kinds import Preset
 from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.privacy.calibration import require_budget
 from riskcert.workflows.ledger import PrivacyBudget, open_ledger

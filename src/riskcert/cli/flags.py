@@ -14,9 +14,10 @@ from riskcert.data.readers.sources import read
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.errors import InputError
 from riskcert.federated.settings import Federation
-from riskcert.methods.settings.non_private import Gibbs, HoldOut, PACBayes, Preset
+from riskcert.methods.settings.non_private import Gibbs, HoldOut, PACBayes
 from riskcert.methods.settings.priors import GibbsPrior, PriorName
 from riskcert.methods.settings.private import DPFTRL, DPSGD, PATE, GradientMethod
+from riskcert.models.kinds import Preset
 
 Json = Annotated[bool, Parameter(help="Print one JSON object in place of text.", show_default=False)]
 

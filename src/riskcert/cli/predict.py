@@ -13,6 +13,8 @@ from riskcert.cli.output import carried_columns, image_paths, print_json, safe_c
 from riskcert.data.readers.sources import read_inputs
 from riskcert.errors import escaped
 from riskcert.workflows.runs.files import RUN_FILES
+from riskcert.workflows.runs.predictor import parts_of
+from riskcert.workflows.runs.result import load
 from riskcert.workflows.runs.store import require_other_file
 
 
@@ -47,9 +49,6 @@ def predict(
     if out is not None:
         require_other_file(out, [data, backbone, *(run / name for name in RUN_FILES)])
         reserve_file(out, force=force)
-    from riskcert.workflows.runs.predictor import parts_of
-    from riskcert.workflows.runs.result import load  # torch is slow to import
-
     result = load(run, backbone=backbone)
     inputs, classes = read_inputs(data, result.schema, layout), result.schema.classes
     if out is not None:

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from riskcert.data.files import read_bytes, require_small_archive, visible
 from riskcert.errors import InputError
 
+_LEAST_SIDE, _MOST_CHANNELS = 8, 4
+
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
     """Copy an array, a tensor or a nested list into a read-only array."""
@@ -139,3 +141,17 @@ def joined_fields(named: Mapping[str, Any]) -> tuple[NDArray[Any], list[dict[str
         raise InputError("x has integers above 16 million beside fractions. Number those from 0.")
     kinds = {"b": "bool", "f": "float32", "i": "int64", "u": "int64"}
     return joined, [{"name": n, "shape": p.shape[1:], "dtype": kinds[p.dtype.kind]} for n, p in parts.items()]
+
+
+def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int] | None:
+    """Return (channels, height, width) if a row of this shape is an image, with channels first or last."""
+    match shape:
+        case (height, width):
+            channels = 1
+        case (channels, height, width) if channels <= _MOST_CHANNELS:
+            pass
+        case (height, width, channels) if channels <= _MOST_CHANNELS:
+            pass
+        case _:
+            return None
+    return (channels, height, width) if min(height, width) >= _LEAST_SIDE else None

@@ -139,6 +139,11 @@ class Schema(_Frozen):
         return self
 
     @property
+    def takes_tensors(self) -> bool:
+        """Whether the model is a module that the user trained, on rows that riskcert does not encode."""
+        return isinstance(self.inputs, ArrayInputs) and self.inputs.values == "tensors"
+
+    @property
     def needs_learning(self) -> bool:
         """Whether a fit must learn preprocessing. What an earlier run learnt is never taken as declared."""
         return isinstance(self.inputs, TableInputs) and not all(c.declared for c in self.inputs.columns)

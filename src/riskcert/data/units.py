@@ -36,6 +36,11 @@ class Units:
             Units(self.inputs[row:], self.labels[row:], self.starts[units:] - row, self.class_weights),
         )
 
+    def for_validation(self) -> tuple["Units", "Units"]:
+        """Split into a few units to validate on and the rest to fit on. Too few units serve as both."""
+        validation, fitting = self.cut(min(5000, len(self) // 7))
+        return (validation, fitting) if len(validation) else (self, self)
+
     def take(self, units: Indices) -> "Units":
         """Select the listed units, in that order."""
         rows, place = self.rows_of(units)

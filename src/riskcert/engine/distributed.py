@@ -1,15 +1,17 @@
-"""The processes that train one model together, over torch.distributed. They all hold the same data."""
+"""The processes that train one model together, over torch.distributed. They all hold the same data.
+
+One process alone loads no torch.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
-from torch import distributed
-
-from riskcert.engine.network.network import Tensors
 from riskcert.errors import InputError
+
+if TYPE_CHECKING:
+    from riskcert.engine.network.network import Tensors
 
 Value = TypeVar("Value")
 
@@ -27,6 +29,8 @@ class ProcessGroup:
     @classmethod
     def joined(cls) -> "ProcessGroup":
         """Join the default process group, starting it from torchrun's settings if there is none yet."""
+        from torch import distributed
+
         if not distributed.is_initialized():
             try:
                 distributed.init_process_group("gloo")
@@ -44,6 +48,8 @@ class ProcessGroup:
         """Broadcast the leader's value to every process."""
         held = [value]
         if self.size > 1:
+            from torch import distributed
+
             with _together():
                 distributed.broadcast_object_list(held, 0)
         return held[0]
@@ -52,6 +58,8 @@ class ProcessGroup:
         """Refuse to go on unless every process has the same facts."""
         if self.size == 1:
             return
+        from torch import distributed
+
         everyones: list[Any] = [None] * self.size
         with _together():
             distributed.all_gather_object(everyones, facts)
@@ -62,22 +70,25 @@ class ProcessGroup:
                     "settings."
                 )
 
-    def added(self, tensors: Tensors) -> Tensors:
+    def added(self, tensors: "Tensors") -> "Tensors":
         """Sum tensors over all processes. Only the leader gets the sums."""
-        return self._exchanged(tensors, distributed.reduce) if self.size > 1 else tensors
+        return self._exchanged(tensors, "reduce") if self.size > 1 else tensors
 
-    def shared_tensors(self, tensors: Tensors) -> Tensors:
+    def shared_tensors(self, tensors: "Tensors") -> "Tensors":
         """Broadcast the leader's tensors to every process."""
-        return self._exchanged(tensors, distributed.broadcast) if self.size > 1 else tensors
+        return self._exchanged(tensors, "broadcast") if self.size > 1 else tensors
 
-    def _exchanged(self, tensors: Tensors, exchange: Any) -> Tensors:
+    def _exchanged(self, tensors: "Tensors", exchange: str) -> "Tensors":
+        import torch
+        from torch import distributed
+
         names = sorted(tensors)  # an empty batch may list them in another order
         flat = torch.cat([tensors[name].detach().flatten() for name in names])
         flat = flat.cpu() if distributed.get_backend() == "gloo" else flat
         with _together():
-            exchange(flat, 0)
+            getattr(distributed, exchange)(flat, 0)
         parts = dict(zip(names, flat.split([tensors[name].numel() for name in names]), strict=True))
-        return {name: parts[name].view(own.shape).to(own) for name, own in tensors.items()}
+        return {name: parts[name].view(tensor.shape).to(tensor) for name, tensor in tensors.items()}
 
 
 ONE_PROCESS = ProcessGroup()

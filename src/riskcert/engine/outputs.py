@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,8 +25,8 @@ from riskcert.engine.network.inspection import (
 )
 from riskcert.engine.network.isolation import map_alone
 from riskcert.engine.network.network import Network, Tensors
-from riskcert.engine.network.scoring import as_certified, failures_explained
-from riskcert.errors import InputError
+from riskcert.engine.network.scoring import as_certified
+from riskcert.errors import InputError, failures_explained
 from riskcert.randomness import Stream
 
 _ROWS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22
@@ -73,7 +73,9 @@ class ModuleOutputs:
                 # A lone row's axis is easily squeezed away.
                 yield places, outputs[:, 0] if outputs.shape[1:2] == (1,) else outputs, rows.blind(tensors)[1]
 
-    def require_fixed(self, rows: Rows, *originals: nn.Module, gives_classes: bool) -> None:
+    def require_fixed(
+        self, rows: Rows, *originals: nn.Module, gives_classes: bool, gives_risks: bool = False
+    ) -> None:
         """Refuse a module whose outputs are not one function of a row and of the weights that it is given.
 
         A copy may still reach the weights of one of the `originals`, or its own by another way than their
@@ -99,40 +101,45 @@ class ModuleOutputs:
             )
         if not close(first.reshape(1, -1), handed.reshape(1, -1)):
             raise reaches_past_its_weights()
-        if (
-            gives_classes
-            and first.numel() == 1
-            and any(first.data_ptr() == own.data_ptr() for own in squashed.found)
-        ):
+        needs_logits = gives_risks or (gives_classes and first.numel() == 1)
+        if needs_logits and any(first.data_ptr() == result.data_ptr() for result in squashed.results):
             raise InputError(
-                f"The module ends in a sigmoid, but scores must be logits. Remove it. {_NAME_A_LOSS}"
+                f"The module ends in a sigmoid or a softmax, but scores must be logits. Remove it. "
+                f"{_NAME_A_LOSS}"
             )
 
-    def judged(
-        self, rows: Rows, listed: Indices, loss: BoundedLoss | None, stream: Stream | None = None
-    ) -> "Judged":
-        """Compute each listed row's loss or, with none, whether the class with its highest score is wrong."""
-        losses = np.zeros(len(listed), float if loss else bool)
-        labels, classes = np.zeros(len(listed), np.int64), 0
+    def labelled_scores(
+        self, rows: Rows, listed: Indices, stream: Stream | None = None
+    ) -> tuple[NDArray[np.float64], Indices]:
+        """Compute each listed row's class scores, and read its target as a class."""
+        scores, labels = np.empty((len(listed), 0)), np.zeros(len(listed), np.int64)
         for places, outputs, targets in self.batches(rows, listed, stream):
-            if loss is not None:
-                losses[places] = loss.of_rows(outputs, targets)
-                continue
-            scores = class_scores(outputs)
-            if classes not in (0, scores.shape[1]):
+            classes = (batch := class_scores(outputs)).shape[1]
+            if scores.shape[1] not in (0, classes):
                 raise InputError(
                     f"The rows have different numbers of scores, so those are not classes. {_NAME_A_LOSS}"
                 )
-            labels[places], classes = _class_labels(targets, len(scores), scores.shape[1]), scores.shape[1]
-            losses[places] = (scores.argmax(1).numpy() != labels[places]) | scores.isnan().any(1).numpy()
-        return Judged(losses, labels, classes)
+            scores = scores if scores.shape[1] else np.empty((len(listed), classes))
+            scores[places], labels[places] = batch.numpy(), _class_labels(targets, len(batch), classes)
+        return scores, labels
+
+    def losses(
+        self, rows: Rows, listed: Indices, loss: BoundedLoss, stream: Stream | None = None
+    ) -> NDArray[np.float64]:
+        """Compute each listed row's named loss."""
+        losses = np.zeros(len(listed))
+        for places, outputs, targets in self.batches(rows, listed, stream):
+            losses[places] = loss.of_rows(outputs, targets)
+        return losses
 
 
 def require_logits(network: Network, *, argmax_only: bool) -> None:
     """Refuse a module that ends in a sigmoid or a softmax, unless only its largest output will be used."""
     with torch.no_grad(), (squashed := _Probabilities()):
         scores = network.run(network.copy_module(), {}, network.as_inputs(probe_rows(network)))
-    tables = (own.reshape(len(scores), -1) for own in squashed.found if own.shape[:1] == scores.shape[:1])
+    tables = (
+        result.reshape(len(scores), -1) for result in squashed.results if result.shape[:1] == scores.shape[:1]
+    )
     is_squashed = any((table == scores[:, -1:]).all(0).any() for table in tables)
     has_one_output = not scores[:, 0].any()
     if is_squashed and (has_one_output or not argmax_only):
@@ -147,25 +154,17 @@ class _Probabilities(torch.overrides.TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.found: list[torch.Tensor] = []
+        self.results: list[torch.Tensor] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if getattr(func, "__name__", "") in ("sigmoid", "sigmoid_", "expit", "softmax"):
-            self.found.append(result)
+            self.results.append(result)
         return result
 
 
 def _copied(leaf: Any) -> Any:
     return leaf.clone() if torch.is_tensor(leaf) else leaf
-
-
-class Judged(NamedTuple):
-    """Each row's loss and class. With a named loss there are no classes."""
-
-    losses: NDArray[Any]
-    labels: Indices
-    classes: int
 
 
 def class_scores(outputs: torch.Tensor) -> torch.Tensor:

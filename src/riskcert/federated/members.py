@@ -10,12 +10,14 @@ from riskcert.data.units import Units
 from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.clipping.inspection import train_without_batch_state
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.scoring import Classifier
 from riskcert.errors import InputError
 from riskcert.federated.settings import Terms
 from riskcert.methods.base import units_before_cut
-from riskcert.methods.private.releasing import release_hold_out, sampled_mistakes
+from riskcert.methods.counting import Answers, noisy_hold_out
+from riskcert.methods.measuring import answers_of
 from riskcert.methods.private.steps import PrivateSteps
+from riskcert.models.classifier import Classifier, Decision
+from riskcert.models.network import NetworkScorer
 from riskcert.randomness import Stream
 from riskcert.theory.bounds.noisy_counts import private_hold_out
 from riskcert.theory.certificate.routes.sites import SiteCounts
@@ -84,17 +86,9 @@ class Site:
     def report(self, weights: torch.Tensor) -> Report:
         if self._counts is not None:
             raise InputError("The held-out units were counted already, and the budget covers one count.")
-        terms, classifier = self._terms, Classifier(self._network, weights, handicap=self._terms.handicap)
-        wrong, labels = sampled_mistakes(classifier, self._held_out, self._stream.child("counted rows"))
-        overall, by_class = release_hold_out(
-            wrong,
-            labels,
-            self._network.classes,
-            terms.epsilon,
-            self._stream.child("count noise"),
-            per_class=terms.per_class,
-        )
-        self._counts = SiteCounts(overall=overall, by_class=by_class)
+        terms, answers = self._terms, _answers(self._terms, self._network, weights, self._held_out)
+        counted = noisy_hold_out(answers, self._stream, 0, terms.epsilon, per_class=terms.per_class)
+        self._counts = SiteCounts(overall=counted.overall, by_class=counted.by_class)
         return self._counts
 
 
@@ -122,8 +116,15 @@ class Client:
         return moved / (terms.local_rate * terms.local_steps)
 
     def report(self, weights: torch.Tensor) -> Report:
-        classifier = Classifier(self._network, weights, handicap=self._terms.handicap)
-        return bool(sampled_mistakes(classifier, self._units, self._stream)[0][0])
+        return bool(_answers(self._terms, self._network, weights, self._units).mistakes(self._stream)[0][0])
+
+
+def classifier_at(terms: Terms, network: Network, weights: torch.Tensor) -> Classifier:
+    return Classifier(NetworkScorer(network, weights), Decision(lead_needed=terms.lead_needed))
+
+
+def _answers(terms: Terms, network: Network, weights: torch.Tensor, units: Units) -> Answers:
+    return answers_of(classifier_at(terms, network, weights), units, is_private=True)
 
 
 def member_kind(terms: Terms) -> Callable[[Terms, Network, Units, Stream], Member]:

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import numpy as np
-
 from riskcert.data.encoding import encoded_shape
 from riskcert.data.files import PathLike
 from riskcert.data.readers.image_sets import require_image_size, with_image_size
@@ -20,14 +18,15 @@ from riskcert.federated.rounds import Rounds, terms_of
 from riskcert.federated.settings import Federation, Terms
 from riskcert.methods.measuring import measure
 from riskcert.methods.settings.decisions import threshold_of
+from riskcert.models.network import build_network
 from riskcert.progress import Track
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import Shares, split_budget
 from riskcert.theory.certificate.evidence import FederationEvidence
-from riskcert.theory.certificate.routes.base import ModelFacts, handicap_of
+from riskcert.theory.certificate.routes.base import ModelFacts, lead_needed
 from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.runs.facts import evidence_of, public_facts
-from riskcert.workflows.runs.predictor import build_network, pack
+from riskcert.workflows.runs.predictor import pack
 from riskcert.workflows.runs.result import Result, open_result
 
 
@@ -74,7 +73,7 @@ class Project:
             raise InputError(f"features is {features!r}. A server takes auto, {', '.join(FIXED)}.")
         schema = schema.model_copy(update={"unit": unit or schema.unit})
         chosen = choose_features(features, encoded_shape(schema), suits_model=model != "cnn")
-        network = build_network(model, schema, chosen, Stream.from_seed(None))
+        network = build_network(model, schema, chosen.shape(encoded_shape(schema)), Stream.from_seed(None))
         facts = ModelFacts(
             name=model,
             preset=True,
@@ -94,7 +93,7 @@ class Project:
 
     @cached_property
     def terms(self) -> Terms:
-        return terms_of(self.settings, self.network, handicap_of(self.model.threshold, self.schema.classes))
+        return terms_of(self.settings, self.network, lead_needed(self.model.threshold, self.schema.classes))
 
     def run(self, rounds: Rounds, members: Members, stream: Stream, track: Track) -> Result:
         """Run the rounds with the members, and certify the model."""
@@ -116,7 +115,7 @@ class Project:
             privacy=outcome.privacy,
             federation=FederationEvidence(algorithm=self.settings.algorithm, simulated=self.simulated),
         )
-        files = pack(evidence, outcome, schema, self.features, np.empty(0, np.int64))
+        files = pack(evidence, outcome.classifier, schema, self.features, {})
         return open_result(
             files, None if self.model.preset else self.network.template, self.features.backbone
         )

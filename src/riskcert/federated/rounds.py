@@ -8,20 +8,19 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import torch
 
-from riskcert.data.units import Indices
+from riskcert.data.units import Indices, Units
 from riskcert.engine.draws import normal
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.noise.gaussian import ROUNDING_ROOM, on_grid
 from riskcert.engine.training.optimiser import Descent
 from riskcert.engine.training.posterior import natural_scale
 from riskcert.engine.training.supervised import diverged
 from riskcert.errors import InputError
-from riskcert.federated.members import Members, Report, site_training_units
+from riskcert.federated.members import Members, Report, classifier_at, site_training_units
 from riskcert.federated.settings import Federation, Terms, pooled_settings
 from riskcert.methods.base import Outcome, units_before_cut
+from riskcert.methods.counting import Answers, noisy_hold_out
 from riskcert.methods.private.dp_sgd import clip_for, optimiser_for
-from riskcert.methods.private.releasing import release_hold_out
 from riskcert.methods.private.steps import batch_in_turn, noises_of
 from riskcert.progress import Track
 from riskcert.randomness import Stream
@@ -40,7 +39,7 @@ Gradient = Callable[[torch.Tensor], torch.Tensor | None]
 _LEAST_CLIENTS = 10
 
 
-def terms_of(settings: Federation, network: Network, handicap: float) -> Terms:
+def terms_of(settings: Federation, network: Network, lead_needed: float) -> Terms:
     """Derive the terms on which members join, with every default filled in."""
     has_sites = settings.has_sites
     return Terms(
@@ -51,7 +50,7 @@ def terms_of(settings: Federation, network: Network, handicap: float) -> Terms:
         steps=sampled_steps(settings) if has_sites else None,
         hold_out=settings.hold_out,
         per_class=settings.per_class and has_sites,
-        handicap=handicap,
+        lead_needed=lead_needed,
         local_steps=settings.local_steps or _LOCAL_STEPS,
         local_rate=settings.local_rate or min(3 * float(natural_scale(network).median()), 0.5),
     )
@@ -82,7 +81,7 @@ class Rounds(ABC):
         network, evidence = self._train_and_count(members, stream, track)
         guarantee = Guarantee(relation="zero-out", unit=unit, mechanisms=(self.mechanism,))
         privacy = PrivacyEvidence(epsilon=self.terms.epsilon, delta=self.terms.delta, training=guarantee)
-        classifier = Classifier(network, network.start, handicap=self.terms.handicap)
+        classifier = classifier_at(self.terms, network, network.start)
         return Outcome(classifier, evidence, privacy=privacy)
 
     @abstractmethod
@@ -249,12 +248,9 @@ class ClientRounds(Rounds):
     ) -> PrivateHoldOutEvidence:
         """Release a noisy count of the held-out clients' mistakes. One that does not answer is a mistake."""
         wrong = np.array([report is not False for report in members.reports(clients.tolist(), network.start)])
-        overall, _ = release_hold_out(
-            wrong, np.zeros_like(clients), network.classes, self.terms.epsilon, stream, per_class=False
-        )
-        return PrivateHoldOutEvidence(
-            name="private-hold-out", training_units=self.training, overall=overall, by_class=None
-        )
+        reported = Units.arrange(wrong, np.zeros_like(clients), np.arange(len(clients)))
+        answers, epsilon = Answers(reported, network.classes, wrong), self.terms.epsilon
+        return noisy_hold_out(answers, stream, self.training, epsilon, per_class=False)
 
 
 def _cohorts(mechanism: ClippedSteps | CheckIns, clients: int, stream: Stream) -> Iterator[Indices]:

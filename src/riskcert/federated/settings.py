@@ -102,7 +102,7 @@ class Terms(Record):
     steps: GaussianSteps | None = Field(description="A site's. A client adds no noise.")
     hold_out: float | None = Field(gt=0, lt=1)
     per_class: bool
-    handicap: float
+    lead_needed: float
     local_steps: PositiveCount
     local_rate: float = Field(gt=0)
     version: Literal[1] = 1

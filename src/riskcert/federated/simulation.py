@@ -19,8 +19,7 @@ from riskcert.data.vouching import NOT_A_PERSON
 from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.network.inspection import PROBE_ROWS, probe_rows
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.scoring import failures_explained
-from riskcert.errors import InputError, require_count
+from riskcert.errors import InputError, failures_explained, require_count
 from riskcert.federated.members import Client, Member, Report, member_kind, site_steps
 from riskcert.federated.project import Project
 from riskcert.federated.rounds import ClientRounds, Rounds, SiteRounds
@@ -178,14 +177,14 @@ def federate(
         data, clients, stream.public_child("dealing").permutation(data.units), are_sites=has_sites
     )
     setup = Setup.begin(request, admission, stream)
-    network = setup.network
+    network = setup.blueprint.network
     column = clients if isinstance(clients, str) and not has_sites else None
     project = Project(
         settings=method,
         schema=setup.schema,
         features=setup.features,
         network=network,
-        model=setup.model_facts(),
+        model=setup.model_facts(network.size),
         confidence=confidence,
         test=prepare_test_data(setup, column),
         simulated=True,

@@ -1,8 +1,8 @@
 """The types that every route shares: its inputs, its checkpoint and its outcome."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,21 +10,24 @@ from pydantic import BaseModel, ConfigDict, Field
 from riskcert.data.schema import Label, Schema
 from riskcert.data.units import Indices, Units
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
-from riskcert.engine.network.bounded_loss import BoundedLoss
-from riskcert.engine.network.network import Network, Tensors
-from riskcert.engine.network.scoring import Classifier
-from riskcert.engine.training.posterior import TEMPERATURES
 from riskcert.errors import InputError
 from riskcert.methods.settings.decisions import weight_offsets
 from riskcert.methods.settings.risk import RiskTask
+from riskcert.models.classifier import Classifier, Decision, Loss, Scorer
+from riskcert.models.kinds import Blueprint
 from riskcert.progress import Track
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget, RiskShares, Shares
 from riskcert.theory.certificate.evidence import RouteEvidence
-from riskcert.theory.certificate.routes.base import PrivacyEvidence, Threshold, VoteEvidence, handicap_of
+from riskcert.theory.certificate.routes.base import PrivacyEvidence, Threshold, VoteEvidence, lead_needed
 from riskcert.theory.certificate.routes.noisy import CountedEvidence
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence
 from riskcert.theory.privacy.guarantee import Guarantee
+
+if TYPE_CHECKING:
+    from riskcert.engine.network.network import Network, Tensors
+
+TEMPERATURES = tuple(2 ** (step / 4) for step in range(-48, 65))
 
 
 class Recalibration(NamedTuple):
@@ -89,7 +92,7 @@ class RouteInputs:
     units: Units
     set_aside: int
     unit: str
-    network: Network
+    blueprint: Blueprint
     budget: FailureBudget
     stream: Stream
     track: Track
@@ -97,10 +100,14 @@ class RouteInputs:
     processes: ProcessGroup = ONE_PROCESS
     classes: tuple[Label, ...]
     threshold: Threshold | None = None
-    loss: BoundedLoss | None = None
+    loss: Loss | None = None
     risk: RiskTask | None = None  # its groups are for the rows of `units`
     has_features: bool = False  # whether the inputs are fixed or pretrained features
     arrivals: Indices | None = None  # each unit's place in the data as it was given
+
+    @property
+    def network(self) -> "Network":
+        return self.blueprint.network
 
     @property
     def calibrations(self) -> int:
@@ -114,18 +121,18 @@ class RouteInputs:
         return len(TEMPERATURES) if is_shifted or self.risk is not None or self.loss is not None else 1
 
     def deciding(
-        self, classifier: Classifier, temperature: float = 1.0, intercept: float | None = None
+        self, scorer: Scorer, temperature: float = 1.0, intercept: float | None = None
     ) -> Classifier:
-        """Give a classifier the population's probabilities, and apply the declared threshold to them.
+        """Give a scorer the population's probabilities, and apply the declared threshold to them.
 
         Its scores over `temperature` are logits, but for any class weights or a fitted `intercept`.
         """
         weights = self.units.class_weights
         offsets = weight_offsets(weights) if self.checkpoint.state.calibrates else None
         offsets = offsets if intercept is None else (0.0, intercept)
-        handicap = handicap_of(self.threshold, self.classes, temperature, offsets, weights)
-        return replace(
-            classifier, handicap=handicap, temperature=temperature, offsets=offsets, loss=self.loss
+        lead = lead_needed(self.threshold, self.classes, temperature, offsets, weights)
+        return Classifier(
+            scorer, Decision(temperature=temperature, offsets=offsets, lead_needed=lead), self.loss
         )
 
 
@@ -143,13 +150,15 @@ class Outcome:
 class Trained(NamedTuple):
     """A private network, with the votes behind it if it is a student."""
 
-    network: Network
+    network: "Network"
     votes: VoteEvidence | None = None
     recalibration: Recalibration | None = None
 
     def classifier(self, inputs: RouteInputs) -> Classifier:
+        from riskcert.models.network import at_start  # it loads torch
+
         fitted = () if self.recalibration is None else self.recalibration[:2]
-        return inputs.deciding(Classifier(self.network, self.network.start), *fitted)
+        return inputs.deciding(at_start(self.network), *fitted)
 
 
 class Trainer(Protocol):
@@ -180,10 +189,14 @@ class PlanInputs:
 
     schema: Schema
     units: int
-    network: Network
+    blueprint: Blueprint
     pool: NDArray[Any] | None = None
     risk: RiskTask | None = None  # only its goal and levels are public
     rows_per_unit: float = 1  # not public, so it may decide a refusal and nothing that is published
+
+    @property
+    def network(self) -> "Network":
+        return self.blueprint.network
 
 
 class PlannedRoute(NamedTuple):

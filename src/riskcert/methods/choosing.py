@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from riskcert.data.units import Units
 from riskcert.methods.base import Outcome
 from riskcert.methods.risk.counting import ranking_of
@@ -20,14 +22,14 @@ def shortfall(claims: Claims | RouteClaim, goal: Goal | None) -> float:
     return 1 - {"sensitivity": claims.risk.specificity, "specificity": claims.risk.sensitivity}[goal.rate]
 
 
-def ranking_well(outcomes: Sequence[Outcome], units: Units) -> Sequence[Outcome]:
+def ranking_well(outcomes: Sequence[Outcome], units: Units, classes: int) -> Sequence[Outcome]:
     """Drop the two-class networks that rank the units clearly worse than another does.
 
     Where one class is rare, a network that is mostly noise can have the tightest error bound.
     """
-    classifiers = [outcome.classifier for outcome in outcomes]
-    if len(outcomes) == 1 or any(own.randomised or own.network.classes != 2 for own in classifiers):
+    scorers = [outcome.classifier.scorer for outcome in outcomes]
+    if len(outcomes) == 1 or classes != 2 or any(scorer.randomised for scorer in scorers):
         return outcomes
-    leads = (own.rough_scores(units.inputs).double().diff(dim=1)[:, 0].numpy() for own in classifiers)
+    leads = (np.diff(scorer.scores(units.inputs).astype(np.float64))[:, 0] for scorer in scorers)
     aucs = [ranking_of(lead, units.labels == 1).auc or 0 for lead in leads]
     return [outcome for outcome, auc in zip(outcomes, aucs, strict=True) if auc >= max(aucs) - _AUC_TOLERANCE]

@@ -1,22 +1,40 @@
-"""Count a classifier's mistakes. Training and `check` both count them here."""
+"""Run a classifier on encoded units, as `predict` would. Training and `check` both measure here."""
 
-import itertools
+from typing import Any
 
 import numpy as np
-import torch
 
 from riskcert.data.units import Indices, Units
-from riskcert.engine.network.dense import dense_layers
-from riskcert.engine.network.scoring import Classifier, require_decided
-from riskcert.engine.training.posterior import fit_temperature
-from riskcert.methods.settings.decisions import weight_offsets
-from riskcert.methods.tallying import tally_errors, tally_once
+from riskcert.methods.counting import Answers
+from riskcert.methods.settings.risk import RiskTask
+from riskcert.methods.tallying import tally_errors
+from riskcert.models.classifier import Classifier, Scorer, Scores, require_decided
 from riskcert.progress import Track, untracked
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.tally import Errors
 
 _UNITS_AT_ONCE = 20_000
-_CALIBRATION_UNITS = 10_000
+
+
+def answers_of(
+    classifier: Classifier,
+    units: Units,
+    task: RiskTask | None = None,
+    track: Track = untracked,
+    *,
+    is_private: bool = False,
+) -> Answers:
+    """Give a fixed classifier's answers. NaN scores are refused or, in a private run, are mistakes.
+
+    The task's groups may cover earlier units too, so these units' rows are counted from their end.
+    """
+    rows = np.arange(len(units.labels))
+    scores = _scores([classifier.scorer], units, rows, len(units), None, track)
+    if not is_private:
+        require_decided(classifier.decision.classes(scores))
+    if classifier.loss is not None:
+        return Answers(units, scores.shape[1], classifier.losses(scores, units.labels))
+    return Answers.of(classifier.decision, scores, units, task and task.take(rows - len(rows)))
 
 
 def measure(
@@ -26,63 +44,28 @@ def measure(
     visits: int | None = None,
     track: Track = untracked,
 ) -> Errors:
-    """Tally a classifier's mistakes.
-
-    It predicts as `predict` does: each network on each unit once, or Gaussian weights on `visits` units.
-    """
+    """Tally any classifier's mistakes: each network's on each unit once, or Gaussian weights' on `visits`."""
     rows, visit = units.rows_of(
         np.arange(len(units)) if visits is None or stream is None else _visit(len(units), visits, stream)
     )
-    parts = classifier.parts()
-    work = list(itertools.product(parts, np.array_split(rows, -(-int(visit[-1] + 1) // _UNITS_AT_ONCE))))
-    scores = torch.cat(
-        [
-            part.scores(units.inputs[some], stream)
-            for _, (part, some) in zip(track("counting mistakes", len(work)), work, strict=True)
-        ]
-    )
-    require_decided(classifier.decide(scores))
-
+    scorer: Any = classifier.scorer
+    parts = scorer.parts() if scorer.randomised else [scorer]
+    scores = _scores(parts, units, rows, int(visit[-1] + 1), stream, track)
+    require_decided(classifier.decision.classes(scores))
     labels = np.tile(units.labels[rows], len(parts))
     visit = np.concatenate([visit + index * (visit[-1] + 1) for index in range(len(parts))])
-    return tally_errors(classifier.losses(scores, labels), labels, visit, units, classifier.network.classes)
+    return tally_errors(classifier.losses(scores, labels), labels, visit, units, scores.shape[1])
 
 
-def one_row_each(units: Units, stream: Stream) -> Indices:
-    """Pick one row of each unit at random, so that a unit moves a count by at most 1."""
-    return units.random_rows(stream.uniform(len(units)))
-
-
-def scores_of_rows(classifier: Classifier, units: Units, rows: Indices) -> torch.Tensor:
-    """Score the listed rows, a part at a time, since the inputs may be on disk."""
-    parts = np.array_split(rows, -(-len(rows) // _UNITS_AT_ONCE))
-    return torch.cat([classifier.scores(units.inputs[part]) for part in parts])
-
-
-def rough_error(classifier: Classifier, units: Units) -> float:
-    """Estimate the error quickly, to choose among networks. The result is never evidence."""
-    scores = classifier.rough_scores(units.inputs)
-    return tally_once(classifier.losses(scores, units.labels), units).error
-
-
-def calibrate(classifier: Classifier, units: Units, stream: Stream) -> float:
-    """Fit a softmax temperature.
-
-    The bound leaves the size of the scores free, so they need a divisor to read as probabilities.
-    """
-    some = units.cut(min(len(units), _CALIBRATION_UNITS))[0]
-    if classifier.randomised:
-        scores = classifier.scores(some.inputs, stream.child("calibration"))
-    else:
-        scores = classifier.rough_scores(some.inputs)
-    return fit_temperature(scores, torch.tensor(some.labels), weight_offsets(units.class_weights))
-
-
-def affordable_visits(classifier: Classifier, units: int) -> int:
-    """Choose how many draws to spend on a randomised classifier, from sizes and never from what they show."""
-    most = 1_000_000 if dense_layers(classifier.network) else 30_000
-    visits = min(max(300_000_000 // classifier.normals_per_row(), 10_000), most)
-    return visits if visits < units else visits - visits % units
+def _scores(
+    scorers: list[Scorer], units: Units, rows: Indices, visits: int, stream: Stream | None, track: Track
+) -> Scores:
+    """Score the listed rows with each scorer in turn, a part at a time, since the inputs may be on disk."""
+    work = [
+        (scorer, part) for scorer in scorers for part in np.array_split(rows, -(-visits // _UNITS_AT_ONCE))
+    ]
+    steps = zip(track("counting mistakes", len(work)), work, strict=True)
+    return np.concatenate([scorer.scores(units.inputs[part], stream) for _, (scorer, part) in steps])
 
 
 def _visit(units: int, visits: int, stream: Stream) -> Indices:

@@ -1,21 +1,22 @@
 """Decide which routes a method runs and how it splits the failure budget, from sizes alone."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from riskcert.errors import InputError
-from riskcert.methods.base import PlanInputs, PlannedRoute, Route, Trainer
+from riskcert.methods.base import Outcome, PlanInputs, PlannedRoute, Route, RouteInputs, Trainer
+from riskcert.methods.counting import at_goal, one_row_each, with_claims
 from riskcert.methods.hold_out import hold_out_routes, training_units
-from riskcert.methods.pac_bayes.gaussian import gaussian_routes
-from riskcert.methods.pac_bayes.gibbs import gibbs_routes
-from riskcert.methods.pac_bayes.priors import units_before_prior
-from riskcert.methods.private.dp_sgd import GradientTrainer
-from riskcert.methods.private.pate import PATETrainer
+from riskcert.methods.measuring import answers_of
 from riskcert.methods.private.route import PrivateRoute, TrainerFactory, private_routes
-from riskcert.methods.risk.exact import with_risk
+from riskcert.methods.risk.counting import require_cases
 from riskcert.methods.settings.base import Method, PrivateMethod
-from riskcert.theory.certificate.budget import FailureBudget, split_budget
+from riskcert.methods.settings.risk import RiskTask
+from riskcert.theory.certificate.budget import FailureBudget, RiskShares, split_budget
+from riskcert.theory.certificate.routes.risk import OneNetworkEvidence
 
 
 class Plan(NamedTuple):
@@ -32,17 +33,26 @@ class Planner(NamedTuple):
     trainer: TrainerFactory | None
 
 
-def _private(trainer: TrainerFactory) -> Planner:
-    return Planner(partial(private_routes, trainer), lambda settings, units: 0, trainer)
+def _lazy(name: str) -> Callable[..., Any]:
+    """Give a function of this package that is imported when it is called, since that loads torch."""
+    return lambda *arguments: resolve_name(f"riskcert.methods.{name}")(*arguments)
+
+
+def _pac_bayes(routes: str) -> Planner:
+    return Planner(_lazy(routes), _lazy("pac_bayes.priors:units_before_prior"), None)
+
+
+def _private(trainer: str) -> Planner:
+    return Planner(partial(private_routes, _lazy(trainer)), lambda settings, units: 0, _lazy(trainer))
 
 
 PLANNERS = {
-    "pac-bayes": Planner(gaussian_routes, units_before_prior, None),
-    "gibbs": Planner(gibbs_routes, units_before_prior, None),
+    "pac-bayes": _pac_bayes("pac_bayes.gaussian:gaussian_routes"),
+    "gibbs": _pac_bayes("pac_bayes.gibbs:gibbs_routes"),
     "hold-out": Planner(hold_out_routes, training_units, None),
-    "dp-sgd": _private(GradientTrainer.of),
-    "dp-ftrl": _private(GradientTrainer.of),
-    "pate": _private(PATETrainer.of),
+    "dp-sgd": _private("private.dp_sgd:GradientTrainer.of"),
+    "dp-ftrl": _private("private.dp_sgd:GradientTrainer.of"),
+    "pate": _private("private.pate:PATETrainer.of"),
 }
 
 
@@ -59,7 +69,7 @@ def plan(method: Method, confidence: float, sizes: PlanInputs, rivals: int = 0) 
     """Plan a method's routes. `rivals` are the other candidates of a search that shares the budget."""
     planned = planner_of(method).routes(method, sizes)
     if sizes.risk is not None:
-        planned = {name: with_risk(name, route, sizes.risk) for name, route in planned.items()}
+        planned = {name: _with_risk(name, route, sizes.risk) for name, route in planned.items()}
     budget = split_budget(confidence, {name: route.shares for name, route in planned.items()}, rivals)
     if sizes.risk is not None and isinstance(method, PrivateMethod):
         PrivateRoute.of(method, sizes.units).require_goal(sizes, budget)
@@ -71,3 +81,32 @@ def trainer_for(route: PrivateRoute, sizes: PlanInputs) -> Trainer:
     if (trainer := planner_of(route.settings).trainer) is None:
         raise InputError(f"{route.settings.name} has no private trainer. Use a private method.")
     return trainer(route, sizes)
+
+
+def _with_risk(name: str, planned: PlannedRoute, task: RiskTask) -> PlannedRoute:
+    """Plan a route's claims about risk in place of its own, or refuse if it cannot make any."""
+    if isinstance(planned.shares, RiskShares):
+        return planned
+    if planned.shares.sampled or planned.shares.others:
+        raise InputError(
+            "Claims about risk need one fixed network, and this route has none. Use hold-out, a private "
+            "method with a hold-out, pac-bayes without --randomised, or gibbs with the sampler anneal or "
+            "metered."
+        )
+    return PlannedRoute(
+        partial(_run_with_risk, planned, task), task.shares(has_calibration=name == "hold-out")
+    )
+
+
+def _run_with_risk(planned: PlannedRoute, task: RiskTask, inputs: RouteInputs) -> Outcome:
+    if task.goal is not None:  # a goal that is out of reach is refused before training
+        most = inputs.units.cut(max(planned.uncounted, inputs.set_aside))[1]
+        labels = most.labels[one_row_each(most, inputs.stream.child("expected cases"))]
+        fix = "Lower the goal, or give more data" + (", or raise --hold-out." if planned.uncounted else ".")
+        require_cases(task, labels, inputs.budget.share(f"{inputs.name}/{task.goal.rate}"), fix)
+    outcome = planned.run(inputs)
+    if not isinstance(route := outcome.evidence, OneNetworkEvidence):  # a hold-out has counted its claims
+        return outcome
+    units = inputs.units.cut(len(inputs.units) - route.errors.overall.units)[1]
+    evidence = with_claims(route, answers_of(outcome.classifier, units, task), inputs.budget, inputs.stream)
+    return replace(outcome, classifier=at_goal(outcome.classifier, evidence, task), evidence=evidence)

@@ -1,4 +1,4 @@
-"""Hold-out bounds for a model that was trained elsewhere. Only a module or a private release loads torch."""
+"""Hold-out bounds for a model that was trained elsewhere. Only a module loads torch."""
 
 import hashlib
 import secrets
@@ -24,15 +24,14 @@ from riskcert.data.tables.spellings import as_written, forgiven_predictions
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, Vouch, statements
 from riskcert.errors import InputError, warn_of
-from riskcert.methods.risk.counting import keyed_rows
-from riskcert.methods.risk.recounting import recount_problems, stated_task
+from riskcert.methods.risk.recounting import stated_task
 from riskcert.methods.settings.decisions import ThresholdSetting, require_threshold, threshold_of
 from riskcert.methods.settings.risk import Groups, RiskRequest, RiskTask
 from riskcert.theory.certificate.certificate import Certificate, issue
 from riskcert.theory.certificate.routes.base import ModelFacts, Threshold
-from riskcert.theory.certificate.routes.risk import RiskEvidence
 from riskcert.workflows.held_out import HeldOut, Release
 from riskcert.workflows.ledger import Ledger
+from riskcert.workflows.remeasure import recounted
 from riskcert.workflows.runs.certification import Certification
 from riskcert.workflows.runs.facts import card_of
 
@@ -127,20 +126,18 @@ def certify(
     is_module = hasattr(prediction if probability is None else probability, "state_dict")
     hashes = {} if model_file is None else {Path(model_file).name: file_hash(Path(model_file))}
     if loss is not None or (is_module and not isinstance(source, Dataset)):
-        if (
-            not is_module
-            or asked
-            or any(own is not None for own in (probability, threshold, target, unit, classes))
+        if not is_module or any(
+            option is not None for option in (probability, threshold, target, unit, classes)
         ):
             raise InputError(
-                "A named loss, or a torch Dataset, needs a module as the prediction, and takes no option "
-                "for a table or for risk. For those, give Dataset.from_arrays."
+                "A named loss, or a torch Dataset, needs a module as the prediction, and takes no threshold "
+                "or option for a table. For those, give Dataset.from_arrays."
             )
-        from riskcert.workflows.loops.hold_out import module_evidence  # it loads torch
+        from riskcert.workflows.loops.hold_out import module_held_out  # it loads torch
 
-        evidence = module_evidence(source, cast(Any, prediction), loss, release, card=words)
-        named = evidence.model.model_copy(update={} if name == "unnamed" else {"name": str(name)})
-        return Certification(issue(evidence.model_copy(update={"model": named}), hashes))
+        held_out, model = module_held_out(source, cast(Any, prediction), loss, asked, release)
+        model = model.model_copy(update={} if name == "unnamed" else {"name": str(name)})
+        return Certification(issue(release.evidence(held_out, model, (), card=words), hashes))
     if is_module:
         prediction, probability = _of_module(
             source, prediction if probability is None else probability, classes, asked, threshold, probability
@@ -208,11 +205,15 @@ def read_answers(
     if task is not None:
         risks = probabilities(table, column)
         flagged = risks >= task.threshold if task.is_inclusive else risks > task.threshold
-        return HeldOut(data, np.where(flagged, task.positive, 1 - task.positive), task, risks)
+        return HeldOut.of_outside_model(
+            data, np.where(flagged, task.positive, 1 - task.positive), task, risks
+        )
     if threshold is None:
-        return HeldOut(data, predicted_labels(table, column, data.schema.classes))
+        return HeldOut.of_outside_model(data, predicted_labels(table, column, data.schema.classes))
     place = list(map(str, data.schema.classes)).index(threshold.label)
-    return HeldOut(data, np.where(probabilities(table, column) > threshold.probability, place, 1 - place))
+    return HeldOut.of_outside_model(
+        data, np.where(probabilities(table, column) > threshold.probability, place, 1 - place)
+    )
 
 
 def file_hash(path: Path) -> str:
@@ -229,19 +230,18 @@ def recount(certificate: Certificate, source: Any, layout: Layout) -> Iterator[s
         )
     declared = Declaration(target=stated.target, classes=stated.classes, unit=stated.unit, layout=layout)
     data, table, column = read_predictions(source, declared, model.predictions)
-    saved, counts = certificate.evidence.saved, certificate.evidence.risk_counts
+    counts = certificate.evidence.risk_counts
     task = None if counts is None else stated_task(counts, data)
     held_out = read_answers(data, table, column, model.threshold, task)
     if model.threshold is None and task is None:
         warn_of(_forgiven(data, written_labels(data), table, column))
-    facts, tallied = held_out.facts(exact=True), saved.route if isinstance(saved, RiskEvidence) else saved
+    facts = held_out.facts(exact=True)
     if facts.fingerprint != stated.fingerprint:
         yield "This table is not the one that was certified: their fingerprints differ."
-    elif held_out.tallied() != tallied or facts.majority_errors != stated.majority_errors:
-        yield "The table's mistakes are not those that the certificate counts."
-    elif isinstance(saved, RiskEvidence):
-        sample = held_out.sample(keyed_rows(held_out.rows, saved.row_key))
-        yield from recount_problems(sample, saved, certificate.evidence.budget)
+    elif facts.majority_errors != stated.majority_errors:
+        yield "The majority class's error is not what the certificate states."
+    else:
+        yield from recounted(held_out.answers.tally(), held_out.answers, certificate.evidence)
 
 
 def _require_classes(data: Dataset, *, is_private: bool) -> None:
@@ -267,7 +267,7 @@ def answer_findings(
 ) -> list[str]:
     """List the findings about an outside model's column of classes or of probabilities."""
     data = held_out.data
-    if threshold is None and held_out.task is None:
+    if threshold is None and held_out.answers.task is None:
         return list(_forgiven(data, labels, table, column))
     if release.epsilon is not None or any(copied_rows(data)):
         return []

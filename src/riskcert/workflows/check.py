@@ -1,6 +1,6 @@
 """Check a run: its claims against its evidence, and its evidence against its files.
 
-Only measuring again on the data loads torch.
+Only running a torch model on the data loads torch.
 """
 
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from riskcert.report.risk.sentences import stated_figures
 from riskcert.theory.certificate.certificate import Certificate, unsupported_claims
 from riskcert.theory.certificate.errata import errata_of
 from riskcert.workflows.certify import file_hash, recount
+from riskcert.workflows.remeasure import problems_with_data
 from riskcert.workflows.runs.files import REPORT, RunFiles, read_certificate
 from riskcert.workflows.runs.verify import changed_file, find_problems
 
@@ -104,8 +105,6 @@ def check(
             "To count again, give loss= exactly if the certificate names a loss, from Python. Or leave out "
             "the data."
         )
-    from riskcert.workflows.remeasure import problems_with_data  # it loads torch
-
     found = problems_with_data(files, data, Layout(**layout), model, backbone, loss)
     return CheckResult(certificate, tuple(found), measured_again=certificate.evidence.privacy is None)
 

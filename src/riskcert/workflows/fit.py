@@ -1,10 +1,10 @@
 """The one `fit`: prepare the data, run a method's routes, and certify the best."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
-
-from torch import nn
+from typing import TYPE_CHECKING, Any
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
@@ -16,15 +16,14 @@ from riskcert.data.schema import Label
 from riskcert.data.units import Indices
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.features.features import FIXED
-from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
-from riskcert.engine.network.scoring import failures_explained
-from riskcert.errors import InputError, MixingWarning, warn_of
+from riskcert.errors import InputError, MixingWarning, failures_explained, warn_of
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.plans import plan
 from riskcert.methods.settings.base import Method, PrivateMethod
 from riskcert.methods.settings.non_private import PACBayes
 from riskcert.methods.settings.private import DPSGD
 from riskcert.methods.settings.risk import Groups, RiskRequest
+from riskcert.models.kinds import named_loss
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import SearchEvidence
 from riskcert.workflows.ledger import Cost, Ledger
@@ -39,6 +38,11 @@ from riskcert.workflows.pipeline.request import FitRequest, hog_for_auto, requir
 from riskcert.workflows.pipeline.setup import Admission, Setup, prepare_test_data
 from riskcert.workflows.runs.facts import card_of
 from riskcert.workflows.runs.result import Result
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from riskcert.engine.network.bounded_loss import NamedLoss
 
 
 def fit(
@@ -128,7 +132,7 @@ def fit(
         public=public,
         risk=RiskRequest(positive=positive, sensitivity=sensitivity, specificity=specificity, by=by),
         card=card_of(card),
-        loss=BoundedLoss.of(loss),
+        loss=named_loss(loss),
         seed=seed,
         insecure_noise=insecure_noise,
         device=str(device),

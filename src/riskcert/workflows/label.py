@@ -103,7 +103,7 @@ def label(
     data = request.data
     require_small_delta(method.delta, data.units)
     setup = Setup.begin(request, admission, stream)
-    # To refuse a query for being a private row would answer it for nothing.
+    # Do not refuse queries that match private rows: the refusal would reveal membership.
     if (rows := setup.public_rows(guarded=False)) is None:
         raise InputError("There are no queries. Give rows in the form of the data.")
     # In the order of their first appearance, since an aggregator may stop early.
@@ -113,7 +113,9 @@ def label(
     aggregator = Aggregator.of(
         method, data.units, len(classes), queries=len(distinct), most_queries=len(distinct)
     )
-    teacher = build_teacher(method.teacher, setup.network, distinct, len(data) // aggregator.teachers)
+    teacher = build_teacher(
+        method.teacher, setup.blueprint.network, distinct, len(data) // aggregator.teachers
+    )
     admission.charge(Cost.of(method.epsilon, method.delta, data, "label"))
     predicted = ask(teacher, aggregator, setup.prepared().units, distinct, stream, request.track("label"))
     answers = aggregator.answer(count_votes(predicted, len(classes)), stream.child("aggregator"))

@@ -1,40 +1,42 @@
 """Count a run's mistakes again, on the data that it was fitted on."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import nn
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.readers.sources import read_like
 from riskcert.data.tables.layout import Layout
-from riskcert.engine.clipping.rows import Rows
+from riskcert.data.units import Units
 from riskcert.engine.features.features import Features
-from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
-from riskcert.engine.network.scoring import Classifier
-from riskcert.engine.outputs import ModuleOutputs
-from riskcert.engine.samplers.energy import Energy
 from riskcert.errors import InputError
-from riskcert.methods.measuring import measure
+from riskcert.methods.counting import Answers
+from riskcert.methods.measuring import answers_of, measure
 from riskcert.methods.risk.counting import keyed_rows
-from riskcert.methods.risk.exact import scored_sample
 from riskcert.methods.risk.recounting import recount_problems, stated_task
 from riskcert.methods.tallying import majority_baseline
-from riskcert.models.module import restore_module_predictor
+from riskcert.models.classifier import Classifier
+from riskcert.models.kinds import as_network_scorer, named_loss
 from riskcert.randomness import Stream
 from riskcert.theory.bounds.tails import mean_bound
-from riskcert.theory.certificate.evidence import TalliedEvidence
+from riskcert.theory.certificate.evidence import Evidence, TalliedEvidence
 from riskcert.theory.certificate.routes.posterior import AnnealedEvidence
 from riskcert.theory.certificate.routes.risk import RiskEvidence
 from riskcert.theory.certificate.tally import Errors
-from riskcert.workflows.loops.own_data import OwnData
 from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.runs.files import RunFiles
 from riskcert.workflows.runs.predictor import parts_of, restore_predictor
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 
 # A fit never spends more on a randomised classifier, so a larger count is an edit, and could take days.
 _MOST_VISITS = 10**7
@@ -50,32 +52,38 @@ def problems_with_data(
     loss: NamedLoss,
 ) -> Iterator[str]:
     """Yield the ways in which a run's data contradicts it."""
-    named, is_private = BoundedLoss.of(loss), files.certificate.evidence.privacy is not None
-    if files.model.takes_tensors and is_private:
+    schema, is_private = files.model.data_schema, files.certificate.evidence.privacy is not None
+    if schema.takes_tensors and is_private:
         raise InputError("A private loop keeps no exact count to make again. Leave out the data.")
-    if files.model.takes_tensors:
-        return _remeasure_module(files, Rows.of(data), restore_module_predictor(files, module).outputs, named)
-    dataset = read_like(data, files.model.data_schema, need_units=True, layout=layout)
+    dataset = None if schema.takes_tensors else read_like(data, schema, need_units=True, layout=layout)
     features, classifier = parts_of(restore_predictor(files, module, backbone))
-    return (_contradictions if is_private else _remeasure)(
-        files, dataset, features, replace(classifier, loss=named)
-    )
+    if dataset is None:
+        return _remeasure_module(files, data, classifier, named_loss(loss))
+    classifier = replace(classifier, loss=named_loss(loss))
+    return (_contradictions if is_private else _remeasure)(files, dataset, features, classifier)
 
 
-def _remeasure_module(
-    files: RunFiles, rows: Rows, outputs: ModuleOutputs, loss: BoundedLoss | None
-) -> Iterator[str]:
-    facts, route = files.certificate.evidence.data, files.certificate.evidence.saved
+def recounted(measured: Errors, answers: Answers | None, evidence: Evidence) -> Iterator[str]:
+    """Yield the ways in which a new tally, and the answers behind any claims about risk, contradict a run."""
+    saved, stated = evidence.saved, _tallied(evidence).errors
+    if evidence.model.loss is None and measured.overall.mistakes != stated.overall.mistakes:
+        yield (
+            f"The certificate counts {stated.overall.mistakes:,} mistakes, but the predictor makes "
+            f"{measured.overall.mistakes:,} on the same units."
+        )
+    elif not _agree(measured, stated):
+        yield "The predictor's losses do not fall on the classes or units that the certificate states."
+    elif isinstance(saved, RiskEvidence):
+        assert answers is not None
+        yield from recount_problems(
+            answers.sample(keyed_rows(answers.units, saved.row_key)), saved, evidence.budget
+        )
+
+
+def _tallied(evidence: Evidence) -> TalliedEvidence:
+    route = saved.route if isinstance(saved := evidence.saved, RiskEvidence) else saved
     assert isinstance(route, TalliedEvidence)
-    own = OwnData(rows, files.workings["unit_of_row"], None)
-    if len(rows) != facts.rows or own.fingerprint() != facts.fingerprint:
-        yield "This data is not the run's. Give the same rows in the same order, with no random transform."
-        return
-    counted = own.arranged(files.workings["unit_rank"]).cut(facts.units - route.counted_units(facts))[1]
-    passes = min(route.errors.overall.visits, _MOST_VISITS) // len(counted) or 1
-    stream = Stream(files.workings.get("sampling_key", np.zeros(0)).tobytes())
-    if not _agree(own.measure(outputs, counted, loss, passes, stream).errors, route.errors):
-        yield "The saved predictor's losses on these units are not those that the certificate counts."
+    return route
 
 
 def _agree(measured: Errors, stated: Errors) -> bool:
@@ -86,12 +94,41 @@ def _agree(measured: Errors, stated: Errors) -> bool:
     return all(a.visits == b.visits and math.isclose(a.error, b.error, abs_tol=1e-5) for a, b in pairs)
 
 
+def _remeasure_module(
+    files: RunFiles, source: Any, classifier: Classifier, loss: BoundedLoss | None
+) -> Iterator[str]:
+    from riskcert.engine.clipping.rows import Rows  # these load torch
+    from riskcert.models.module import ModuleScorer
+    from riskcert.workflows.loops.own_data import OwnData
+
+    evidence, data = files.certificate.evidence, OwnData(Rows.of(source), files.workings["unit_of_row"], None)
+    facts, route = evidence.data, _tallied(evidence)
+    if len(data.rows) != facts.rows or data.fingerprint() != facts.fingerprint:
+        yield "This data is not the run's. Give the same rows in the same order, with no random transform."
+        return
+    scorer = classifier.scorer
+    assert isinstance(scorer, ModuleScorer)
+    counted = data.arranged(files.workings["unit_rank"]).cut(facts.units - route.counted_units(facts))[1]
+    if not isinstance(saved := evidence.saved, RiskEvidence):
+        passes = min(route.errors.overall.visits, _MOST_VISITS) // len(counted) or 1
+        yield from recounted(
+            data.tally(scorer.outputs, counted, loss, passes, _sampling(files)), None, evidence
+        )
+        return
+    # These rows come without the columns that made any groups, so those are taken as stated.
+    saved = saved.model_copy(update={"counts": saved.counts.model_copy(update={"groups": ()})})
+    scored = data.scored(scorer.outputs, counted, None)
+    answers = scored.answers(stated_task(saved.counts, data.dataset(scored)), classifier.decision)
+    yield from recounted(answers.tally(), answers, evidence.model_copy(update={"routes": (saved,)}))
+
+
 def _remeasure(files: RunFiles, data: Dataset, features: Features, classifier: Classifier) -> Iterator[str]:
     """Yield the ways in which the data contradicts the saved route's evidence."""
-    facts = files.certificate.evidence.data
+    evidence = files.certificate.evidence
+    facts, route, counts = evidence.data, _tallied(evidence), evidence.risk_counts
     rank = files.workings["unit_rank"].astype("int64").ravel() if data.units == facts.units else None
     units, fingerprint = prepare(data, files.model.data_schema, features, rank)
-    if (fingerprint, len(data), data.units) != (facts.fingerprint, facts.rows, facts.units):
+    if rank is None or (fingerprint, len(data)) != (facts.fingerprint, facts.rows):
         yield (
             f"This data ({len(data):,} rows) is not the data that the run was fitted on "
             f"({facts.rows:,} rows): their fingerprints differ. Give the same rows, in the same order."
@@ -100,32 +137,31 @@ def _remeasure(files: RunFiles, data: Dataset, features: Features, classifier: C
     majority, baseline = majority_baseline(units)
     if (facts.classes[majority], baseline) != (facts.majority_class, facts.majority_errors):
         yield "The majority class, or its error, is not what the certificate states."
-    saved = files.certificate.evidence.saved
-    route = saved.route if isinstance(saved, RiskEvidence) else saved
-    assert isinstance(route, TalliedEvidence)
-    stated = route.errors
     counted = units.cut(facts.units - route.counted_units(facts))[1]
-    if classifier.scale is not None:
-        stream = Stream(files.workings.get("sampling_key", counted.labels[:0]).tobytes())
-        measured = measure(classifier, counted, stream, min(max(stated.overall.visits, 1), _MOST_VISITS))
-    else:
-        measured = measure(classifier, counted)
-    if isinstance(route, AnnealedEvidence):
-        loss = float(Energy(classifier.network, counted, route.lmax).value(classifier.weights[None]))
-        if not math.isclose(loss, files.workings["losses"][-1], rel_tol=1e-4, abs_tol=1e-6):
-            yield "The saved network's bounded loss is not the one that its complexity was computed from."
-    if classifier.loss is None and measured.overall.mistakes != stated.overall.mistakes:
-        yield (
-            f"The certificate counts {stated.overall.mistakes:,} mistakes, but the saved predictor makes "
-            f"{measured.overall.mistakes:,} on the same units."
-        )
-    elif not _agree(measured, stated):
-        yield "The mistakes do not fall on the classes or units that the certificate states."
-    elif isinstance(saved, RiskEvidence):
-        assert rank is not None
-        task = stated_task(saved.counts, data).take(rank[data.unit_of_row].argsort(kind="stable"))
-        sample = scored_sample(classifier, task, counted, keyed_rows(counted, saved.row_key))
-        yield from recount_problems(sample, saved, files.certificate.evidence.budget)
+    if isinstance(route, AnnealedEvidence) and not _has_stated_energy(files, counted, route.lmax, classifier):
+        yield "The saved network's bounded loss is not the one that its complexity was computed from."
+    if not classifier.scorer.randomised:
+        order = rank[data.unit_of_row].argsort(kind="stable")
+        task = None if counts is None else stated_task(counts, data).take(order)
+        answers = answers_of(classifier, counted, task)
+        yield from recounted(answers.tally(), answers, evidence)
+        return
+    visits = None if files.model.members else min(max(route.errors.overall.visits, 1), _MOST_VISITS)
+    yield from recounted(measure(classifier, counted, _sampling(files), visits), None, evidence)
+
+
+def _sampling(files: RunFiles) -> Stream:
+    return Stream(files.workings.get("sampling_key", np.zeros(0)).tobytes())
+
+
+def _has_stated_energy(files: RunFiles, units: Units, lmax: float, classifier: Classifier) -> bool:
+    from riskcert.engine.samplers.energy import Energy  # it loads torch
+
+    scorer = as_network_scorer(
+        classifier.scorer, files.model.preset, files.model.data_schema, units.inputs.shape[1:]
+    )
+    loss = float(Energy(scorer.network, units, lmax).value(scorer.weights[None]))
+    return math.isclose(loss, files.workings["losses"][-1], rel_tol=1e-4, abs_tol=1e-6)
 
 
 def _contradictions(

@@ -1,11 +1,11 @@
 """Choose among settings and architectures, with the choice paid for."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
-
-from torch import nn
+from typing import TYPE_CHECKING, Any
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
@@ -29,6 +29,9 @@ from riskcert.workflows.pipeline.request import FitRequest
 from riskcert.workflows.pipeline.setup import Admission, Setup, prepare_test_data
 from riskcert.workflows.runs.facts import card_of
 from riskcert.workflows.runs.result import Result
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,13 @@ from riskcert.data.readers.schema_file import Declaration
 from riskcert.data.readers.sources import read_new_units
 from riskcert.data.schema import Label
 from riskcert.data.tables.layout import Layout, LayoutOptions
+from riskcert.data.units import Units
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, option, statements
 from riskcert.errors import InputError, warn_of
+from riskcert.methods.measuring import answers_of
 from riskcert.methods.risk.recounting import stated_columns
 from riskcert.methods.settings.risk import Groups, RiskRequest, RiskTask
+from riskcert.models.kinds import named_loss
 from riskcert.theory.certificate.certificate import Certificate, as_earlier_run, issue
 from riskcert.theory.certificate.risk import condition_of
 from riskcert.theory.certificate.routes.base import DataFacts
@@ -24,13 +27,17 @@ from riskcert.workflows.certify import answer_findings, read_answers
 from riskcert.workflows.check import examine
 from riskcert.workflows.held_out import HeldOut, Release
 from riskcert.workflows.ledger import Ledger
+from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.runs.certification import Certification
 from riskcert.workflows.runs.facts import card_of
 from riskcert.workflows.runs.files import RunFiles, read_traces
+from riskcert.workflows.runs.predictor import Predictor, parts_of, restore_predictor
 from riskcert.workflows.runs.verify import require_no_problems
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 
 
 _SAME_SIZE = (
@@ -53,6 +60,9 @@ def validate(
     ledger: PathLike | Ledger | None = None,
     model: "nn.Module | None" = None,
     backbone: PathLike | None = None,
+    loss: "NamedLoss" = None,
+    units: Any = None,
+    columns: Any = None,
     seed: int | None = None,
     insecure_noise: bool = False,
     **layout: Unpack[LayoutOptions],
@@ -65,7 +75,8 @@ def validate(
     Args:
         run: The run folder.
         data: Labelled rows in the form of the run's own. For a run from `certify`, they have the model's
-            answers in the same column.
+            answers in the same column. For a module that you trained yourself, a torch Dataset or (inputs,
+            targets).
         unit: The column that says whose row each is, if one person has several. By default the run's own.
         positive: As in `fit`. By default the run's own.
         by: As in `fit`.
@@ -76,6 +87,9 @@ def validate(
         ledger: The new data's `Ledger`, to charge `epsilon` to.
         model: As in `load`.
         backbone: As in `load`.
+        loss: The function that the run's certificate names, if it names one.
+        units: For a module that you trained yourself, an id for each row, in place of `unit`.
+        columns: For such a module, as in `PrivateLoop.certify`.
         seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
         insecure_noise: As in `fit`.
         layout: How `data` is written, as in `read`.
@@ -105,17 +119,25 @@ def validate(
         raise InputError(
             "validate is for one fixed network, and this run's is randomised. Give its answers to certify."
         )
-    if earlier.model.loss is not None or (files is not None and files.model.takes_tensors):
+    if (loss is None) != (earlier.model.loss is None) or (files is None and loss is not None):
         raise InputError(
-            "This run has your own module or loss. Load it, and give it to certify with the new data."
+            "Give loss= exactly if the run names a loss and holds its model. Otherwise use certify."
         )
     if files is None:
         held_out, findings = _outside_answers(certificate, data, unit, Layout(**layout), asked, release)
         findings += seen_before(held_out.data, None, read_traces(run))
     else:
-        held_out, findings = _own_answers(
-            files, data, unit, Layout(**layout), asked, release, (model, backbone)
-        )
+        predictor, named = restore_predictor(files, model, backbone), named_loss(loss)
+        if files.model.data_schema.takes_tensors:
+            held_out, inputs = _module_answers(files, predictor, named, data, units, columns, asked, release)
+        elif units is not None or columns is not None:
+            raise InputError("units and columns are for a module that you trained. Name a column with unit=.")
+        else:
+            held_out, inputs = _fitted_answers(
+                files, predictor, named, data, unit, Layout(**layout), asked, release
+            )
+        _require_new(earlier.data, held_out.fingerprint)
+        findings = list(seen_before(held_out.data, inputs, files.workings))
     is_same_size = earlier.privacy is not None and earlier.data.units == held_out.data.units
     findings += [_SAME_SIZE] * (is_same_size and OTHER_PEOPLE not in held_out.data.vouched)
     update = {"trained_weights": None, "preset": False}
@@ -133,6 +155,10 @@ def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: 
     """Resolve the claims about risk, at the run's own threshold."""
     model, counts = certificate.evidence.model, certificate.evidence.risk_counts
     labels = certificate.evidence.data.classes
+    if model.loss is not None:
+        if asked:
+            raise InputError("This run certifies a named loss, and not risk. Leave out positive and by.")
+        return None
     if counts is None and not (asked or (len(labels) == 2 and (model.threshold or condition_of(labels)))):
         return None
     named = asked.positive if counts is None or asked.positive is not None else counts.positive
@@ -178,49 +204,69 @@ def _outside_answers(
         data, table, column, model.threshold, None if has_labels else _task(certificate, data, asked, release)
     )
     if (
-        held_out.task is not None
+        held_out.answers.task is not None
         and model.threshold is not None
-        and model.threshold.label != held_out.task.label
+        and model.threshold.label != held_out.answers.task.label
     ):
         raise InputError(f"This run's probabilities are of {model.threshold.label!r}. Leave out positive.")
-    _require_new(
-        stated,
-        held_out.facts(exact=True).fingerprint,
-        replace(held_out, risks=None).facts(exact=True).fingerprint,
+    # A run that made no claim about risk hashed its classes, and not its probabilities.
+    as_classes = (
+        held_out if model.threshold is None else read_answers(data, table, column, model.threshold, None)
     )
+    _require_new(stated, held_out.fingerprint, as_classes.fingerprint)
     return held_out, answer_findings(held_out, written_labels(data), table, column, model.threshold, release)
 
 
-def _own_answers(
+def _fitted_answers(
     files: RunFiles,
+    predictor: Predictor,
+    loss: "BoundedLoss | None",
     source: Any,
     unit: str | None,
     layout: Layout,
     asked: RiskRequest,
     release: Release,
-    code: tuple[Any, Any],
-) -> tuple[HeldOut, list[str]]:
-    from riskcert.engine.network.scoring import require_decided  # these load torch
-    from riskcert.workflows.pipeline.prepare import prepare
-    from riskcert.workflows.runs.predictor import parts_of, restore_predictor
-
-    schema = files.model.data_schema
+) -> tuple[HeldOut, Units]:
+    """Run the model of a `fit` on new data, and give its answers with the rows as it read them."""
+    schema, (features, classifier) = files.model.data_schema, parts_of(predictor)
     data = with_classes(read_new_units(source, schema, unit, layout, files.model.unique_ids), schema.classes)
     data = release.settled(_with_statements(data, files.certificate))
-    schema = schema.model_copy(update={"unit": data.schema.unit})
-    task = _task(files.certificate, data, asked, release)
-    features, classifier = parts_of(restore_predictor(files, *code))
+    task, is_private = _task(files.certificate, data, asked, release), release.epsilon is not None
     units, fingerprint = prepare(data, schema, features)
-    _require_new(files.certificate.evidence.data, fingerprint)
-    findings = list(seen_before(data, units, files.workings))
-    scores = classifier.scores(units.inputs)
-    scores = scores[data.unit_of_row.argsort(kind="stable").argsort()]
-    risks = None if task is None else classifier.probabilities(scores)[:, task.positive]
-    if release.epsilon is not None:
-        return HeldOut(data, classifier.decide(scores), task, risks), findings
-    # The new bounds are about these rows as they are, so even those that `predict` would refuse are counted.
-    warn_of(NewRows(data.inputs, schema, files.model.seen_missing, files.model.profile).notices())
-    return HeldOut(data, require_decided(classifier.decide(scores)), task, risks), findings
+    if not is_private:
+        # The new bounds are about these rows as they are, so even those that `predict` would refuse count.
+        warn_of(NewRows(data.inputs, schema, files.model.seen_missing, files.model.profile).notices())
+    task = task and task.take(data.unit_of_row.argsort(kind="stable"))
+    return HeldOut(
+        data, answers_of(replace(classifier, loss=loss), units, task, is_private=is_private), fingerprint
+    ), units
+
+
+def _module_answers(
+    files: RunFiles,
+    predictor: Predictor,
+    loss: "BoundedLoss | None",
+    source: Any,
+    units: Any,
+    columns: Any,
+    asked: RiskRequest,
+    release: Release,
+) -> tuple[HeldOut, Units]:
+    """Do the same for a module that its user trained."""
+    from riskcert.engine.clipping.rows import Rows  # these load torch
+    from riskcert.models.module import ModuleScorer
+    from riskcert.workflows.loops.own_data import OwnData
+
+    if units is None and files.model.data_schema.unit is not None:
+        raise InputError("This run counted people by their ids. Give one for each new row, as units=.")
+    rows, classifier = OwnData.of(Rows.of(source), units), parts_of(predictor)[1]
+    assert isinstance(classifier.scorer, ModuleScorer)
+    if release.epsilon is None:
+        rows.require_no_copies(release.vouched)
+    scored = rows.scored(classifier.scorer.outputs, rows.arranged(), loss)
+    data = rows.dataset(scored, columns, release.vouched)
+    answers = scored.answers(_task(files.certificate, data, asked, release), classifier.decision)
+    return HeldOut(data, answers, rows.fingerprint(), rows.grouping()), rows.input_units()
 
 
 def _with_statements(data: Dataset, certificate: Certificate) -> Dataset:

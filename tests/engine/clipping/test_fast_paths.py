@@ -17,7 +17,7 @@ from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import ClassLoss, Examples
 from riskcert.engine.draws import fill_normal
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.scoring import Classifier
+from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.engine.network.stacks import train_stack
 from riskcert.engine.products import float32_products
 from riskcert.randomness import Stream
@@ -99,9 +99,9 @@ def test_bfloat16_never_exceeds_the_clip_even_among_copies_of_one_row(activation
 
 def test_a_callers_low_precision_changes_no_count():
     network, x = Network(wide().eval(), (300,), torch.float32, 5), rows()[0].numpy()
-    before = Classifier(network, network.start).scores(x)
+    before = WeightedNetwork(network, network.start).exact_scores(x)
     with float32_products("bf16"):
-        assert torch.equal(Classifier(network, network.start).scores(x), before)
+        assert torch.equal(WeightedNetwork(network, network.start).exact_scores(x), before)
 
 
 def test_a_tiny_slope_beside_a_vast_input_is_still_clipped():
@@ -186,4 +186,6 @@ def test_a_stack_learns_and_each_network_sees_only_its_own_units(last):
 
     clean, spoilt = trained(x), trained(np.where(np.arange(120)[:, None] == 50, np.nan, x))
     assert [torch.equal(*pair) for pair in zip(clean, spoilt, strict=True)] == [True, False, True]
-    assert (Classifier(network, clean[0]).scores(x).argmax(1).numpy() == (x[:, 0] > 0)).mean() > 0.85
+    assert (
+        WeightedNetwork(network, clean[0]).exact_scores(x).argmax(1).numpy() == (x[:, 0] > 0)
+    ).mean() > 0.85

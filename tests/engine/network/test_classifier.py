@@ -9,7 +9,7 @@ from riskcert import InputError
 from riskcert.engine.network.dense import dense_layers
 from riskcert.engine.network.inspection import adopt
 from riskcert.engine.network.presets import build_preset
-from riskcert.engine.network.scoring import Classifier
+from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.randomness import Stream
 
 ROWS = np.random.default_rng(0).normal(size=(5, 6)).astype(np.float32)
@@ -22,7 +22,7 @@ def adopted(module):
 @pytest.mark.parametrize("name", SLY)
 def test_an_outlier_cannot_change_another_rows_scores(name):
     network = adopted(SLY[name]())
-    classifier = Classifier(network, network.start)
+    classifier = WeightedNetwork(network, network.start)
     together = classifier.scores(np.vstack([ROWS * 1000, ROWS]))
     torch.testing.assert_close(together[5:], classifier.scores(ROWS))
     torch.testing.assert_close(together[2:3], classifier.scores(ROWS[2:3] * 1000))
@@ -33,7 +33,7 @@ def test_a_module_that_rewrites_a_buffer_on_an_outlier_is_refused():
     module.register_buffer("shift", torch.zeros(1))
     network = adopted(module)
     with pytest.raises(InputError, match="changes 'shift'"):
-        Classifier(network, network.start).scores(ROWS * 1000)
+        WeightedNetwork(network, network.start).exact_scores(ROWS * 1000)
 
 
 def test_only_plain_dense_stacks_take_the_shortcuts():
@@ -53,7 +53,9 @@ def test_each_row_gets_the_law_of_a_fresh_draw_of_the_weights(name):
     exact = torch.cat([network.run(module, network.unflatten(weights), row) for weights in draws])
 
     def agreement(scale):
-        scores = Classifier(network, network.start, scale).scores(ROWS[[0] * 3000], Stream.from_seed(0))
+        scores = WeightedNetwork(network, network.start, scale).exact_scores(
+            ROWS[[0] * 3000], Stream.from_seed(0)
+        )
         return stats.ks_2samp(scores[:, 0] - scores[:, 1], exact[:, 0] - exact[:, 1]).pvalue
 
     assert agreement(scale) > 1e-4 > agreement(1.5 * scale)

@@ -17,9 +17,9 @@ from sklearn.metrics import roc_auc_score
 import riskcert as rc
 from riskcert.cli import main
 from riskcert.data.readers.card_file import read_card
-from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.training.supervised import train
 from riskcert.methods.risk.counting import ranking_of
+from riskcert.models.classifier import Classifier
 from riskcert.theory.bounds.risk import threshold_rank
 from riskcert.theory.certificate.risk import NOBODY
 from riskcert.workflows.runs.files import RunFiles

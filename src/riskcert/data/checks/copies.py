@@ -32,7 +32,7 @@ _MOST_COLUMNS = 64
 
 def copied_rows(data: Dataset) -> Iterator[str]:
     """Give a finding if some class has more rows that equal another unit's than chance explains."""
-    if EQUAL_ROWS in data.vouched:
+    if EQUAL_ROWS in data.vouched or data.schema.takes_tensors:  # tensors are tested where they are read
         return
     if isinstance(data.inputs, Table):
         skipped = (data.schema.target, data.schema.unit)

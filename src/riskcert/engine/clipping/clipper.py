@@ -36,7 +36,6 @@ from riskcert.engine.clipping.rows import Leaves, alike
 from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
 from riskcert.engine.network.network import Network, Tensors
-from riskcert.engine.network.scoring import failures_explained
 from riskcert.engine.products import (
     LARGE,
     Precision,
@@ -45,7 +44,7 @@ from riskcert.engine.products import (
     pads_batches,
     uses_bfloat16,
 )
-from riskcert.errors import InputError
+from riskcert.errors import InputError, failures_explained
 from riskcert.randomness import Stream
 
 # Rounding must not carry a scaled gradient past the clip.

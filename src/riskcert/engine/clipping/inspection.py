@@ -15,9 +15,8 @@ from riskcert.engine.clipping.reentry import no_reentry, require_whole_graph
 from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.inspection import PROBE_ROWS, refusing_tensors_of, require_runnable
 from riskcert.engine.network.network import named_tensors, require_same_state
-from riskcert.engine.network.scoring import failures_explained
 from riskcert.engine.products import float32_layers
-from riskcert.errors import InputError
+from riskcert.errors import InputError, failures_explained
 from riskcert.randomness import Stream
 
 

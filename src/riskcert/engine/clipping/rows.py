@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, IterableDataset, Sampler, Subset, Tenso
 
 from riskcert.data.units import Indices
 from riskcert.engine.clipping.objective import Examples, Slot
+from riskcert.engine.network.calling import tensors_in
 from riskcert.errors import InputError
 
 # A row's tensors, with no axis for rows.
@@ -111,6 +112,11 @@ class Rows:
     def hashes(self, most: int | None = None) -> NDArray[np.uint64]:
         """Hash the values of each row, or of the first few, whatever their type and their keys' order."""
         return np.array([_hash(self.leaves(row)) for row in range(len(self))[:most]], "<u8")
+
+    def input_hashes(self) -> NDArray[np.uint64]:
+        """Hash each row's inputs, without its target."""
+        inputs = (self.blind(self.leaves(row))[0] for row in range(len(self)))
+        return np.array([_hash(list(tensors_in(row))) for row in inputs], "<u8")
 
     def unordered_hash(self) -> int:
         """Hash some columns of tensors that hold all the rows, quickly and whatever the rows' order."""

@@ -5,27 +5,19 @@ Stored runs name their features: what a name computes must never change.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from riskcert.engine.features.backbone import Backbone
-from riskcert.engine.features.hog import gradient_features
-from riskcert.engine.features.scattering import scattering_features
-from riskcert.engine.features.upright import upright_features
-from riskcert.engine.network.images import Shape, image_shape, standard_images
-from riskcert.engine.products import float32_layers, no_autocast
+from riskcert.data.arrays import image_shape
 from riskcert.errors import InputError
 
-# Each function, and its pixels at once. Scattering holds 64 maps for each, which should fit in the cache.
-_COMPUTED = {
-    "upright": (upright_features, 200_000),
-    "hog": (gradient_features, 400_000),
-    "scattering": (scattering_features, 8000),
-}
-FIXED = ("none", *_COMPUTED)
+if TYPE_CHECKING:
+    from riskcert.engine.features.backbone import Backbone
+
+Shape = tuple[int, ...]
+FIXED = ("none", "upright", "hog", "scattering")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +25,16 @@ class Features:
     """A fixed feature map: one of `FIXED`, or `backbone` with the model itself."""
 
     name: str
-    backbone: Backbone | None = None
+    backbone: "Backbone | None" = None
     device: str = "cpu"
 
     def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
+        if self.name == "none":
+            return rows
+        import torch
+
+        from riskcert.engine.features.computing import apply_features
+
         if self.backbone is None:
             return apply_features(self.name, rows, self.device)
         return self.backbone(torch.tensor(rows), self.device).numpy()
@@ -66,6 +64,8 @@ def choose_features(asked: str, shape: Shape, side: int | None = None, *, suits_
         )
     if is_fixed:
         return Features(asked)
+    from riskcert.engine.features.backbone import Backbone  # it loads torch
+
     backbone = Backbone(asked, side)
     if (fault := backbone.fault()) is not None:
         raise InputError(
@@ -73,19 +73,3 @@ def choose_features(asked: str, shape: Shape, side: int | None = None, *, suits_
             "backbone, such as facebook/dinov2-small or, for a masked autoencoder, set its mask_ratio to 0."
         )
     return Features("backbone", backbone)
-
-
-def apply_features(name: str, rows: NDArray[Any], device: str = "cpu") -> NDArray[Any]:
-    """Compute the fixed features `name` for each row, in batches."""
-    if name == "none":
-        return rows
-    compute, pixels = _COMPUTED[name]
-    step = max(1, pixels * (1 if device == "cpu" else 32) // rows[0].size)
-    features = None
-    with no_autocast(torch.device(device)), float32_layers():
-        for at in range(0, len(rows), step):
-            part = compute(standard_images(torch.tensor(rows[at : at + step], device=device))).cpu()
-            features = part.new_empty(len(rows), part.shape[1]) if features is None else features
-            features[at : at + step] = part
-    assert features is not None
-    return features.numpy()

@@ -1,6 +1,6 @@
 """A module as a function of one flat vector, and as a classifier that sees each row alone.
 
-Start with `network.Network`, then `classifier.Classifier`.
+Start with `network.Network`, then `scoring.WeightedNetwork`.
 """
 
 from riskcert._moved import forwarding

@@ -34,6 +34,9 @@ class BoundedLoss(NamedTuple):
         ((name, function),) = named.items()
         return cls("unnamed" if name == "<lambda>" else str(name), function)
 
+    def of_arrays(self, logits: NDArray[Any], labels: NDArray[np.int64]) -> NDArray[np.float64]:
+        return self.of_rows(torch.tensor(logits), torch.tensor(labels))
+
     def of_rows(self, outputs: torch.Tensor, targets: Any) -> NDArray[np.float64]:
         """Compute each row's loss with no other row in sight, and refuse a value outside [0, 1]."""
         leaves = list(tensors_in(targets))

@@ -1,4 +1,4 @@
-"""Recognise image arrays, put them in one layout, and scale their features."""
+"""Put image arrays in one layout, and scale their features."""
 
 import math
 
@@ -7,22 +7,7 @@ from torch.nn import functional
 
 Shape = tuple[int, ...]
 
-_LEAST_SIDE = 8
 _MOST_CHANNELS = 4
-
-
-def image_shape(shape: Shape) -> tuple[int, int, int] | None:
-    """Return (channels, height, width) if a row of this shape is an image, with channels first or last."""
-    match shape:
-        case (height, width):
-            channels = 1
-        case (channels, height, width) if channels <= _MOST_CHANNELS:
-            pass
-        case (height, width, channels) if channels <= _MOST_CHANNELS:
-            pass
-        case _:
-            return None
-    return (channels, height, width) if min(height, width) >= _LEAST_SIDE else None
 
 
 def channels_first(rows: torch.Tensor) -> torch.Tensor:

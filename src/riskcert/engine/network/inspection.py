@@ -15,7 +15,7 @@ from riskcert.data.schema import TensorForm
 from riskcert.engine.draws import normal, seeding_torch
 from riskcert.engine.network.images import Shape
 from riskcert.engine.network.network import Network, named_tensors, rewrites_itself
-from riskcert.engine.network.scoring import Classifier
+from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.errors import InputError
 from riskcert.randomness import Stream
 
@@ -107,7 +107,7 @@ def _require_plain_state(module: nn.Module) -> None:
 def _failure(network: Network) -> Exception | None:
     try:
         with seeding_torch(Stream.from_seed(0)):
-            Classifier(network, network.start).rough_scores(probe_rows(network))
+            WeightedNetwork(network, network.start).rough_scores(probe_rows(network))
     except Exception as error:  # the user's code may raise anything
         return error
     return None
@@ -127,7 +127,7 @@ def _require_one_function_of_a_row(network: Network) -> None:
             "The module gives different scores for the same inputs in evaluation mode, so it is not one "
             "fixed network. Use nn.Dropout for dropout, and keep no state between calls."
         )
-    if not close(first, Classifier(network, weights).scores(rows)):
+    if not close(first, WeightedNetwork(network, weights).exact_scores(rows)):
         raise InputError(
             "The module's scores for a row depend on the other rows in its batch. Use LayerNorm or "
             "GroupNorm in place of batch statistics, and set batch_first=True in sequence layers."
@@ -180,14 +180,14 @@ def _probe_weights(network: Network) -> torch.Tensor:
     return network.start + 0.05 * normal(Stream.from_seed(0), network.size)
 
 
-def probe_scores(classifier: Classifier) -> torch.Tensor:
+def probe_scores(weighted: WeightedNetwork) -> torch.Tensor:
     """Score made-up inputs of both signs and many sizes, to tell whether a module's code has changed."""
-    rows = probe_rows(classifier.network)
-    scores = [classifier.rough_scores(rows)]
-    if classifier.network.input_dtype.is_floating_point:
+    rows = probe_rows(weighted.network)
+    scores = [weighted.rough_scores(rows)]
+    if weighted.network.input_dtype.is_floating_point:
         for size in (1, 30, 1000):
             with suppress(Exception):  # a module need not accept these
-                scores.append(classifier.rough_scores(size * (2 * rows - 1)))
+                scores.append(weighted.rough_scores(size * (2 * rows - 1)))
     return torch.cat(scores).double()
 
 

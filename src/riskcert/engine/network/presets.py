@@ -5,10 +5,9 @@ import math
 import torch
 from torch import nn
 
-from riskcert.engine.network.images import Shape, image_shape, standard_images
+from riskcert.data.arrays import image_shape
+from riskcert.engine.network.images import Shape, standard_images
 from riskcert.errors import InputError
-
-PRESETS = ("linear", "mlp", "cnn")
 
 _HIDDEN = 64
 _IMAGE_GAIN = 3
@@ -29,7 +28,7 @@ def build_preset(name: str, shape: Shape, classes: int) -> nn.Module:
         return nn.Sequential(*layers).float()
     if name == "cnn":
         return _small_cnn(shape, outputs).float()
-    raise InputError(f"There is no preset named {name!r}. Use one of: {', '.join(PRESETS)}.")
+    raise InputError(f"There is no preset named {name!r}.")
 
 
 class StandardImages(nn.Module):

@@ -1,23 +1,21 @@
-"""Classifiers: one network with fixed weights, or new weights for every row."""
+"""Score rows with a network: at fixed weights, or with new weights for every row."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
 
 from riskcert.engine.draws import normal
-from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.dense import dense_layers, output_moments
 from riskcert.engine.network.isolation import map_alone
 from riskcert.engine.network.network import Network, Tensors
 from riskcert.engine.products import float32_products
-from riskcert.errors import InputError, is_out_of_memory
+from riskcert.errors import failures_explained
 from riskcert.randomness import Stream
 
 _NUMBERS_AT_ONCE = 2**19
@@ -25,73 +23,42 @@ _WEIGHTS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True, eq=False)
-class Classifier:
+class WeightedNetwork:
     """A network with weights that are fixed, or drawn afresh for each row.
 
     With a `scale`, each row gets weights from N(weights, scale^2); with `members`, one of those.
-    Of two classes, the second is predicted if its score leads the first's by more than `handicap`.
-    A `cutoff` replaces that rule: its class is predicted if its probability is at least its threshold.
     """
 
     network: Network
     weights: torch.Tensor
     scale: torch.Tensor | None = None
     members: torch.Tensor | None = None
-    handicap: float = 0.0
-    temperature: float = 1.0
-    offsets: tuple[float, ...] | None = None  # added to the scores over the temperature, to give logits
-    cutoff: tuple[int, float] | None = None
-    loss: BoundedLoss | None = None  # what is counted in place of mistakes
 
     @property
     def randomised(self) -> bool:
         return self.scale is not None or self.members is not None
 
-    def parts(self) -> list["Classifier"]:
-        """List the classifiers that this one picks from at random, or itself."""
-        return [self] if self.members is None else [Classifier(self.network, w) for w in self.members]
+    def parts(self) -> list[Self]:
+        """List the networks that this one picks from at random, or itself."""
+        return [self] if self.members is None else [type(self)(self.network, w) for w in self.members]
 
-    def scores(self, rows: NDArray[Any], stream: Stream | None = None) -> torch.Tensor:
+    def exact_scores(self, rows: NDArray[Any], stream: Stream | None = None) -> torch.Tensor:
         """Compute each row's class scores, which depend on no other row.
 
-        Only a randomised classifier uses `stream`. Without one, the operating system keys its draws.
+        Only a randomised network uses `stream`. Without one, the operating system keys its draws.
         """
         if self.members is not None:
             picks = (stream or Stream.from_seed(None)).integers(len(self.members), len(rows))
             scores = torch.empty(len(rows), self.network.classes, dtype=torch.float64)
             for index, part in enumerate(self.parts()):
                 if (picks == index).any():
-                    scores[picks == index] = part.scores(rows[picks == index]).double()
+                    scores[picks == index] = part.exact_scores(rows[picks == index]).double()
             return scores
         with failures_explained(), as_certified(), self.network.guarded(self.weights) as module:
             if self.scale is None:
                 return torch.cat(list(self._fixed_scores(module, rows)))
             stream = stream or Stream.from_seed(None)
             return torch.cat(list(self._drawn_scores(module, rows, self.scale, stream)))
-
-    def probabilities(self, scores: torch.Tensor) -> NDArray[np.float64]:
-        """Convert scores to class probabilities, which are NaN where a score is."""
-        logits = scores.double().nan_to_num(math.nan, 1e200, -1e200) / self.temperature
-        return (logits + torch.tensor(self.offsets or 0, dtype=torch.float64)).softmax(1).numpy()
-
-    def decide(self, scores: torch.Tensor) -> NDArray[Any]:
-        """Pick the class with the highest score, the first of any that tie, or -1 where a score is NaN."""
-        if self.cutoff is not None:
-            place, threshold = self.cutoff
-            if not 0 < threshold <= 1:  # its claim is of every row, with a score or not
-                return np.full(len(scores), place if threshold <= 0 else 1 - place)
-            chances = self.probabilities(scores)[:, place]
-            return np.where(np.isnan(chances), -1, np.where(chances >= threshold, place, 1 - place))
-        if self.handicap:
-            scores = scores.double() - torch.tensor([0, self.handicap], dtype=torch.float64)
-        return torch.where(scores.isnan().any(1), -1, scores.argmax(1)).numpy()
-
-    def losses(self, scores: torch.Tensor, labels: NDArray[Any]) -> NDArray[Any]:
-        """Say whether each row is wrong or, under a named loss, give that loss of its logits."""
-        if self.loss is None:
-            return np.asarray(self.decide(scores) != labels)
-        logits = scores / self.temperature + torch.tensor(self.offsets or 0, dtype=scores.dtype)
-        return self.loss.of_rows(logits, torch.tensor(labels))
 
     def rough_scores(self, rows: NDArray[Any]) -> torch.Tensor:
         """Score rows at `weights` in plain batches: quick, and good for choices, but never evidence."""
@@ -143,35 +110,8 @@ class Classifier:
         return (self.network.as_inputs(rows[at : at + step]) for at in range(0, len(rows), step))
 
 
-def require_decided(classes: NDArray[Any]) -> NDArray[Any]:
-    """Return the predicted classes, or refuse them if some row's scores were NaN."""
-    if (broken := classes < 0).any():
-        raise InputError(
-            f"The model's scores are NaN for {int(broken.sum()):,} of {len(classes):,} rows. Look for a "
-            "division by zero, a logarithm or root of a negative number, or inputs that are too large."
-        )
-    return classes
-
-
 @contextmanager
 def as_certified() -> Iterator[None]:
     """Turn off gradients and keep the module's own precision, even inside a caller's autocast block."""
     with torch.no_grad(), torch.autocast("cpu", enabled=False), float32_products():
         yield
-
-
-@contextmanager
-def failures_explained() -> Iterator[None]:
-    """Turn what a module raises on the data into an error that says so. Its traceback stays attached."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (RuntimeError, IndexError, ValueError) as error:
-        if is_out_of_memory(error):
-            raise
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"The model fails on this data ({type(error).__name__}: {cause}). Make its layers fit the "
-            "inputs, also for a batch of one row."
-        ) from error

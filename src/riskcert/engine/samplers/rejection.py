@@ -8,7 +8,7 @@ from riskcert.data.units import Units
 from riskcert.engine.draws import normal, uniform
 from riskcert.engine.network.dense import dense_layers
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.scoring import Classifier
+from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.engine.samplers.energy import Energy, bounded_losses, within_range
 from riskcert.engine.training.posterior import Gaussian
 from riskcert.errors import InputError
@@ -37,7 +37,7 @@ def draw_exactly(
     labels, shares = torch.tensor(units.labels), torch.tensor(units.row_weights / len(units.labels))
 
     def isolated_loss(weights: torch.Tensor) -> torch.Tensor:
-        scores = Classifier(network, weights).scores(units.inputs)
+        scores = WeightedNetwork(network, weights).exact_scores(units.inputs)
         return within_range(bounded_losses(scores, labels, lmax), lmax) @ shares
 
     for _ in track("drawing the prior", math.ceil(most_tries / _AT_ONCE)):

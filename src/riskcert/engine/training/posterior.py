@@ -17,8 +17,6 @@ from riskcert.engine.training.supervised import Batch, diverged, shuffled_batche
 from riskcert.progress import Track
 from riskcert.randomness import Stream
 
-TEMPERATURES = tuple(2 ** (step / 4) for step in range(-48, 65))
-
 
 def margins(scores: torch.Tensor, variance: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     """Measure by how many deviations the true class leads each class, taking its lead over itself as vast."""
@@ -42,14 +40,17 @@ def convex_loss(leads: torch.Tensor) -> torch.Tensor:
 
 
 def fit_temperature(
-    scores: torch.Tensor, labels: torch.Tensor, offsets: Sequence[float] | None = None
+    scores: torch.Tensor,
+    labels: torch.Tensor,
+    temperatures: Sequence[float],
+    offsets: Sequence[float] | None = None,
 ) -> float:
     """Fit a softmax temperature: the divisor of the scores with the least cross-entropy."""
     finite, shift = scores.double().nan_to_num(0, 1e30, -1e30), torch.tensor(offsets or 0.0)
     # Smoothing keeps the best temperature above 0 when no row is wrong.
     smoothing = 2 / (len(labels) + 2)
     return min(
-        TEMPERATURES,
+        temperatures,
         key=lambda t: functional.cross_entropy(finite / t + shift, labels, label_smoothing=smoothing).item(),
     )
 

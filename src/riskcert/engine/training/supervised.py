@@ -8,22 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
 from torch.nn import functional
 
 from riskcert.data.units import Units
 from riskcert.engine.draws import seeding_torch
-from riskcert.engine.network.dense import dense_layers, is_linear
 from riskcert.engine.network.network import Network, Tensors
-from riskcert.engine.network.scoring import Classifier
+from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.engine.training.optimiser import MakeOptimiser, eager
 from riskcert.errors import InputError
 from riskcert.progress import Track
 from riskcert.randomness import Stream
 
 _Change = Callable[[torch.Tensor], torch.Tensor]
-_RIDGES = (30.0, 3.0, 0.3, 0.03)
-_FEW_COLUMNS = 300
 _CHECKPOINTS = 30
 USUAL_OPTIMISER = partial(eager(torch.optim.AdamW), lr=3e-3, weight_decay=0.05)
 
@@ -72,14 +68,11 @@ def train(
     steps: int | None,
     stream: Stream,
     track: Track,
-    optimiser: MakeOptimiser | None = None,
+    optimiser: MakeOptimiser,
 ) -> Network:
     """Train the network, and return it with its trained weights, and buffers, as its start."""
     with seeding_torch(stream), torch.enable_grad():
-        if optimiser is None and is_linear(network) and not isinstance(units.inputs, np.memmap):
-            state = _logistic_regression(network, units, steps or 150, track)
-        else:
-            state = _descend(network, units, steps, optimiser or USUAL_OPTIMISER, track)
+        state = _descend(network, units, steps, optimiser, track)
     if any(tensor.isnan().any() for tensor in state.values()):
         raise diverged()
     return network.with_state(state)
@@ -93,11 +86,6 @@ def diverged(other_fix: str = "") -> InputError:
     )
 
 
-def _set_validation_aside(units: Units) -> tuple[Units, Units]:
-    validation, fitting = units.cut(min(5000, len(units) // 7))
-    return (validation, fitting) if len(validation) else (units, units)
-
-
 def _loss(scores: torch.Tensor, batch: Batch) -> torch.Tensor:
     return batch.mean(functional.cross_entropy(scores, batch.labels, reduction="none"))
 
@@ -106,7 +94,7 @@ def _descend(
     network: Network, units: Units, steps: int | None, make_optimiser: MakeOptimiser, track: Track
 ) -> Tensors:
     """Train with a cosine schedule, and keep the checkpoint that does best on validation units."""
-    validation, fitting = _set_validation_aside(units)
+    validation, fitting = units.for_validation()
     rows = len(fitting.labels)
     size = 128 if rows > 5000 else 32
     steps = steps or min(max(20 * rows // size, 1000), 10_000)
@@ -122,8 +110,8 @@ def _descend(
         schedule.step()
         if (steps - 1 - step) % max(1, steps // _CHECKPOINTS) == 0:
             state = copy.deepcopy(module.state_dict())
-            if (found := _brier_score(network.with_state(state), validation)) < best:
-                best, best_state = found, state
+            if (score := _brier_score(network.with_state(state), validation)) < best:
+                best, best_state = score, state
     return best_state
 
 
@@ -132,70 +120,7 @@ def _brier_score(network: Network, validation: Units) -> float:
 
     It is steadier than the error on a few units, and not ruled by one confident mistake as cross-entropy is.
     """
-    scores = Classifier(network, network.start).rough_scores(validation.inputs)
+    scores = WeightedNetwork(network, network.start).rough_scores(validation.inputs)
     batch = whole_batch(network, validation)
     missed = scores.softmax(1) - functional.one_hot(batch.labels, network.classes)
     return float(batch.mean(missed.square().sum(1)))
-
-
-def _logistic_regression(network: Network, units: Units, steps: int, track: Track) -> Tensors:
-    """Fit a logistic regression by L-BFGS, on columns scaled to one range.
-
-    The ridge penalty is the one that does best on validation units. For one score on few columns it is the
-    one with the most marginal likelihood, since a rare class leaves too few units to validate on.
-    """
-    (layer,) = dense_layers(network)
-    whole = whole_batch(network, units)
-    inputs = whole.inputs.flatten(1).to(network.device, copy=True)
-    centre = inputs.mean(0) if layer.bias else inputs.new_zeros(inputs.shape[1])
-    reach = torch.maximum(inputs.sub_(centre).amax(0), -inputs.amin(0))
-    reach[reach <= 1e-6 * centre.abs() + 1e-30] = math.inf
-    whole = whole._replace(inputs=inputs.div_(reach))
-    split = len(_set_validation_aside(units)[0].labels)
-    validation = Batch(*(part[:split] for part in whole))
-    fitting = Batch(*(part[split % len(inputs) :] for part in whole))
-    outputs = len(network.trained[layer.weight])
-    linear = nn.Linear(inputs.shape[1], outputs, bias=layer.bias is not None, dtype=inputs.dtype).to(
-        network.device
-    )
-    nn.init.zeros_(linear.weight)
-
-    def solve(batch: Batch, ridge: float) -> None:
-        optimiser = eager(torch.optim.LBFGS)(
-            linear.parameters(), max_iter=steps, history_size=20, line_search_fn="strong_wolfe"
-        )
-
-        def objective() -> torch.Tensor:
-            optimiser.zero_grad()
-            penalty = ridge / 2 * linear.weight.square().sum().cpu() / len(batch.labels)
-            value = _loss(network.as_scores(linear(batch.inputs)), batch) + penalty
-            value.backward()
-            return value
-
-        optimiser.step(objective)
-
-    def surprise(ridge: float) -> float:
-        """Approximate minus the log marginal likelihood, by Laplace's method."""
-        with torch.no_grad():
-            scores = network.as_scores(linear(whole.inputs))
-            rows = whole.inputs.cpu().double() * (scores.softmax(1).prod(1) * whole.weights).sqrt()[:, None]
-            spread = torch.logdet(rows.T @ rows / ridge + torch.eye(rows.shape[1]))
-            return float(
-                len(rows) * _loss(scores, whole) + (ridge * linear.weight.square().sum().cpu() + spread) / 2
-            )
-
-    is_small = outputs == 1 and inputs.shape[1] <= _FEW_COLUMNS
-    losses: dict[float, float] = {}
-    for stage in track("training", len(_RIDGES) + 1):
-        if stage == len(_RIDGES):
-            solve(whole, min(losses, key=losses.__getitem__))
-        elif is_small:
-            solve(whole, _RIDGES[stage])
-            losses[_RIDGES[stage]] = surprise(_RIDGES[stage])
-        else:
-            solve(fitting, _RIDGES[stage])
-            losses[_RIDGES[stage]] = _loss(network.as_scores(linear(validation.inputs)), validation).item()
-
-    weight = linear.weight.detach() / reach
-    bias = {layer.bias: linear.bias.detach() - weight @ centre} if layer.bias else {}
-    return {layer.weight: weight, **bias}

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from riskcert.engine.network.dense import dense_layers
-from riskcert.engine.network.scoring import Classifier
 from riskcert.errors import InputError
-from riskcert.theory.certificate.routes.base import Threshold, handicap_of
+from riskcert.models.classifier import Classifier, Decision
+from riskcert.models.dense import DenseStack
+from riskcert.theory.certificate.routes.base import Threshold, lead_needed
 
 _FRACTION_BITS, _INPUT_BITS, _WEIGHT_BITS = 16, 8, 20
 
@@ -39,23 +38,25 @@ def whole_layers(classifier: Classifier) -> list[WholeLayer]:
 
     Each layer is rescaled, which changes no prediction.
     """
-    network = classifier.network
-    named = network.unflatten(classifier.weights)
-    layers = [(named[d.weight].double().T, named[d.bias or ""].double()) for d in dense_layers(network)]
-    if network.standardisation is not None:
-        centre, spread = (torch.tensor(part, dtype=torch.float64) for part in network.standardisation)
+    stack = classifier.scorer
+    assert isinstance(stack, DenseStack)
+    layers = [(weights.T.astype(np.float64), bias.astype(np.float64)) for weights, bias in stack.layers]
+    if stack.centre is not None:
+        centre, spread = np.array(stack.centre), np.array(stack.spread)
         layers[0] = layers[0][0] / spread[:, None], layers[0][1] - (centre / spread) @ layers[0][0]
-    if network.classes == 2:
-        weights, bias = layers[-1]
-        layers[-1] = network.as_scores(weights), network.as_scores(bias[None] - _lead_needed(classifier))[0]
-    found, one, bits = [], 2.0**_FRACTION_BITS, _FRACTION_BITS + _INPUT_BITS
+    if len((last := layers[-1])[1]) == 1:  # the second class's score, against 0 for the first
+        layers[-1] = (
+            np.pad(last[0], ((0, 0), (1, 0))),
+            np.pad(last[1] - _lead_of(classifier.decision), (1, 0)),
+        )
+    wholes, one, bits = [], 2.0**_FRACTION_BITS, _FRACTION_BITS + _INPUT_BITS
     for weights, bias in layers:
         # The bias may be as large as one product.
-        size = max(float(weights.abs().max()), float(bias.abs().max()) * one / 2**bits, 1e-30)
+        size = max(float(np.abs(weights).max()), float(np.abs(bias).max()) * one / 2**bits, 1e-30)
         scale = 2**_WEIGHT_BITS / size
         one, bits = one * scale, bits + _growth(len(weights))
-        found.append(WholeLayer(_wholes(weights.numpy() * scale), _wholes(bias.numpy() * one)))
-    return found
+        wholes.append(WholeLayer(_wholes(weights * scale), _wholes(bias * one)))
+    return wholes
 
 
 def bits_needed(widths: Sequence[int]) -> int:
@@ -63,14 +64,14 @@ def bits_needed(widths: Sequence[int]) -> int:
     return _FRACTION_BITS + _INPUT_BITS + sum(map(_growth, widths)) + 3
 
 
-def _lead_needed(classifier: Classifier) -> float:
-    """Give the lead by which the second of two classes is predicted, under a handicap or a cutoff."""
-    if classifier.cutoff is None:
-        return classifier.handicap
-    place, probability = classifier.cutoff
+def _lead_of(decision: Decision) -> float:
+    """Give the lead by which the second of two classes is predicted, with or without a goal."""
+    if decision.cutoff is None:
+        return decision.lead_needed
+    place, probability = decision.cutoff
     # A goal may flag everyone or nobody, and the lead must stay finite.
     threshold = Threshold(label=str(place), probability=min(max(probability, 1e-15), 1 - 1e-15))
-    return handicap_of(threshold, (0, 1), classifier.temperature, classifier.offsets)
+    return lead_needed(threshold, (0, 1), decision.temperature, decision.offsets)
 
 
 def _growth(inputs: int) -> int:

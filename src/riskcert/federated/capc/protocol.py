@@ -21,7 +21,8 @@ from riskcert.federated.capc.secret_sharing import Parties
 from riskcert.randomness import Stream
 from riskcert.theory.privacy.calibration import calibrated_steps
 from riskcert.theory.record import PositiveCount, Record
-from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, charge, require_room
+from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, require_room
+from riskcert.workflows.pipeline.checkpoints import pay
 from riskcert.workflows.runs.predictor import parts_of
 from riskcert.workflows.runs.result import Result
 
@@ -88,7 +89,7 @@ class Voter(NamedTuple):
     @classmethod
     def of(cls, run: Result, budget: PrivacyBudget | None, ledger: Ledger | None) -> "Voter":
         model, (features, classifier) = run.certificate.evidence.model, parts_of(run.predictor)
-        if model.name not in ("linear", "mlp") or classifier.randomised or features.name not in FIXED:
+        if model.name not in ("linear", "mlp") or classifier.scorer.randomised or features.name not in FIXED:
             raise InputError("A voter needs one linear or mlp network, with no pretrained backbone. Fit one.")
         if run.schema.needs_learning or not (
             run.schema.classes_declared or run.schema.inputs.kind == "array"
@@ -139,7 +140,7 @@ def collaborate(parties: Parties, role: Voter | Callable[[Schema], Inputs]) -> C
     ledger = role.ledger if isinstance(role, Voter) else None
     cost = Cost(PrivacyBudget(*budget or (0, 0)), unit, "capc")
     _together(parties, lambda: None if ledger is None else require_room(ledger, cost))
-    _together(parties, lambda: None if ledger is None else charge(ledger, cost))
+    _together(parties, lambda: pay(ledger, cost))
     widths, places, started = {party: own.widths for party, own in offers.items()}, [], time.perf_counter()
     for first in range(0, count, _QUERIES_AT_ONCE):
         size = min(_QUERIES_AT_ONCE, count - first)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from riskcert.data.schema import Schema
 from riskcert.federated.settings import Terms
-from riskcert.methods.settings.non_private import Preset
+from riskcert.models.kinds import Preset
 from riskcert.theory.record import Record
 
 

@@ -14,12 +14,14 @@ from riskcert.errors import InputError, printable
 from riskcert.federated.agreement import agreed_schema
 from riskcert.federated.members import Member, Report, member_kind, site_steps, site_training_units
 from riskcert.federated.transport.messages import Invitation, Message, Reply, as_parts, as_vector
+from riskcert.models.network import build_network
 from riskcert.randomness import Stream
-from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, charge, require_room
+from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, require_room
+from riskcert.workflows.pipeline.checkpoints import pay
 from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.runs.files import CERTIFICATE, HASHED, RunFiles
-from riskcert.workflows.runs.predictor import build_network, parts_of
-from riskcert.workflows.runs.result import Result, open_result
+from riskcert.workflows.runs.predictor import parts_of
+from riskcert.workflows.runs.result import Result, network_of, open_result
 
 
 @dataclass(eq=False)
@@ -86,7 +88,12 @@ class Participant:
                 require_room(self.ledger, self._cost)
             if is_site:
                 screen(self.data, is_private=True)
-            network = build_network(invitation.model, schema, features, stream.child("starting weights"))
+            network = build_network(
+                invitation.model,
+                schema,
+                features.shape(encoded_shape(schema)),
+                stream.child("starting weights"),
+            )
             units = prepare(
                 self.data, schema, features, stream.child("split").permutation(self.data.units)
             ).units
@@ -121,8 +128,8 @@ class Participant:
         return invitation
 
     def _charge(self) -> None:
-        if self.ledger is not None and not self.has_spent:
-            charge(self.ledger, self._cost)
+        if not self.has_spent:
+            pay(self.ledger, self._cost)
         self.has_spent = True
 
     def _checked(self, parts: tuple[bytes, ...]) -> Result:
@@ -150,8 +157,9 @@ class Participant:
             is_same &= (
                 self._counted is not None
                 and own == [(self.data.units, site_training_units(terms, self.data.units), self._counted[1])]
-                and torch.equal(classifier.weights, self._counted[0])
-                and (classifier.handicap, result.schema) == (terms.handicap, invitation.data_schema)
+                and torch.equal(network_of(result).weights, self._counted[0])
+                and (classifier.decision.lead_needed, result.schema)
+                == (terms.lead_needed, invitation.data_schema)
             )
         if not is_same or evidence.federation is None or evidence.federation.algorithm != terms.algorithm:
             raise _misbehaves("sent a run that is not the one that this site took part in")

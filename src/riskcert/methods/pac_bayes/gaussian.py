@@ -14,16 +14,17 @@ from riskcert.data.units import Units
 from riskcert.engine.draws import normal, seeding_torch
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.training.axes import Axes, principal_axes
 from riskcert.engine.training.posterior import Gaussian, fit_posterior
 from riskcert.methods.base import Outcome, PlanInputs, PlannedRoute, RouteInputs
 from riskcert.methods.hold_out import hold_out_routes
-from riskcert.methods.measuring import affordable_visits, calibrate, measure, rough_error
+from riskcert.methods.measuring import measure
 from riskcert.methods.pac_bayes.defaults import priors_that_can_pay
+from riskcert.methods.pac_bayes.estimates import affordable_visits, calibrated, rough_error
 from riskcert.methods.pac_bayes.priors import Prior, make_prior, prior_shares, priors_for
 from riskcert.methods.settings.non_private import HoldOut, PACBayes
 from riskcert.methods.settings.priors import PriorSettings
+from riskcert.models.network import NetworkScorer
 from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.certificate.budget import Shares, Statement
 from riskcert.theory.certificate.origins import MeteredOrigin, MeteredSGLDOrigin
@@ -74,10 +75,9 @@ def certify_own_network(
 ) -> Outcome:
     """Certify the best of some weights that follow from a transcript alone. Each pays the whole meter."""
     units = inputs.units.cut(inputs.set_aside)[1]
-    classifiers = (Classifier(network, weights) for weights in checkpoints)
-    classifier = min(classifiers, key=lambda classifier: rough_error(classifier, units))
-    temperature = calibrate(classifier, units, inputs.stream)
-    classifier = inputs.deciding(classifier, temperature)
+    scorers = (NetworkScorer(network, weights) for weights in checkpoints)
+    scorer = min(scorers, key=lambda scorer: rough_error(scorer, units))
+    classifier = calibrated(scorer, units, inputs)
     evidence = TranscriptEvidence(
         name=inputs.name,
         origin=origin,
@@ -104,15 +104,14 @@ def _certify_posterior(settings: PACBayes, prior: Prior, inputs: RouteInputs) ->
         prior_scale=(prior.gaussian.scale * multiplier).numpy(),
         reflections=axes.reflections(),
     )
-    classifier = Classifier(prior.network, posterior.mean, posterior.scale)
+    scorer = NetworkScorer(prior.network, posterior.mean, posterior.scale)
     if draws is not None:
         workings = _best_draw(workings, axes, units, draws, bound, inputs)
-        classifier = Classifier(prior.network, torch.from_numpy(workings.weights()))
-    temperature = calibrate(classifier, units, inputs.stream)
-    classifier = inputs.deciding(classifier, temperature)
+        scorer = NetworkScorer(prior.network, torch.from_numpy(workings.weights()))
+    classifier = calibrated(scorer, units, inputs)
     if draws is None:
         sampling = inputs.stream.child("sampling")
-        errors = measure(classifier, units, sampling, affordable_visits(classifier, len(units)), inputs.track)
+        errors = measure(classifier, units, sampling, affordable_visits(scorer, len(units)), inputs.track)
         arrays = workings.arrays() | {"sampling_key": np.frombuffer(sampling.key, np.uint8)}
     else:
         errors = measure(classifier, units, track=inputs.track)
@@ -176,7 +175,7 @@ def _best_draw(
 
     def bound_of(drawn: GaussianWorkings) -> float:
         weights = axes.along(torch.from_numpy(drawn.coordinates()), back=True)
-        error = rough_error(Classifier(network, weights), units)
+        error = rough_error(NetworkScorer(network, weights), units)
         return bound(error, drawn.complexity())
 
     drawing = inputs.track("drawing networks", draws)

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from riskcert.data.units import Units
 from riskcert.engine.draws import normal
-from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.samplers.annealing import anneal_with_pilot, temperatures
 from riskcert.engine.samplers.energy import Energy
 from riskcert.engine.samplers.langevin import guiding_offset, run_langevin
 from riskcert.engine.training.axes import Axes
 from riskcert.engine.training.posterior import Gaussian
 from riskcert.methods.base import Outcome, PlanInputs, PlannedRoute, RouteInputs
-from riskcert.methods.measuring import calibrate, measure, rough_error
+from riskcert.methods.measuring import measure
 from riskcert.methods.pac_bayes.defaults import (
     annealing_chains,
     annealing_temperatures,
@@ -25,11 +24,13 @@ from riskcert.methods.pac_bayes.defaults import (
     pass_cost,
     priors_that_can_pay,
 )
+from riskcert.methods.pac_bayes.estimates import calibrated, rough_error
 from riskcert.methods.pac_bayes.gaussian import route_bound, train_posterior
 from riskcert.methods.pac_bayes.metered_sgld import run_metered_sgld
 from riskcert.methods.pac_bayes.priors import Prior, data_free_base, make_prior, prior_shares, priors_for
 from riskcert.methods.settings.non_private import Gibbs
 from riskcert.methods.settings.priors import PriorSettings
+from riskcert.models.network import NetworkScorer
 from riskcert.theory.bounds.gibbs import annealed_complexity, log_mean_exp
 from riskcert.theory.certificate.budget import Shares
 from riskcert.theory.certificate.mixing import Mixing
@@ -74,22 +75,21 @@ def run_annealing(settings: Gibbs, prior_settings: PriorSettings, inputs: RouteI
     energy = Energy(prior.network, units, settings.lmax)
     losses = np.empty((chains, count + 1))
 
-    def candidates() -> Iterator[tuple[int, int, float, Classifier]]:
+    def candidates() -> Iterator[tuple[int, int, float, NetworkScorer]]:
         states = anneal_with_pilot(energy, gaussian, taus, chains, inputs.stream, inputs.track)
         for index, state in enumerate(states):
             losses[:, index] = state.loss.numpy()
             for chain in range(chains) if index in stops else ():
                 complexity = annealed_complexity(taus[: index + 1], losses[chain, : index + 1])
                 weights = gaussian.mean + gaussian.scale * state.position[chain]
-                yield chain, index, complexity, Classifier(prior.network, weights)
+                yield chain, index, complexity, NetworkScorer(prior.network, weights)
 
-    def bound_of(candidate: tuple[int, int, float, Classifier]) -> float:
-        *_, complexity, classifier = candidate
-        return bound(rough_error(classifier, units), complexity)
+    def bound_of(candidate: tuple[int, int, float, NetworkScorer]) -> float:
+        *_, complexity, scorer = candidate
+        return bound(rough_error(scorer, units), complexity)
 
-    chain, stop, complexity, classifier = min(candidates(), key=bound_of)
-    temperature = calibrate(classifier, units, inputs.stream)
-    classifier = inputs.deciding(classifier, temperature)
+    chain, stop, complexity, scorer = min(candidates(), key=bound_of)
+    classifier = calibrated(scorer, units, inputs)
     evidence = AnnealedEvidence(
         name=inputs.name,
         origin=prior.origin,
@@ -125,9 +125,8 @@ def run_sgld(settings: Gibbs, prior_settings: PriorSettings, inputs: RouteInputs
         energy, gaussian, taus.tolist(), chains, schedule, inputs.stream.child("chains"), inputs.track
     )
     normaliser, weights = log_weights(settings, energy, gaussian, tau, len(units), inputs)
-    classifier = Classifier(prior.network, run.weights[0], members=run.weights)
-    temperature = calibrate(classifier, units, inputs.stream)
-    classifier = inputs.deciding(classifier, temperature)
+    scorer = NetworkScorer(prior.network, run.weights[0], members=run.weights)
+    classifier = calibrated(scorer, units, inputs)
     evidence = LangevinEvidence(
         name=inputs.name,
         origin=prior.origin,

@@ -20,7 +20,6 @@ from riskcert.engine.samplers.rejection import draw_exactly
 from riskcert.engine.training.posterior import Gaussian, natural_scale
 from riskcert.errors import InputError
 from riskcert.methods.base import RouteInputs, units_before_cut
-from riskcert.methods.hold_out import train_as_set
 from riskcert.methods.pac_bayes.defaults import langevin_schedule, pass_cost
 from riskcert.methods.pac_bayes.metered_descent import metered_descent
 from riskcert.methods.settings.non_private import Gibbs, PACBayes
@@ -34,6 +33,7 @@ from riskcert.methods.settings.priors import (
     PureDPPrior,
     SplitPrior,
 )
+from riskcert.models.network import NetworkLearner
 from riskcert.theory.certificate.mixing import Mixing
 from riskcert.theory.certificate.origins import (
     MOST_EXACT_ENERGY,
@@ -106,7 +106,8 @@ def make_prior(settings: PriorSettings, inputs: RouteInputs, rivals: int = 1) ->
                 return Prior(network, Gaussian(mean, scale), (1.0,), origin)
         case SplitPrior():
             training = inputs.units.cut(max(prior_units(settings, len(inputs.units)), inputs.set_aside))[0]
-            network = train_as_set(settings, training, None, inputs.stream.child("prior training"), inputs)
+            learner = NetworkLearner(inputs.network, **settings.learner_options())
+            network = learner.fit(training, inputs.stream.child("prior training"), inputs.track).network
             mean, origin = network.start, SplitOrigin(prior_units=len(training))
         case PrivatePrior():
             network, mean, metered = metered_descent(settings, inputs)

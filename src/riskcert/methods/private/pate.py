@@ -11,16 +11,17 @@ from riskcert.data.units import Indices, Units
 from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.inspection import adopt
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.presets import PRESETS, build_preset
+from riskcert.engine.network.presets import build_preset
 from riskcert.engine.pate.students import Clusters
 from riskcert.engine.pate.teachers import rehearse, require_refitted, teachers_predictions
-from riskcert.engine.training.supervised import train
 from riskcert.errors import InputError, NoModelError
 from riskcert.methods.base import PlanInputs, RouteInputs, Trained
 from riskcert.methods.private.aggregator import Aggregator
 from riskcert.methods.private.recalibration import Recalibrator
 from riskcert.methods.private.route import PrivateRoute
 from riskcert.methods.settings.private import PATE
+from riskcert.models.kinds import PRESETS
+from riskcert.models.network import NetworkLearner
 from riskcert.progress import Track
 from riskcert.randomness import Stream
 from riskcert.theory.privacy.guarantee import Guarantee
@@ -87,7 +88,7 @@ class PATETrainer:
             )
         order = stream.child("student's order").permutation(int(known.sum()))
         taught = Units.arrange(self.pool[known], labels[known], order)
-        student = train(inputs.network, taught, None, stream.child("student"), inputs.track)
+        student = NetworkLearner(inputs.network).fit(taught, stream.child("student"), inputs.track).network
         fitted = None if self.recalibrator is None else self.recalibrator.run(student, units, inputs)
         return Trained(student, answers.evidence, fitted)
 

@@ -17,11 +17,11 @@ from riskcert.data.schema import TableInputs
 from riskcert.data.units import Units
 from riskcert.engine.draws import normal
 from riskcert.engine.network.network import Network
-from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.noise.gaussian import on_grid
 from riskcert.errors import InputError
 from riskcert.methods.base import PlanInputs, Recalibration, RouteInputs
 from riskcert.methods.private.standardising import standardise
+from riskcert.models.network import at_start
 from riskcert.randomness import Stream
 from riskcert.theory.privacy.calibration import calibrated_steps
 from riskcert.theory.privacy.guarantee import GaussianSteps
@@ -74,7 +74,7 @@ class Recalibrator:
 
     def _fit(self, network: Network, units: Units, stream: Stream) -> Recalibration:
         noise = self.mechanism.noise_multiplier
-        scores = Classifier(network, network.start).scores(units.inputs).double()
+        scores = at_start(network).exact_scores(units.inputs).double()
         leads = (scores[:, 1] - scores[:, 0]).nan_to_num(0).clamp(-_LONGEST_LEAD, _LONGEST_LEAD).numpy()
         found = standardise(
             replace(units, inputs=leads[:, None] / _LONGEST_LEAD), (0,), self.mechanism, stream

@@ -1,7 +1,7 @@
 """The route of every private method: train on the first units, and publish noisy counts of mistakes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from riskcert.data.hashing import fingerprint
 from riskcert.data.units import Units
-from riskcert.engine.network.scoring import Classifier
 from riskcert.errors import InputError
 from riskcert.methods.base import (
     Outcome,
@@ -20,12 +19,12 @@ from riskcert.methods.base import (
     Trainer,
     units_before_cut,
 )
-from riskcert.methods.measuring import one_row_each
+from riskcert.methods.counting import at_goal, count_held_out
+from riskcert.methods.measuring import answers_of
 from riskcert.methods.private import releasing
 from riskcert.methods.risk.counting import require_units
-from riskcert.methods.risk.exact import scored_sample
-from riskcert.methods.risk.noisy import release_risk
 from riskcert.methods.settings.base import PrivateMethod
+from riskcert.models.classifier import Classifier
 from riskcert.theory.bounds.noisy_counts import private_hold_out, training_count_epsilon
 from riskcert.theory.certificate.budget import FailureBudget, RiskShares, Shares
 from riskcert.theory.certificate.risk import EDGES
@@ -73,10 +72,10 @@ class PrivateRoute:
             recalibrated=recalibration is not None,
         )
         release = _release_once(self, training, classifier, counted, inputs)
-        if release.kind == "noisy-risk" and inputs.risk is not None and inputs.risk.goal is not None:
-            classifier = replace(classifier, cutoff=(inputs.risk.positive, release.counts.threshold))
         often_missing = None if recalibration is None else recalibration.often_missing
-        return Outcome(classifier, release, privacy=privacy, often_missing=often_missing)
+        return Outcome(
+            at_goal(classifier, release, inputs.risk), release, privacy=privacy, often_missing=often_missing
+        )
 
     def require_goal(self, sizes: PlanInputs, budget: FailureBudget) -> None:
         """Refuse a goal that the sizes alone put out of reach, before anything is charged."""
@@ -135,28 +134,30 @@ def _release_once(
 
 def _fingerprint(classifier: Classifier, units: Units, inputs: RouteInputs) -> str:
     """Hash what a release counts of each row: its answer and, for claims about risk, its range of risk."""
-    scores = classifier.scores(units.inputs)
-    ranges = [] if inputs.risk is None else [np.searchsorted(EDGES, classifier.probabilities(scores))]
+    scores = classifier.scorer.scores(units.inputs)
+    ranges = (
+        [] if inputs.risk is None else [np.searchsorted(EDGES, classifier.decision.probabilities(scores))]
+    )
     losses = [] if classifier.loss is None else [classifier.losses(scores, units.labels).round(3)]
-    return fingerprint(classifier.decide(scores), *ranges, *losses)
+    return fingerprint(classifier.decision.classes(scores), *ranges, *losses)
 
 
 def _release(
     route: PrivateRoute, training: Guarantee, classifier: Classifier, units: Units, inputs: RouteInputs
 ) -> CountedEvidence | NoisyRiskEvidence:
-    settings = route.settings
-    picking, stream = inputs.stream.child("counted rows"), inputs.stream.child("count noise")
-    if inputs.risk is not None:
-        sample = scored_sample(classifier, inputs.risk, units, one_row_each(units, picking))
-        return release_risk(sample, route.training_units, float(settings.epsilon), inputs.budget, stream)
-    wrong, labels = releasing.sampled_mistakes(classifier, units, picking)
+    answers, stream = answers_of(classifier, units, inputs.risk, is_private=True), inputs.stream
     if route.count_epsilon:
+        wrong = answers.mistakes(stream.child("counted rows"))[0]
         return releasing.release_training_error(
-            inputs.name, wrong, route.count_epsilon, training, inputs.budget, stream
+            inputs.name, wrong, route.count_epsilon, training, inputs.budget, stream.child("count noise")
         )
-    overall, by_class = releasing.release_hold_out(
-        wrong, labels, classifier.network.classes, settings.epsilon, stream, per_class=settings.per_class
+    release = count_held_out(
+        answers,
+        inputs.budget,
+        stream,
+        training_units=route.training_units,
+        epsilon=float(route.settings.epsilon),
+        per_class=route.settings.per_class,
     )
-    return PrivateHoldOutEvidence(
-        name=inputs.name, training_units=route.training_units, overall=overall, by_class=by_class
-    )
+    assert isinstance(release, PrivateHoldOutEvidence | NoisyRiskEvidence)
+    return release

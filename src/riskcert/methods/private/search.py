@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from riskcert.data.units import Units
-from riskcert.engine.network.scoring import Classifier
 from riskcert.engine.suppress_output import silenced
 from riskcert.errors import InputError, NoModelError
 from riskcert.methods.base import Checkpoint, RouteInputs, Trained, Trainer
-from riskcert.methods.measuring import one_row_each
-from riskcert.methods.private.releasing import sampled_mistakes
-from riskcert.methods.risk.exact import scored_sample
+from riskcert.methods.counting import one_row_each
+from riskcert.methods.measuring import answers_of
 from riskcert.methods.risk.noisy import noisy_shortfall
 from riskcert.methods.settings.risk import RiskTask
+from riskcert.models.classifier import Classifier
+from riskcert.models.network import at_start
 from riskcert.progress import untracked
 from riskcert.randomness import Stream, geometric_noise
 from riskcert.theory.privacy.guarantee import BestOf, Guarantee, PureMechanism
@@ -97,7 +97,7 @@ class Search:
         # Whether a row ends the search must not hang on the secret picks, or a second try would reveal it.
         for place, given in enumerate(route_inputs):
             with _ending_the_search(place):
-                Classifier(given.network, given.network.start).scores(given.units.inputs)
+                at_start(given.network).scores(given.units.inputs)
         picks: Sequence[int] = range(len(route_inputs))
         if self.payment == "random-trials":
             count, picking = geometric_trials(len(route_inputs), stream.child("count")), stream.child("picks")
@@ -114,11 +114,11 @@ class Search:
     def _trial(
         self, pick: int, inputs: RouteInputs, training: int, scoring: int, stream: Stream
     ) -> tuple[float, int, Trained | None]:
-        own, rest = inputs.units.cut(training)
+        fitting, rest = inputs.units.cut(training)
         try:
             with _ending_the_search(pick):
                 trained = self.trainers[pick].train(
-                    own,
+                    fitting,
                     replace(
                         inputs, stream=stream.child("training"), track=untracked, checkpoint=Checkpoint()
                     ),
@@ -132,10 +132,10 @@ class Search:
         """Publish a trial's noisy mistakes or, with a goal, the other class's per million at that goal."""
         picking, noise = stream.child("rows"), stream.child("score")
         if task is None or task.goal is None:
-            wrong, _ = sampled_mistakes(classifier, units, picking)
+            wrong, _ = answers_of(classifier, units, is_private=True).mistakes(picking)
             return int(wrong.sum()) + geometric_noise(self.score_epsilon, noise)
-        rows = one_row_each(units, picking)
-        sample = scored_sample(classifier, replace(task, groupings=()), units, rows)
+        answers = answers_of(classifier, units, replace(task, groupings=()), is_private=True)
+        sample = answers.sample(one_row_each(units, picking))
         return round(1e6 * noisy_shortfall(sample, task.goal, self.score_epsilon, noise))
 
 

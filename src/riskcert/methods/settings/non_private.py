@@ -22,8 +22,6 @@ from riskcert.methods.settings.priors import (
 )
 from riskcert.methods.settings.training import Training, with_training_args
 
-Preset = Literal["linear", "mlp", "cnn"]
-
 
 @dataclass(frozen=True, kw_only=True)
 class PACBayes(Method):

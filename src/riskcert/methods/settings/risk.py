@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 import numpy as np
 
@@ -40,6 +41,15 @@ class RiskTask:
     def at(self, threshold: float) -> "RiskTask":
         """Fix a threshold that was chosen for a goal."""
         return replace(self, threshold=threshold, is_inclusive=True)
+
+
+class ClaimOptions(TypedDict, total=False):
+    """The keywords that ask for claims about risk. They are `RiskRequest`'s fields."""
+
+    positive: Label | None
+    sensitivity: float | None
+    specificity: float | None
+    by: Groups
 
 
 @dataclass(frozen=True, kw_only=True)

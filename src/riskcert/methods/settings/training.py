@@ -24,6 +24,9 @@ class Training:
     optimiser: str | Callable[..., Any] | None = None
     learning_rate: float | None = None
 
+    def learner_options(self) -> dict[str, Any]:
+        return {"function": self.train, "optimiser": self.optimiser, "learning_rate": self.learning_rate}
+
     def require_training(self) -> None:
         if not (self.train is None or callable(self.train)):
             raise InputError(f"train is {self.train!r}. Give a function train(module, inputs, labels).")

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import nn
 
+from riskcert.data.readers.card_file import Card
 from riskcert.data.vouching import Vouch, statements
 from riskcert.engine.clipping.objective import Loss
 from riskcert.engine.clipping.rows import Augment, Rows
@@ -14,19 +15,22 @@ from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs, as_network
 from riskcert.errors import InputError, refuse, require_flag, require_number
+from riskcert.methods.counting import with_claims
 from riskcert.methods.pac_bayes.metered_descent import Steering, planned_steps
 from riskcert.methods.pac_bayes.transcript import Metered, MeteredSteps
 from riskcert.methods.settings.priors import default_meter
 from riskcert.methods.settings.private import MEMORY_LIMIT, require_steps
+from riskcert.methods.settings.risk import ClaimOptions, RiskRequest
 from riskcert.randomness import Stream
-from riskcert.theory.certificate.budget import Shares, split_budget
+from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.posterior import TranscriptEvidence
+from riskcert.workflows.held_out import claims_budget
 from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
 from riskcert.workflows.loops.start import admit_model, require_inaccurate
 from riskcert.workflows.loops.stepping import CHANGED_AFTER_THE_END, CHANGED_WEIGHTS, Stepper, sampling_of
-from riskcert.workflows.runs.facts import evidence_of
+from riskcert.workflows.runs.facts import card_of, evidence_of
 from riskcert.workflows.runs.result import Result
 
 # The tilt is fixed before the confidence is known. Any fixed tilt is sound.
@@ -70,6 +74,7 @@ class MeteredLoop:
 
     __slots__ = (
         "_clip",
+        "_counting_key",
         "_data",
         "_final",
         "_mechanism",
@@ -113,9 +118,9 @@ class MeteredLoop:
             require_inaccurate(network, data)
         noise, self._mechanism = planned_steps(data.units, count, rate, plan)
         self._steering, self._clip, self._seeded = Steering(noise, count), float(clip), seed is not None
-        self._steps = MeteredSteps(
-            data.units, plan, _USUAL_FAILURE, Stream.from_seed(seed), data.unit or "row"
-        )
+        stream = Stream.from_seed(seed)
+        self._counting_key = stream.child("counting").key
+        self._steps = MeteredSteps(data.units, plan, _USUAL_FAILURE, stream, data.unit or "row")
         self._taken = 0
         self._final: Network | None = None
         self._metered: Metered | None = None
@@ -158,7 +163,15 @@ class MeteredLoop:
         return self._stepper.path
 
     def certify(
-        self, *, confidence: float = 0.95, loss: NamedLoss = None, per_class: bool = True, vouch: Vouch = ()
+        self,
+        *,
+        confidence: float = 0.95,
+        loss: NamedLoss = None,
+        per_class: bool = True,
+        vouch: Vouch = (),
+        columns: Any = None,
+        card: Card = None,
+        **claims: Unpack[ClaimOptions],
     ) -> Result:
         """End the loop, and certify the model as it now stands, on all the units.
 
@@ -168,6 +181,9 @@ class MeteredLoop:
             per_class: Also bound each class's error, with a fifth of the failure budget.
             vouch: `early-stop` states that no loss, accuracy or other figure from these units ended the loop
                 before its last step. `changed-weights` is as in `PrivateLoop.certify`.
+            columns: As in `PrivateLoop.certify`.
+            card: As in `fit`.
+            claims: As in `PrivateLoop.certify`.
 
         Returns:
             A copy of the model, with its certificate.
@@ -177,7 +193,7 @@ class MeteredLoop:
         """
         require_flag("per_class", per_class)
         named, data, network = BoundedLoss.of(loss), self._data, self._as_it_stands()
-        budget = split_budget(confidence, {"private": Shares(per_class and named is None)})
+        asked, words, confidence = RiskRequest(**claims), card_of(card), require_confidence(confidence)
         is_changed = self._final is not None and not torch.equal(network.start, self._final.start)
         if self._metered is not None and is_changed:
             raise InputError(
@@ -195,28 +211,31 @@ class MeteredLoop:
             )
         refuse(text for name, text in findings.items() if name not in (*vouched, *self._stepper.vouched))
         (outputs := ModuleOutputs(network, network.start)).require_fixed(
-            data.rows, gives_classes=named is None
+            data.rows, gives_classes=named is None, gives_risks=bool(asked)
         )
-        measured = data.measure(outputs, data.arranged(), named)
+        counted = data.held_out(outputs, named, asked, columns=columns)
+        budget = claims_budget(confidence, "private", counted.answers, per_class)
         self._final = network
         self._stepper.add_statements(vouched)
-        prior = metered_prior(self)
+        prior, stream = metered_prior(self), Stream(self._counting_key)
+        route = TranscriptEvidence(
+            name="private", origin=prior.origin, scales=1, checkpoints=1, errors=counted.answers.tally()
+        )
         evidence = evidence_of(
             method="metered-loop",
             seeded=self._seeded,
             warnings=(),
             vouched=prior.vouched,
-            data=data.exact_facts(measured),
+            data=counted.facts(exact=True),
             model=module_facts(network, named, "metered-loop"),
             budget=budget,
-            routes=(
-                TranscriptEvidence(
-                    name="private", origin=prior.origin, scales=1, checkpoints=1, errors=measured.errors
-                ),
-            ),
+            routes=(with_claims(route, counted.answers, budget, stream) if asked else route,),
+            card=words,
             privacy=None,
         )
-        return module_result(evidence, outputs, data.rows, prior.workings | data.workings())
+        return module_result(
+            evidence, outputs, data.rows, counted, prior.workings | data.workings(counted.data, stream)
+        )
 
     def _step(self) -> None:
         self._stepper.before_step(self._taken)

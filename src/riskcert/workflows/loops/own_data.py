@@ -1,6 +1,6 @@
 """A user's rows grouped into units, what a module loses on them, and the run that certifies it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -10,40 +10,50 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
 from riskcert.data.checks.copies import copies_among
-from riskcert.data.checks.overlap import require_other_units, require_unseen_rows
-from riskcert.data.dataset import distinct_ids, one_per_row, units_from_ids
+from riskcert.data.checks.overlap import require_other_units, require_unseen_rows, traces_of
+from riskcert.data.dataset import Dataset, Inputs, distinct_ids, one_per_row, units_from_ids
 from riskcert.data.hashing import fingerprint
+from riskcert.data.readers.header import Request
+from riskcert.data.readers.sources import open_table
 from riskcert.data.schema import ArrayInputs, Schema
+from riskcert.data.tables.layout import Layout
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import EQUAL_ROWS
 from riskcert.engine.clipping.rows import SAMPLED_ROWS, Rows
+from riskcert.engine.features.features import Features
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs
 from riskcert.errors import InputError, refuse
-from riskcert.methods.measuring import one_row_each
-from riskcert.methods.private.releasing import as_mistakes, release_hold_out
+from riskcert.methods.counting import Answers, at_goal
+from riskcert.methods.settings.risk import RiskRequest, RiskTask
 from riskcert.methods.tallying import tally_errors
-from riskcert.models.module import pack_module
+from riskcert.models.classifier import Arrays, Classifier, Decision, Scores
+from riskcert.models.module import ModuleScorer, probe_forms
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.certificate.origins import MeteredOrigin
-from riskcert.theory.certificate.routes.base import DataFacts, ModelFacts, TrainedBy
-from riskcert.theory.certificate.routes.noisy import NoisyClassCounts, NoisyCount
+from riskcert.theory.certificate.routes.base import ModelFacts, TrainedBy
 from riskcert.theory.certificate.tally import Errors
-from riskcert.workflows.runs.facts import public_facts, with_exact_facts
-from riskcert.workflows.runs.files import Arrays
+from riskcert.workflows.held_out import HeldOut
+from riskcert.workflows.runs.predictor import pack
 from riskcert.workflows.runs.result import Result, open_result
 
 _SHORT_ROW = 256
 
 
-class Measured(NamedTuple):
-    """The tallies, and the counted units with their rows' classes as labels."""
+class Scored(NamedTuple):
+    """Units whose inputs are their rows' numbers, with each row's class scores or else its named loss."""
 
-    errors: Errors
     units: Units
-    classes: int
+    scores: Scores
+    named_losses: NDArray[np.float64] | None
+
+    def answers(self, task: RiskTask | None = None, decision: Decision = Decision()) -> Answers:
+        """Decide by the scores. The task's groups are for all the rows, in their own order."""
+        if self.named_losses is not None:
+            return Answers(self.units, 0, self.named_losses)
+        return Answers.of(decision, self.scores, self.units, task and task.take(self.units.inputs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,54 +132,80 @@ class OwnData:
             rows.require_steady(thorough=True)
         require_unseen_rows(training.rows.hashes(), self.rows.hashes())
 
-    def measure(
+    def scored(
+        self, outputs: ModuleOutputs, counted: Units, loss: BoundedLoss | None, stream: Stream | None = None
+    ) -> Scored:
+        """Run a module once on each row of some units, as `arranged` gives them."""
+        if loss is not None:
+            losses = outputs.losses(self.rows, counted.inputs, loss, stream)
+            return Scored(
+                replace(counted, labels=np.zeros(len(losses), np.int64)), np.empty((len(losses), 0)), losses
+            )
+        scores, labels = outputs.labelled_scores(self.rows, counted.inputs, stream)
+        return Scored(replace(counted, labels=labels), scores, None)
+
+    def tally(
         self,
         outputs: ModuleOutputs,
         counted: Units,
         loss: BoundedLoss | None,
         passes: int = 1,
         stream: Stream | None = None,
-    ) -> Measured:
+    ) -> Errors:
         """Tally the losses of whole passes over the counted units."""
-        places, visit = counted.rows_of(np.tile(np.arange(len(counted)), passes))
-        found = outputs.judged(self.rows, counted.inputs[places], loss, stream)
-        units = replace(counted, labels=found.labels[: len(counted.labels)])
-        return Measured(
-            tally_errors(found.losses, found.labels, visit, units, found.classes), units, found.classes
-        )
+        visits = counted.take(np.tile(np.arange(len(counted)), passes))
+        answers = self.scored(outputs, visits, loss, stream).answers()
+        labels = answers.units.labels
+        units = replace(counted, labels=labels[: len(counted.labels)])
+        return tally_errors(answers.losses, labels, visits.unit_of_row, units, answers.classes)
 
-    def released(
+    def dataset(self, scored: Scored, columns: Any = None, vouched: Iterable[str] = ()) -> Dataset:
+        """Describe these rows as a Dataset, whose inputs are any `columns` that groups are made from."""
+        inputs: Inputs = np.arange(len(self.rows))[:, None]
+        if columns is not None and len(inputs := open_table(columns, Request(Layout(), ()))) != len(
+            self.rows
+        ):
+            raise InputError(
+                f"columns has {len(inputs):,} rows, and the data {len(self.rows):,}. Give one for each."
+            )
+        labels = np.zeros(len(self.rows), np.int64)
+        labels[scored.units.inputs] = scored.units.labels
+        form, classes = ArrayInputs(shape=(), values="tensors"), tuple(range(scored.scores.shape[1]))
+        schema = Schema(inputs=form, target=None, classes=classes, classes_declared=True, unit=self.unit)
+        ids = frozenset() if self.ids is None else distinct_ids(self.ids.tolist())
+        return Dataset(schema, inputs, labels, self.unit_of_row.copy(), unit_ids=ids, vouched=tuple(vouched))
+
+    def held_out(
         self,
         outputs: ModuleOutputs,
         loss: BoundedLoss | None,
-        epsilon: float,
-        stream: Stream,
+        asked: RiskRequest,
         *,
-        per_class: bool,
-    ) -> tuple[NoisyCount, NoisyClassCounts | None, int]:
-        """Publish noisy counts of the losses on one random row of each unit, and the number of classes."""
-        units = self.arranged()
-        picked = one_row_each(units, stream.child("counted rows"))
-        found = outputs.judged(self.rows, units.inputs[picked], loss)
-        wrong, noise = as_mistakes(found.losses, stream.child("losses")), stream.child("count noise")
-        counts = release_hold_out(wrong, found.labels, found.classes, epsilon, noise, per_class=per_class)
-        return *counts, found.classes
+        columns: Any = None,
+        counted: Units | None = None,
+        vouched: Iterable[str] = (),
+    ) -> HeldOut:
+        """Give a module's answers, with any claims about risk. The levels of groups must be listed."""
+        if asked and loss is not None:
+            raise InputError(
+                "Claims about risk are about right and wrong answers. Leave out them or the loss."
+            )
+        scored = self.scored(outputs, self.arranged() if counted is None else counted, loss)
+        data = self.dataset(scored, columns, vouched)
+        task = asked.task(data, None, np.arange(0)) if asked else None
+        return HeldOut(data, scored.answers(task), self.fingerprint(), self.grouping())
 
-    def public_facts(self, classes: int, units: int) -> DataFacts:
-        form = ArrayInputs(shape=(), values="tensors")
-        schema = Schema(
-            inputs=form, target=None, classes=tuple(range(classes)), classes_declared=True, unit=self.unit
-        )
-        return public_facts(schema, units)
+    def input_units(self) -> Units:
+        """Stand a hash of each row's inputs in for them, to know those rows again."""
+        return Units.arrange(self.rows.input_hashes()[:, None], self.unit_of_row, self.unit_of_row)
 
-    def exact_facts(self, measured: Measured) -> DataFacts:
-        facts, exact = self.public_facts(measured.classes, self.units), self.fingerprint()
-        facts = with_exact_facts(facts, measured.units, exact) if measured.classes else facts
-        return facts.model_copy(update={"rows": len(self.rows), "fingerprint": exact})
-
-    def workings(self, rank: Indices | None = None) -> Arrays:
-        """Give the arrays from which `check` finds the counted units again."""
-        return {"unit_of_row": self.unit_of_row, "unit_rank": np.arange(self.units) if rank is None else rank}
+    def workings(self, data: Dataset, stream: Stream, rank: Indices | None = None) -> Arrays:
+        """Give the arrays from which `check` finds the counted units again, and `validate` knows them."""
+        order = {
+            "unit_of_row": self.unit_of_row,
+            "unit_rank": np.arange(self.units) if rank is None else rank,
+        }
+        return order | traces_of(data, self.input_units(), stream.child("traces").key)
 
     def require_no_copies(self, vouched: Collection[str]) -> None:
         """Refuse rows that were oversampled or entered twice. A private run may not look for them."""
@@ -211,6 +247,14 @@ def module_facts(network: Network, loss: BoundedLoss | None, trained_by: Trained
     )
 
 
-def module_result(evidence: Evidence, outputs: ModuleOutputs, rows: Rows, workings: Arrays) -> Result:
+def module_result(
+    evidence: Evidence, outputs: ModuleOutputs, rows: Rows, held_out: HeldOut, workings: Arrays
+) -> Result:
     """Issue the run, and open it from its own bytes, so that what predicts now is what will after `load`."""
-    return open_result(pack_module(evidence, outputs, rows, workings), outputs.network.template, None)
+    forms, schema = probe_forms(outputs, rows, is_private=evidence.privacy is not None), held_out.data.schema
+    schema = schema.model_copy(update={"inputs": schema.inputs.model_copy(update={"fields": forms})})
+    classifier = Classifier(ModuleScorer(outputs, bool(schema.classes), forms))
+    classifier = at_goal(classifier, evidence.saved, held_out.answers.task)
+    return open_result(
+        pack(evidence, classifier, schema, Features("none"), workings), outputs.network.template, None
+    )

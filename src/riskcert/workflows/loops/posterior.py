@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import nn
 
 from riskcert.data.arrays import as_array
 from riskcert.data.dataset import distinct_ids
+from riskcert.data.readers.card_file import Card
 from riskcert.data.tables.cells import canonical_id
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
@@ -20,12 +21,15 @@ from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.network import Network, named_tensors
-from riskcert.engine.network.scoring import failures_explained
 from riskcert.engine.outputs import ModuleOutputs, as_network
-from riskcert.errors import InputError, refuse, require_count, require_flag
+from riskcert.errors import InputError, failures_explained, refuse, require_count, require_flag
+from riskcert.methods.choosing import shortfall
+from riskcert.methods.counting import with_claims
+from riskcert.methods.settings.risk import ClaimOptions, RiskRequest
 from riskcert.methods.tallying import majority_baseline
 from riskcert.randomness import Stream
-from riskcert.theory.certificate.budget import Shares, split_budget
+from riskcert.theory.certificate.budget import Shares, require_confidence, split_budget
+from riskcert.theory.certificate.evidence import RouteEvidence
 from riskcert.theory.certificate.origins import DataFreeOrigin, Origin, SplitOrigin
 from riskcert.theory.certificate.routes.posterior import PACBayesEvidence
 from riskcert.theory.certificate.workings import GaussianWorkings
@@ -38,9 +42,9 @@ from riskcert.workflows.loops.attributes import (
     summaries_of,
 )
 from riskcert.workflows.loops.metered import MeteredLoop, metered_prior
-from riskcert.workflows.loops.own_data import Measured, OwnData, module_facts, module_result
+from riskcert.workflows.loops.own_data import OwnData, module_facts, module_result
 from riskcert.workflows.loops.private import PrivateLoop, private_prior
-from riskcert.workflows.runs.facts import evidence_of
+from riskcert.workflows.runs.facts import card_of, evidence_of
 from riskcert.workflows.runs.result import Result
 
 Scale = float | Mapping[str, Any]
@@ -66,6 +70,9 @@ def certify_posterior(
     seed: int | None = None,
     pretrained: bool = False,
     vouch: Vouch = (),
+    columns: Any = None,
+    card: Card = None,
+    **claims: Unpack[ClaimOptions],
 ) -> Result:
     """Draw networks from a Gaussian posterior, count their mistakes, and certify the best by PAC-Bayes.
 
@@ -96,6 +103,9 @@ def certify_posterior(
         pretrained: State that the prior learnt from other data, and from none of the counted units. Without
             that, `prior_units` or a loop, a prior that is accurate already is refused.
         vouch: `unmoved-mean` states that a mean which equals the prior's learnt only from `prior_units`.
+        columns: As in `PrivateLoop.certify`.
+        card: As in `fit`.
+        claims: As in `PrivateLoop.certify`. They need one drawn network, not the randomised classifier.
 
     Returns:
         The drawn network or the randomised classifier, with its certificate.
@@ -109,21 +119,23 @@ def certify_posterior(
     require_flag("pretrained", pretrained)
     vouched = statements(vouch, [_UNMOVED, EQUAL_ROWS]) + ("pretrained",) * pretrained
     draws, named, stream = require_count("draws", draws), BoundedLoss.of(loss), Stream.from_seed(seed)
-    mean = as_network(model)
+    mean, asked, words = as_network(model), RiskRequest(**claims), card_of(card)
+    if asked and randomised:
+        raise InputError("Claims about risk need one fixed network. Leave out them or randomised.")
     if isinstance(prior, MeteredLoop | PrivateLoop):
         if any(given is not None for given in (inputs, targets, units, prior_units)):
             raise InputError(
                 "A loop's prior is priced for that loop's own units. Leave out the data and its units."
             )
-        found = metered_prior(prior) if isinstance(prior, MeteredLoop) else private_prior(prior)
-        centre, data, rank, origin = found.network, found.data, None, cast(Origin, found.origin)
+        of_loop = metered_prior(prior) if isinstance(prior, MeteredLoop) else private_prior(prior)
+        centre, data, rank, origin = of_loop.network, of_loop.data, None, cast(Origin, of_loop.origin)
     else:
-        data, found = OwnData.of(Rows.of(inputs) if targets is None else Rows(inputs, targets), units), None
+        data, of_loop = OwnData.of(Rows.of(inputs) if targets is None else Rows(inputs, targets), units), None
         centre, (rank, origin) = _centre(prior, mean), _split(data, prior_units)
-    data.require_no_copies((*vouched, *(found.vouched if found else ())))
+    data.require_no_copies((*vouched, *(of_loop.vouched if of_loop else ())))
     network = _with_trained(centre, mean, scale)
     name, counted = origin.route_name, data.arranged(rank).cut(origin.uncounted_units(0))[1]
-    budget = split_budget(confidence, {name: Shares(per_class and named is None, randomised)})
+    require_confidence(confidence)
     scales = prior_scale if isinstance(prior_scale, Sequence) and prior_scale else [prior_scale]
     posterior = (
         network.flatten(dict(mean.template.named_parameters())),
@@ -132,7 +144,7 @@ def certify_posterior(
     spreads = (_flat(network, own, "prior_scale").numpy() for own in scales)
     around = partial(GaussianWorkings, posterior[0].numpy(), posterior[1].numpy(), network.start.numpy())
     gaussians = min(map(around, spreads), key=GaussianWorkings.complexity)
-    is_unmoved = found is None and torch.equal(posterior[0], network.start)
+    is_unmoved = of_loop is None and torch.equal(posterior[0], network.start)
     if is_unmoved and (prior_units is None or _shares_weights(prior, model, network)):
         raise InputError(
             "The prior's mean is the posterior's own, as it is if it was copied after training, or not "
@@ -141,7 +153,8 @@ def certify_posterior(
         )
     originals = [own for own in (model, prior) if isinstance(own, nn.Module)]
     _require_priors_attributes(network.copy_module(posterior[0]), mean, data.rows, prior)
-    ModuleOutputs(network, posterior[0]).require_fixed(data.rows, *originals, gives_classes=named is None)
+    at_mean = ModuleOutputs(network, posterior[0])
+    at_mean.require_fixed(data.rows, *originals, gives_classes=named is None, gives_risks=bool(asked))
     if is_unmoved and _UNMOVED not in vouched:
         raise InputError(
             "The posterior's mean is the prior's, as it is if the prior was copied after training on the "
@@ -151,11 +164,16 @@ def certify_posterior(
     if origin.kind == "data-free" and not pretrained:
         refuse(_accurate_prior(data, network, counted.cut(min(len(counted), _SCREENED_UNITS))[0], named))
 
+    whole = data.held_out(at_mean, named, asked, columns=columns)
+    facts, task = whole.facts(exact=True), whole.answers.task
+    shares = task.shares(has_calibration=False) if task else Shares(per_class and named is None, randomised)
+    budget = split_budget(confidence, {name: shares})
+
     def evaluated(drawn: GaussianWorkings) -> _Evaluated:
         outputs = ModuleOutputs(
             network, torch.from_numpy(drawn.weights()), posterior[1] if randomised else None
         )
-        measured = data.measure(outputs, counted, named, draws if randomised else 1, Stream(sampling))
+        errors = data.tally(outputs, counted, named, draws if randomised else 1, Stream(sampling))
         route = PACBayesEvidence(
             name=name,
             origin=origin,
@@ -163,36 +181,44 @@ def certify_posterior(
             draws=None if randomised else draws,
             complexity=drawn.complexity(),
             least_prior_variance=float(drawn.prior_scale.min() ** 2),
-            errors=measured.errors,
+            errors=errors,
         )
-        bound = route.claim(data.public_facts(measured.classes, data.units), budget, None).error_bound
-        return _Evaluated(bound, drawn, outputs, measured, route)
+        if task is None:
+            return _Evaluated(route.claim(facts, budget, None).error_bound, drawn, outputs, route)
+        claimed = with_claims(
+            route, data.scored(outputs, counted, None).answers(task), budget, Stream(sampling)
+        )
+        return _Evaluated(shortfall(claimed.claim(facts, budget, None), task.goal), drawn, outputs, claimed)
 
     sampling, drawing = stream.child("sampling").key, stream.child("posterior draws")
     drawn = (replace(gaussians, noise=normal(drawing, network.size).numpy()) for _ in range(draws))
     best = min(map(evaluated, [gaussians] if randomised else drawn), key=lambda own: own.bound)
     evidence = evidence_of(
         method="certify-posterior",
-        seeded=seed is not None or (found is not None and found.seeded),
+        seeded=seed is not None or (of_loop is not None and of_loop.seeded),
         warnings=(),
-        vouched=tuple(dict.fromkeys((*(found.vouched if found else ()), *vouched))),
-        data=data.exact_facts(best.measured),
+        vouched=tuple(dict.fromkeys((*(of_loop.vouched if of_loop else ()), *vouched))),
+        data=facts,
         model=module_facts(network, named, "posterior"),
         budget=budget,
         routes=(best.route,),
         privacy=None,
+        card=words,
     )
-    workings = best.gaussians.arrays() | data.workings(rank) | (found.workings if found else {})
+    workings = (
+        best.gaussians.arrays()
+        | data.workings(whole.data, stream, rank)
+        | (of_loop.workings if of_loop else {})
+    )
     workings |= {"sampling_key": np.frombuffer(sampling, np.uint8)} if randomised else {}
-    return module_result(evidence, best.outputs, data.rows, workings)
+    return module_result(evidence, best.outputs, data.rows, whole, workings)
 
 
 class _Evaluated(NamedTuple):
     bound: float
     gaussians: GaussianWorkings
     outputs: ModuleOutputs
-    measured: Measured
-    route: PACBayesEvidence
+    route: RouteEvidence
 
 
 def _centre(prior: Any, mean: Network) -> Network:
@@ -325,17 +351,15 @@ def _accurate_prior(data: OwnData, network: Network, some: Units, loss: BoundedL
     Fresh weights are as likely in one order as in another. So they beat all of n shuffles of themselves with
     a chance of at most 1 / (n + 1). Small networks, which are often accurate by luck, get the most shuffles.
     """
-    measured = data.measure(ModuleOutputs(network, network.start), some, loss)
-    error = measured.errors.overall.error
-    if measured.classes and error >= majority_baseline(measured.units)[1].error / 2:
+    answers = data.scored(ModuleOutputs(network, network.start), some, loss).answers()
+    error = answers.tally().overall.error
+    if answers.classes and error >= majority_baseline(answers.units)[1].error / 2:
         return
     whole = replace(network, template=network.copy_module().requires_grad_())
     generator, errors = np.random.default_rng(0), []
     for _ in range(np.clip(2**22 // whole.size, 19, 999)):
         shuffled = {name: t.flatten()[generator.permutation(t.numel())] for name, t in whole.trained.items()}
-        errors.append(
-            data.measure(ModuleOutputs(whole, whole.flatten(shuffled)), some, loss).errors.overall.error
-        )
+        errors.append(data.tally(ModuleOutputs(whole, whole.flatten(shuffled)), some, loss).overall.error)
         if errors[-1] <= error:
             return
     if error < np.median(errors) / 2:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
 from torch import nn
 
 from riskcert.data.files import PathLike
+from riskcert.data.readers.card_file import Card
 from riskcert.data.vouching import Vouch, statements
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import Examples, Loss
@@ -21,15 +22,17 @@ from riskcert.engine.outputs import ModuleOutputs
 from riskcert.engine.products import Precision
 from riskcert.errors import InputError, require_flag, require_number, require_seeding
 from riskcert.methods.base import Checkpoint
+from riskcert.methods.counting import count_held_out
 from riskcert.methods.pac_bayes.transcript import Metered
 from riskcert.methods.private.steps import PrivateSteps
+from riskcert.methods.risk.counting import require_units
 from riskcert.methods.settings.private import MEMORY_LIMIT, require_clip, require_precision, require_steps
+from riskcert.methods.settings.risk import ClaimOptions, RiskRequest
 from riskcert.randomness import Stream
 from riskcert.theory.bounds.metering import best_tilt, data_free_meter
-from riskcert.theory.certificate.budget import Shares, split_budget
+from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.base import PrivacyEvidence
-from riskcert.theory.certificate.routes.noisy import PrivateHoldOutEvidence
 from riskcert.theory.privacy.accounting import LEAST_NOISE, MOST_NOISE
 from riskcert.theory.privacy.calibration import (
     calibrated_steps,
@@ -37,7 +40,8 @@ from riskcert.theory.privacy.calibration import (
     require_small_delta,
 )
 from riskcert.theory.privacy.guarantee import ClippedSteps, GaussianSteps, Guarantee
-from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, charge, open_ledger
+from riskcert.workflows.held_out import claims_budget
+from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, open_ledger
 from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
 from riskcert.workflows.loops.start import admit_model
@@ -52,9 +56,9 @@ from riskcert.workflows.pipeline.checkpoints import (
     CheckpointFile,
     module_form,
     open_checkpoint,
-    require_no_ledger_owed,
+    pay,
 )
-from riskcert.workflows.runs.facts import evidence_of
+from riskcert.workflows.runs.facts import card_of, evidence_of, public_facts
 from riskcert.workflows.runs.result import Result
 
 
@@ -221,9 +225,9 @@ class PrivateLoop:
         )
         book = open_ledger(ledger if processes.leads else None, is_private=not self._seeded)
         cost = Cost(self._budget, data.unit or "row", "PrivateLoop", data.grouping())
-        self._payment = None if book is None else (book, cost)
-        if book is not None and checkpoint is None:
-            charge(book, cost)
+        self._payment = book, cost
+        if checkpoint is None:
+            pay(book, cost)
         self._charge(0)
 
     def __iter__(self) -> Iterator[int]:
@@ -323,6 +327,9 @@ class PrivateLoop:
         confidence: float = 0.95,
         per_class: bool = True,
         vouch: Vouch = (),
+        columns: Any = None,
+        card: Card = None,
+        **claims: Unpack[ClaimOptions],
     ) -> Result:
         """Certify the model as it now stands, by noisy counts of its mistakes on units that it never saw.
 
@@ -339,6 +346,10 @@ class PrivateLoop:
             per_class: Also bound each class's error, with a fifth of the failure budget.
             vouch: `changed-weights` states that a change to the weights after the last step, such as an
                 average of the steps, owes nothing more to the units.
+            columns: With `by`, a table that has those columns, with one row for each row of the data.
+            card: As in `fit`.
+            claims: `positive`, `sensitivity`, `specificity` and `by`, as in `fit`. The classes are numbered
+                from 0, and `by` must list each column's levels.
 
         Returns:
             A copy of the model, with its certificate.
@@ -348,8 +359,8 @@ class PrivateLoop:
                 one already.
         """
         require_flag("per_class", per_class)
-        named, name = BoundedLoss.of(loss), "private-hold-out"
-        budget = split_budget(confidence, {name: Shares(per_class := per_class and named is None)})
+        require_confidence(confidence)
+        named, asked, words = BoundedLoss.of(loss), RiskRequest(**claims), card_of(card)
         vouched = statements(vouch, [CHANGED_WEIGHTS])
         self._require_own_steps()
         if CHANGED_WEIGHTS not in vouched and self._has_changed_since_the_end():
@@ -363,31 +374,38 @@ class PrivateLoop:
         self._stepper.require_alone(data.rows)
         network = self._stepper.as_trained()
         (outputs := ModuleOutputs(network, network.start)).require_fixed(
-            data.rows, gives_classes=named is None
+            data.rows, gives_classes=named is None, gives_risks=bool(asked)
         )
         epsilon, delta = self._budget
-        overall, by_class, classes = self._processes.shared(
-            data.released(outputs, named, epsilon, Stream(self._stream.key), per_class=per_class)
+        counted = data.held_out(outputs, named, asked, columns=columns)
+        budget = claims_budget(confidence, "private-hold-out", counted.answers, per_class)
+        if (task := counted.answers.task) is not None:
+            require_units(task, data.units, epsilon, budget, "Lower the goal, or hold out more units.")
+        route = count_held_out(
+            counted.answers,
+            budget,
+            Stream(self._stream.key),
+            training_units=self._data.units,
+            epsilon=epsilon,
+            per_class=per_class and named is None,
         )
+        route = self._processes.shared(route)
         self._release_once()
         evidence = evidence_of(
             method="private-loop",
             seeded=self._seeded,
             warnings=(),
             vouched=(*self._processes.shared(self._stepper.vouched), *vouched),
-            data=data.public_facts(classes, self._data.units + data.units),
+            data=public_facts(counted.data.schema, self._data.units + data.units),
             model=module_facts(network, named, "private-loop"),
             budget=budget,
-            routes=(
-                PrivateHoldOutEvidence(
-                    name=name, training_units=self._data.units, overall=overall, by_class=by_class
-                ),
-            ),
+            routes=(route,),
+            card=words,
             privacy=PrivacyEvidence(
                 epsilon=epsilon, delta=delta, training=self._guarantee(self._steps.mechanism)
             ),
         )
-        return module_result(evidence, outputs, data.rows, {})
+        return module_result(evidence, outputs, data.rows, counted, {})
 
     def _guarantee(self, *mechanisms: ClippedSteps) -> Guarantee:
         return Guarantee(relation="zero-out", unit=self._data.unit or "row", mechanisms=mechanisms)
@@ -426,10 +444,7 @@ class PrivateLoop:
                 checkpoint.require_same_run(self._identity)
                 self._stepper.add_statements(checkpoint.state.vouched or ())
                 checkpoint.state.vouched = self._stepper.vouched or None
-                if self._payment is not None:
-                    checkpoint.charge_to(*self._payment)
-                else:
-                    require_no_ledger_owed(checkpoint)
+                pay(*self._payment, checkpoint)
             yield checkpoint
 
     def _charge(self, steps: int) -> bool:

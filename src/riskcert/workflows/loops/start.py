@@ -47,7 +47,7 @@ def require_inaccurate(network: Network, data: OwnData) -> None:
     rows = np.unique(data.unit_of_row, return_index=True)[1]
     rows = rows[:: len(rows) // JUDGED_ROWS + 1]
     try:
-        labels = ModuleOutputs(network, network.start).judged(data.rows, rows, None).labels
+        labels = ModuleOutputs(network, network.start).labelled_scores(data.rows, rows)[1]
     except InputError:  # the targets are not classes
         return
 

@@ -3,6 +3,8 @@
 It holds a hash of the data and the key of the split, so it is for the data's owner.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import hashlib
 import json
@@ -10,23 +12,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import safetensors.torch
+import safetensors
 from pydantic import ValidationError
-from torch import nn
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.hashing import digest, fingerprint
 from riskcert.data.images import ImageFiles
 from riskcert.data.tables.table import Table
-from riskcert.engine.network.network import Tensors, named_tensors
 from riskcert.errors import InputError
 from riskcert.methods.base import Checkpoint, CheckpointState
 from riskcert.workflows.ledger import Cost, Ledger, charge
 from riskcert.workflows.runs.store import locked, require_free_file, write_file
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from riskcert.engine.network.network import Tensors
 
 _FORMAT_VERSION = 1
 _KEY = "riskcert checkpoint"
@@ -60,11 +65,13 @@ class CheckpointFile(Checkpoint):
     def _write(self, receipts: Sequence[str] = ()) -> None:
         if receipts:
             self.state.earlier_receipt, self.state.receipt = receipts[0], receipts[-1]
+        from safetensors.torch import save
+
         text = json.dumps({"format_version": _FORMAT_VERSION, "values": self.state.as_json()})
         metadata = {_KEY: text, "sha256": _digest(text, self.tensors)}
         write_file(
             self._path,
-            safetensors.torch.save(self.tensors, metadata),
+            save(self.tensors, metadata),
             force=True,
             kind="a checkpoint",
         )
@@ -84,9 +91,16 @@ class CheckpointFile(Checkpoint):
         self.state.identity = given
 
 
-def require_no_ledger_owed(checkpoint: Checkpoint) -> None:
-    """Refuse to resume with no ledger a run that was charged to one, which alone can tell it from a copy."""
-    if checkpoint.state.receipt is not None:
+def pay(ledger: Ledger | None, cost: Cost, checkpoint: Checkpoint | None = None) -> None:
+    """Charge a ledger, if there is one, before private work. Every verb pays here.
+
+    A checkpoint that holds its receipt pays nothing again, and so may not resume without that ledger.
+    """
+    if ledger is not None and isinstance(checkpoint, CheckpointFile):
+        checkpoint.charge_to(ledger, cost)
+    elif ledger is not None:
+        charge(ledger, cost)
+    elif isinstance(checkpoint, CheckpointFile) and checkpoint.state.receipt is not None:
         raise InputError(
             "This checkpoint's run was charged to a ledger. Without it, a copy of the checkpoint could "
             "repeat these steps unpaid. Pass the ledger, with --ledger (ledger= in Python)."
@@ -131,9 +145,11 @@ def _read(path: Path) -> tuple[CheckpointState, Tensors]:
 
 
 def _digest(text: str, tensors: Tensors) -> str:
+    from safetensors.torch import save
+
     digest = hashlib.sha256(text.encode())
     for name in sorted(tensors):
-        digest.update(safetensors.torch.save({name: tensors[name]}))
+        digest.update(save({name: tensors[name]}))
     return digest.hexdigest()
 
 
@@ -170,11 +186,17 @@ def data_fingerprint(data: Dataset) -> str:
 
 def weights_fingerprint(module: nn.Module) -> str:
     return fingerprint(
-        *(tensor.detach().cpu().double().numpy().ravel() for _, tensor in named_tensors(module))
+        *(
+            tensor.detach().cpu().double().numpy().ravel()
+            for _, tensor in (*module.named_parameters(), *module.named_buffers())
+        )
     )
 
 
 def module_form(module: nn.Module) -> str:
     """Hash a module's class name, its tensors' names and shapes, and which of them train."""
-    shapes = [(name, tuple(tensor.shape), tensor.requires_grad) for name, tensor in named_tensors(module)]
+    shapes = [
+        (name, tuple(tensor.shape), tensor.requires_grad)
+        for name, tensor in (*module.named_parameters(), *module.named_buffers())
+    ]
     return digest([type(module).__name__, shapes])

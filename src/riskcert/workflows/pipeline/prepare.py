@@ -7,7 +7,6 @@ import tempfile
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from riskcert.data import limits
@@ -35,7 +34,7 @@ def prepare(
     features: Features,
     rank: Indices | None = None,
     track: Track = untracked,
-    dtype: torch.dtype | None = None,
+    dtype: np.dtype[Any] | None = None,
     unneeded: int = 0,
 ) -> Prepared:
     """Encode the data and compute its features, under a complete schema, which may be another Dataset's.
@@ -54,19 +53,18 @@ def prepare(
     parts = (untracked if features.name == "none" else track)("features", -(-len(data) // step))
     for index, part in zip(parts, encoded_parts(data.inputs, schema), strict=True):
         digest.update(hashed_bytes(part))
-        own = places[index * step : (index + 1) * step]
+        these = places[index * step : (index + 1) * step]
         if unneeded and features.name not in ("none", "backbone"):
-            found, is_needed = np.zeros((len(part), *shape), np.float32), own >= order.starts[unneeded]
+            computed, is_needed = np.zeros((len(part), *shape), np.float32), these >= order.starts[unneeded]
             if is_needed.any():
-                found[is_needed] = features(part[is_needed])
+                computed[is_needed] = features(part[is_needed])
         else:
-            found = cached_features(features, part)
+            computed = cached_features(features, part)
         if inputs is None:
-            kind = (
-                found.dtype if dtype is None or not is_on_disk else torch.empty(0, dtype=dtype).numpy().dtype
+            inputs = (_on_disk if is_on_disk else np.empty)(
+                (len(data), *shape), computed.dtype if dtype is None else dtype
             )
-            inputs = (_on_disk if is_on_disk else np.empty)((len(data), *shape), kind)
-        inputs[own] = found
+        inputs[these] = computed
     assert inputs is not None
     for array in (labels, data.unit_of_row):
         digest.update(hashed_bytes(array))

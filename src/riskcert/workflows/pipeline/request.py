@@ -1,31 +1,34 @@
 """What a user asked to be trained, and all that can be refused before the data is looked at."""
 
+from __future__ import annotations
+
 import re
+import sys
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import nn
-
+from riskcert.data.arrays import image_shape
 from riskcert.data.checks.private_runs import require_public_order
 from riskcert.data.dataset import Dataset
 from riskcert.data.encoding import encoded_shape
 from riskcert.data.limits import LEAST_UNITS
 from riskcert.data.readers.image_sets import require_image_size
-from riskcert.engine.clipping.inspection import require_no_batch_state
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
-from riskcert.engine.network.bounded_loss import BoundedLoss
-from riskcert.engine.network.images import image_shape
-from riskcert.engine.network.presets import PRESETS
 from riskcert.errors import InputError, require_flag, require_seeding
 from riskcert.methods.plans import planner_of
 from riskcert.methods.settings.base import Method
 from riskcert.methods.settings.risk import RiskRequest
+from riskcert.models.kinds import PRESETS, is_module
 from riskcert.progress import Track, untracked
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.evidence import CardSection
 from riskcert.workflows.pipeline.progress import show_progress
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from riskcert.engine.network.bounded_loss import BoundedLoss
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,6 +70,11 @@ class FitRequest:
     def stream(self) -> Stream:
         return Stream.of_run(self.seed, is_repeatable=self.seeded)
 
+    @property
+    def has_own_weights(self) -> bool:
+        """Whether the user gave a module or a teacher, which may have learnt from something before."""
+        return not all(isinstance(model, str) for model in (self.model, getattr(self.method, "teacher", "")))
+
     def track(self, heading: str) -> Track:
         return show_progress(heading) if self.progress and self.processes.leads else untracked
 
@@ -83,7 +91,9 @@ class FitRequest:
             )
         if self.method.keeps_order():
             require_public_order(self.data)
-        if self.method.clips_gradients and isinstance(self.model, nn.Module):
+        if self.method.clips_gradients and is_module(self.model):
+            from riskcert.engine.clipping.inspection import require_no_batch_state
+
             require_no_batch_state(self.model)
 
 
@@ -96,10 +106,14 @@ def require_arguments(data: object, method: object, model: object, device: objec
             f"method is {method!r}. Give settings, such as riskcert.PACBayes() or riskcert.HoldOut()."
         )
     planner_of(method)
-    if not isinstance(model, nn.Module) and model not in PRESETS:
+    if not is_module(model) and model not in PRESETS:
         raise InputError(f"model is {model!r}. Give one of {', '.join(PRESETS)}, or an nn.Module instance.")
     if (kind := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))) is None:
         raise InputError(f"The device {str(device)!r} is not supported. Use cpu, cuda, or such as cuda:1.")
+    if kind[0] == "cpu" and "torch" not in sys.modules:
+        return
+    import torch
+
     if kind[0] != "cpu" and int(kind[1] or 0) >= torch.cuda.device_count():
         raise InputError(
             f"There is no device {kind[0]}: torch sees {torch.cuda.device_count()} GPUs. Use cpu, or install "

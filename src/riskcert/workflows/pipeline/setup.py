@@ -30,7 +30,6 @@ from riskcert.data.schema import Schema
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import REAL_VALUES
 from riskcert.engine.features.features import Features, choose_features
-from riskcert.engine.network.network import Network
 from riskcert.errors import InputError, refuse, warn_of
 from riskcert.methods.base import Checkpoint, Outcome, PlanInputs, RouteInputs
 from riskcert.methods.choosing import ranking_well, shortfall
@@ -38,19 +37,19 @@ from riskcert.methods.measuring import measure
 from riskcert.methods.plans import planner_of
 from riskcert.methods.settings.decisions import class_weights_of, threshold_of
 from riskcert.methods.settings.risk import RiskTask
+from riskcert.models.kinds import Blueprint
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.claims import claim_of
 from riskcert.theory.certificate.evidence import Evidence, SearchEvidence
 from riskcert.theory.certificate.routes.base import ModelFacts, Threshold
-from riskcert.workflows.ledger import Cost, Ledger, charge, open_ledger
-from riskcert.workflows.pipeline.checkpoints import CheckpointFile, require_no_ledger_owed
+from riskcert.workflows.ledger import Cost, Ledger, open_ledger
+from riskcert.workflows.pipeline.checkpoints import pay
 from riskcert.workflows.pipeline.prepare import Prepared, prepare
 from riskcert.workflows.pipeline.request import FitRequest
-from riskcert.workflows.pipeline.starting_weights import accuracy_findings, vouched_weights, weight_findings
 from riskcert.workflows.runs.cache import cached_features
 from riskcert.workflows.runs.facts import evidence_of, public_facts, with_exact_facts
-from riskcert.workflows.runs.predictor import build_network, pack
+from riskcert.workflows.runs.predictor import pack
 from riskcert.workflows.runs.result import Result, open_result
 
 
@@ -68,35 +67,33 @@ class Admission:
         first = requests[0]
         if any(request.is_private != first.is_private for request in requests):
             raise InputError("Some candidates are private and some are not. Search each kind on its own.")
-        self._leads = first.processes.leads
         self._ledger = open_ledger(
-            ledger if self._leads else None, is_private=first.is_private and not first.seeded
+            ledger if first.processes.leads else None, is_private=first.is_private and not first.seeded
         )
         data, is_private = first.data, first.is_private
-        findings = [finding for request in requests for finding in weight_findings(request)]
+        findings: list[str] = []
+        self.vouched: tuple[str, ...] = ()
+        if any(request.has_own_weights for request in requests):
+            from riskcert.workflows.pipeline.starting_weights import vouched_weights, weight_findings
+
+            findings += (finding for request in requests for finding in weight_findings(request))
+            self.vouched = max(map(vouched_weights, requests))
         findings += undeclared_parts(data) if is_private else ()
         data = screen(data, is_private=is_private, least_units=first.least_units, findings=findings)
         if is_private and isinstance(data.inputs, ImageFiles) and not data.channels_declared:
             data = with_channels(data, 3)  # or one colour file among grey ones would show
         warn_of(unconfirmed_notices(data))
         self.requests = [replace(request, data=data) for request in requests]
-        self.vouched = max(map(vouched_weights, requests))
         self.is_paid = not first.is_private
 
     def charge(self, cost: Cost, checkpoint: Checkpoint | None = None) -> None:
-        """Pay the ledger, if there is one. A checkpoint that holds its receipt pays nothing again."""
-        if self._ledger is not None and isinstance(checkpoint, CheckpointFile):
-            checkpoint.charge_to(self._ledger, cost)
-        elif self._ledger is not None:
-            charge(self._ledger, cost)
-        elif checkpoint is not None and self._leads:
-            require_no_ledger_owed(checkpoint)
+        pay(self._ledger, cost, checkpoint)
         self.is_paid = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Setup:
-    """A request with its schema completed and its network built. No unit has been encoded yet."""
+    """A request with its schema completed and its features chosen. No unit has been encoded yet."""
 
     request: FitRequest
     admission: Admission
@@ -104,7 +101,7 @@ class Setup:
     set_aside: int
     schema: Schema
     features: Features
-    network: Network
+    blueprint: Blueprint
     threshold: Threshold | None
     class_weights: tuple[float, ...] | None
     risk: RiskTask | None
@@ -123,14 +120,12 @@ class Setup:
             planner_of(method).preprocessing_units(method, data.units) if data.schema.needs_learning else 0
         )
         features, schema = _features(request, learn_schema(data, rank, set_aside))
-        network = build_network(request.model, schema, features, stream.public_child("starting weights"))
-        network = replace(
-            network.with_state(request.processes.shared(network.template.state_dict())), device=request.device
-        )
+        shape, start = features.shape(encoded_shape(schema)), stream.public_child("starting weights")
+        blueprint = Blueprint(request.model, schema, shape, start, request.device, request.processes)
         class_weights = class_weights_of(method.label_weights(), schema.classes)
         threshold, risk = threshold_of(method.threshold, schema.classes), None
         if request.risk:
-            # A hold-out's bounds hold given every unit's group, so there any row may give a level.
+            # Hold-out bounds condition on group membership, so group levels may be read from all rows.
             places = rank[data.unit_of_row]
             visible = np.flatnonzero(places < (data.units if method.counts_unseen_units() else set_aside))
             risk = request.risk.task(data, threshold, visible, class_weights).take(
@@ -144,7 +139,7 @@ class Setup:
             set_aside=set_aside,
             schema=schema,
             features=replace(features, device=request.device),
-            network=network,
+            blueprint=blueprint,
             class_weights=class_weights,
             threshold=threshold,
             risk=risk,
@@ -156,7 +151,7 @@ class Setup:
             schema=self.schema,
             units=data.units,
             rows_per_unit=len(data) / data.units,
-            network=self.network,
+            blueprint=self.blueprint,
             pool=self.public_rows(),
             risk=self.risk,
         )
@@ -185,13 +180,14 @@ class Setup:
         """
         if not self.admission.is_paid:
             raise RuntimeError("Private data was asked for before its cost was charged.")
+        is_on_disk = isinstance(self.request.data.inputs, np.memmap)
         return prepare(
             self.request.data,
             self.schema,
             self.features,
             self.rank,
             self.request.track("data"),
-            self.network.input_dtype,
+            self.blueprint.network.as_inputs(np.empty(0)).numpy().dtype if is_on_disk else None,
             unneeded,
         )
 
@@ -203,7 +199,7 @@ class Setup:
             units=replace(units, class_weights=self.class_weights),
             set_aside=self.set_aside,
             unit=self.request.unit,
-            network=self.network,
+            blueprint=self.blueprint,
             budget=budget,
             stream=stream,
             track=self.request.track(name),
@@ -222,17 +218,20 @@ class Setup:
         request = self.request
         if request.is_private:
             return ()
-        refuse(accuracy_findings(request, self.network, units))
+        if request.has_own_weights:
+            from riskcert.workflows.pipeline.starting_weights import accuracy_findings
+
+            refuse(accuracy_findings(request, self.blueprint.network, units))
         return warn_of(training_notices(request.data))
 
-    def model_facts(self) -> ModelFacts:
+    def model_facts(self, trained_weights: int) -> ModelFacts:
         model = self.request.model
         return ModelFacts(
             name=model if isinstance(model, str) else type(model).__name__,
             preset=isinstance(model, str),
             features=self.features.name,
             backbone=None if self.features.backbone is None else _backbone_name(self.request.features),
-            trained_weights=self.network.size,
+            trained_weights=trained_weights,
             threshold=self.threshold,
             class_weights=self.class_weights,
             loss=None if self.request.loss is None else self.request.loss.name,
@@ -255,7 +254,7 @@ class Setup:
             vouched=(*vouched_for(request.data), *self.admission.vouched),
             warnings=warnings,
             data=facts if request.is_private else with_exact_facts(facts, *prepared),
-            model=self.model_facts(),
+            model=self.model_facts(outcomes[0].classifier.scorer.size),
             budget=budget,
             routes=tuple(outcome.evidence for outcome in outcomes),
             privacy=outcomes[0].privacy,
@@ -276,19 +275,22 @@ class Setup:
         Every route's bounds hold at once, so the choice may rest on anything.
         """
         best = min(
-            ranking_well(outcomes, units),
+            ranking_well(outcomes, units, len(self.schema.classes)),
             key=lambda outcome: shortfall(claim_of(outcome.evidence, evidence), self.request.risk.goal()),
         )
         tested = None if test is None else measure(best.classifier, test, stream).overall
         evidence = evidence.model_copy(update={"saved_route": best.evidence.name, "test_errors": tested})
         # Opened from its own bytes, so that what predicts now is what will predict after `load`.
-        module = None if isinstance(self.request.model, str) else self.network.template
+        module = None if isinstance(self.request.model, str) else self.blueprint.network.template
         data, seen = self.request.data, self._seen_missing(best, evidence)
         of_the_data: dict[str, Any] = {"seen_missing": seen, "unique_ids": data.unique_ids}
+        workings = best.workings
         if not self.request.is_private:
-            best = replace(best, workings=best.workings | traces_of(data, units, stream.child("traces").key))
+            workings = (
+                workings | traces_of(data, units, stream.child("traces").key) | {"unit_rank": self.rank}
+            )
             of_the_data["profile"] = profile_of(data.inputs, self.schema, seen or ())
-        files = pack(evidence, best, self.schema, self.features, self.rank, **of_the_data)
+        files = pack(evidence, best.classifier, self.schema, self.features, workings, **of_the_data)
         return open_result(files, module, self.features.backbone)
 
     def _seen_missing(self, best: Outcome, evidence: Evidence) -> tuple[str, ...] | None:

@@ -11,8 +11,9 @@ from riskcert.data.units import Indices, Units
 from riskcert.engine.draws import normal
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.provenance import has_hub_weights, hub_tensors, signs_of_training
-from riskcert.engine.network.scoring import Classifier, failures_explained
+from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.engine.pate.teachers import frozen_parts
+from riskcert.errors import failures_explained
 from riskcert.methods.settings.private import PATE
 from riskcert.randomness import Stream
 from riskcert.workflows.pipeline.request import FitRequest
@@ -75,7 +76,7 @@ def accuracy_findings(request: FitRequest, network: Network, units: Units) -> It
     rows = rows[_of_every_class(units.labels[rows])]
     inputs = units.inputs[rows]
     yield from unlikely_accuracy(
-        network, lambda weights: Classifier(network, weights).rough_scores(inputs), units.labels[rows]
+        network, lambda weights: WeightedNetwork(network, weights).rough_scores(inputs), units.labels[rows]
     )
 
 

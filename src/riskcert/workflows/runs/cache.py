@@ -1,20 +1,24 @@
 """A backbone's features, kept for the data's owner. They reveal the images, so no run folder holds them."""
 
+from __future__ import annotations
+
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
 from riskcert.data.hashing import digest, fingerprint
-from riskcert.engine.features.backbone import BackboneFacts
 from riskcert.engine.features.features import Features
 from riskcert.errors import InputError
 from riskcert.workflows.runs.files import BackboneFile
 from riskcert.workflows.runs.store import write_file
+
+if TYPE_CHECKING:
+    from riskcert.engine.features.backbone import BackboneFacts
 
 
 def cached_features(features: Features, rows: NDArray[Any]) -> NDArray[Any]:

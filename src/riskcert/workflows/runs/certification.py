@@ -6,12 +6,13 @@ from pathlib import Path
 import safetensors.numpy
 
 from riskcert.data.files import PathLike
+from riskcert.models.classifier import Arrays
 from riskcert.report.page import render_card, render_page
 from riskcert.report.risk.model_card import OddsRatio
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.workings import WORKINGS
-from riskcert.workflows.runs.files import CERTIFICATE, HASHED, REPORT, Arrays, as_json
+from riskcert.workflows.runs.files import CERTIFICATE, HASHED, REPORT, as_json
 from riskcert.workflows.runs.store import already_spent, write_folder, writing
 
 

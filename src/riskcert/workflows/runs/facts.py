@@ -40,9 +40,11 @@ def public_facts(schema: Schema, units: int, set_aside: int = 0) -> DataFacts:
 
 def with_exact_facts(facts: DataFacts, units: Units, fingerprint: str) -> DataFacts:
     """Add what only a run that is not private may say: its rows, majority baseline and fingerprint."""
-    majority, baseline = majority_baseline(units)
-    exact = {"majority_class": facts.classes[majority], "majority_errors": baseline}
-    return facts.model_copy(update=exact | {"rows": len(units.labels), "fingerprint": fingerprint})
+    exact: dict[str, object] = {"rows": len(units.labels), "fingerprint": fingerprint}
+    if facts.classes:
+        majority, baseline = majority_baseline(units)
+        exact |= {"majority_class": facts.classes[majority], "majority_errors": baseline}
+    return facts.model_copy(update=exact)
 
 
 def evidence_of(

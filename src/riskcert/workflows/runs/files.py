@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import safetensors.numpy
-from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
 from riskcert.data.files import PathLike
 from riskcert.data.schema import Profile, Schema
 from riskcert.errors import InputError
-from riskcert.methods.settings.non_private import Preset
+from riskcert.models.classifier import Arrays, ModelSpec
+from riskcert.models.kinds import Preset
 from riskcert.theory.certificate.certificate import FORMAT_VERSION, Certificate
 from riskcert.theory.certificate.routes.base import Threshold
 from riskcert.theory.certificate.workings import WEIGHTS, WORKINGS
@@ -29,9 +29,7 @@ AUDIT, ROC = "audit.json", "roc.png"
 HASHED = (MODEL, WEIGHTS, WORKINGS)
 RUN_FILES = (CERTIFICATE, *HASHED, REPORT)
 
-MEMBER_PREFIX = "member{}/"
 
-Arrays = dict[str, NDArray[Any]]
 Parsed = TypeVar("Parsed")
 Stored = TypeVar("Stored", bound=Record)
 
@@ -46,19 +44,14 @@ class BackboneFile(Record):
     revision: str | None = Field(default=None, pattern="^[0-9a-f]{40}$")  # the commit, if it is on the hub
 
 
-class ModelFile(Record):
+class ModelFile(ModelSpec):
     """All that turns a row into a prediction, except the weights."""
 
     format_version: Literal[1]
     data_schema: Schema
     features: Literal["none", "upright", "hog", "scattering", "backbone"]
     preset: Preset | None
-    trained: tuple[str, ...] = Field(min_length=1)
-    randomised: bool
-    members: int | None = Field(ge=1)
     temperature: float = Field(gt=0)
-    centre: tuple[float, ...] | None = None
-    spread: tuple[Annotated[float, Field(gt=0)], ...] | None = None
     backbone: BackboneFile | None = None
     threshold: Threshold | None = None
     offsets: tuple[float, ...] | None = None  # added to the scores over the temperature, to give logits
@@ -67,11 +60,6 @@ class ModelFile(Record):
     seen_missing: tuple[str, ...] | None = None  # the columns that training saw missing, if that is known
     unique_ids: tuple[str, ...] = ()
     profile: Profile | None = None
-
-    @property
-    def takes_tensors(self) -> bool:
-        """Whether the model is a module that the user trained, on rows that riskcert did not encode."""
-        return getattr(self.data_schema.inputs, "values", None) == "tensors"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,31 +1,34 @@
 """A predictor together with its certificate, in memory and on disk."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import nn
 
 from riskcert.data.checks.new_rows import NewRows
+from riskcert.data.encoding import encoded_shape
 from riskcert.data.files import PathLike
 from riskcert.data.readers.sources import read_inputs
 from riskcert.data.schema import Schema
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.vouching import Vouch
-from riskcert.engine.features.backbone import Backbone
 from riskcert.errors import InputError
-from riskcert.models.module import (
-    ModulePredictor,
-    restore_module_predictor,
-    rows_to_predict,
-)
+from riskcert.models.kinds import as_network_scorer
 from riskcert.report.risk.model_card import OddsRatio
 from riskcert.workflows.runs.certification import Certification
 from riskcert.workflows.runs.files import RunFiles
 from riskcert.workflows.runs.odds import odds_ratios
 from riskcert.workflows.runs.predictor import Predictor, parts_of, restore_predictor
 from riskcert.workflows.runs.verify import find_problems, require_no_problems
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from riskcert.engine.features.backbone import Backbone
+    from riskcert.models.network import NetworkScorer
 
 
 class Result(Certification):
@@ -39,12 +42,12 @@ class Result(Certification):
         schema: The inputs and classes.
     """
 
-    def __init__(self, predictor: Predictor | ModulePredictor, files: RunFiles) -> None:
+    def __init__(self, predictor: Predictor, files: RunFiles) -> None:
         super().__init__(files.certificate)
         self._predictor, self._files = predictor, files
 
     @property
-    def predictor(self) -> Predictor | ModulePredictor:
+    def predictor(self) -> Predictor:
         """The predictor. Called on rows, it gives their labels and probabilities together."""
         return self._predictor
 
@@ -112,9 +115,11 @@ class Result(Certification):
         Raises:
             InputError: If the rows are not in the form of the training data.
         """
-        if (model := self._files.model).takes_tensors:
+        if self.schema.takes_tensors:
+            from riskcert.models.module import rows_to_predict
+
             return [{} for _ in range(len(rows_to_predict(rows)))]
-        given = read_inputs(rows, self.schema, Layout(**layout))
+        given, model = read_inputs(rows, self.schema, Layout(**layout)), self._files.model
         return NewRows(given, self.schema, model.seen_missing, model.profile).by_row()
 
     def missing_inputs(self, rows: Any, **layout: Unpack[LayoutOptions]) -> list[tuple[str, ...]]:
@@ -165,22 +170,29 @@ def load(run: PathLike, *, model: nn.Module | None = None, backbone: PathLike | 
 def open_result(files: RunFiles, module: nn.Module | None, backbone: PathLike | Backbone | None) -> Result:
     """Check a run's files, and restore its predictor from them."""
     require_no_problems(find_problems(files))
-    if files.model.takes_tensors:
-        return Result(restore_module_predictor(files, module), files)
     return Result(restore_predictor(files, module, backbone), files)
+
+
+def network_of(result: Result) -> NetworkScorer:
+    """Give the model of a `fit` as a torch network."""
+    (features, classifier), schema = parts_of(result.predictor), result.schema
+    return as_network_scorer(
+        classifier.scorer, result._files.model.preset, schema, features.shape(encoded_shape(schema))
+    )
 
 
 def portable(result: Result) -> dict[str, Any]:
     """Give a run's files, and the code that they lack, as values that name nothing private in riskcert."""
-    features, classifier = parts_of(result.predictor)
+    features = parts_of(result.predictor)[0]
     return {
         "files": dict(result._contents()),
-        "module": None if result.certificate.evidence.model.preset else classifier.network.template,
+        "module": None if result.certificate.evidence.model.preset else network_of(result).network.template,
         "backbone": None if features.backbone is None else features.backbone.parts(),
     }
 
 
 def from_portable(run: Mapping[str, Any]) -> Result:
     """Open a run from the values that `portable` gave."""
+
     backbone = None if run["backbone"] is None else Backbone(*run["backbone"])
     return open_result(RunFiles.parse(run["files"]), run["module"], backbone)

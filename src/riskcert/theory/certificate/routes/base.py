@@ -44,13 +44,13 @@ class Threshold(Record):
     label: str
     probability: float = Field(gt=0, lt=1)
 
-    def handicap(self, classes: Sequence[object], temperature: float) -> float:
+    def logit_threshold(self, classes: Sequence[object], temperature: float) -> float:
         """Compute the lead that the second class's score needs, if scores over `temperature` are logits."""
         logit = math.log(self.probability) - math.log1p(-self.probability)
         return temperature * (logit if self.label == str(classes[1]) else -logit)
 
 
-def handicap_of(
+def lead_needed(
     threshold: Threshold | None,
     classes: Sequence[object],
     temperature: float = 1.0,
@@ -62,9 +62,9 @@ def handicap_of(
     With no threshold, the class with the larger weighted probability is predicted.
     """
     if offsets is None or len(classes) != 2:
-        return 0.0 if threshold is None else threshold.handicap(classes, temperature)
+        return 0.0 if threshold is None else threshold.logit_threshold(classes, temperature)
     first, second = map(math.log, class_weights or (1, 1))
-    logit = first - second if threshold is None else threshold.handicap(classes, 1)
+    logit = first - second if threshold is None else threshold.logit_threshold(classes, 1)
     return temperature * (logit - (offsets[1] - offsets[0]))
 
 
