@@ -4,31 +4,24 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 from typing import get_args
 
 from cyclopts import App, ArgumentCollection, CycloptsError, Parameter
 
-from riskcert.cli.audit import audit_app
-from riskcert.cli.capc import capc
-from riskcert.cli.certify import certify
-from riskcert.cli.check import check
-from riskcert.cli.demo import demo
 from riskcert.cli.destinations import one_command
-from riskcert.cli.federate import credentials, server, simulate, site
-from riskcert.cli.fit import fit_app
-from riskcert.cli.label import label
-from riskcert.cli.ledger import ledger
-from riskcert.cli.plan import dp_sgd, one_method, routes
-from riskcert.cli.predict import predict
-from riskcert.cli.report import report
-from riskcert.cli.schema import schema
-from riskcert.cli.sweep import sweep
-from riskcert.cli.validate import validate
 from riskcert.errors import DataWarning, InputError, escaped
 
+# Each is the name of a module of this package, and of the command in it or, with `_app`, of what builds it.
+_VERBS = (
+    *("demo", "schema", "plan", "fit", "predict", "label", "ledger"),
+    *("certify", "validate", "check", "audit", "report", "sweep", "federate"),
+)
 
-def build_app() -> App:
+
+def build_app(verb: str | None = None) -> App:
+    """Build the command. Given a known verb it has only that one, since the others take time to import."""
     app = App(
         name="riskcert",
         help="Train a classifier and certify how often it can be wrong on new data.",
@@ -36,20 +29,11 @@ def build_app() -> App:
         default_parameter=Parameter(negative=()),
         config=_require_whole_numbers,
     )
-    fit, audit = fit_app(), audit_app()
-    plan = App(name="plan", help=routes.__doc__)
-    plan.default(routes)
-    plan.command(dp_sgd)
-    for method in ("hold-out", "pac-bayes", "gibbs", "pate"):
-        plan.command(one_method(method), name=method)
-    federate = App(name="federate", help="Train or label privately with data that cannot be pooled.")
-    for part in (simulate, server, site, credentials, capc):
-        federate.command(part)
-    for command in (
-        *(demo, schema, plan, fit, predict, label, ledger),
-        *(certify, validate, check, audit, report, sweep, federate),
-    ):
-        app.command(command)
+    for name in [verb] if verb in _VERBS else _VERBS:
+        module = import_module(f"riskcert.cli.{name}")
+        app.command(
+            getattr(module, f"{name}_app")() if hasattr(module, f"{name}_app") else getattr(module, name)
+        )
     return app
 
 
@@ -59,7 +43,7 @@ def run(arguments: Sequence[str] | None) -> int:
         with warnings.catch_warnings(), one_command():
             warnings.simplefilter("default", DataWarning)
             warnings.showwarning = _show_warning
-            status = build_app()(
+            status = build_app(next(iter(sys.argv[1:] if arguments is None else arguments), None))(
                 arguments, print_error=False, exit_on_error=False, result_action="return_value"
             )
     except CycloptsError as error:

@@ -8,8 +8,7 @@ import polars as pl
 from cyclopts import Parameter
 
 from riskcert.cli.destinations import reserve_file
-from riskcert.cli.federate import require_seconds
-from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout
+from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout, require_seconds
 from riskcert.cli.output import print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
 from riskcert.errors import InputError, require_extra, warn_of

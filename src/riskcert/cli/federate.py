@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import App, Parameter
 
+from riskcert.cli.capc import capc
 from riskcert.cli.destinations import reserve_folder
 from riskcert.cli.flags import (
     METHOD,
@@ -16,12 +17,13 @@ from riskcert.cli.flags import (
     Json,
     SourceOptions,
     read_data,
+    require_seconds,
 )
 from riskcert.cli.output import finish, print_json, say
 from riskcert.data.checks.ids import with_unit
 from riskcert.data.checks.private_runs import undeclared_parts
 from riskcert.data.checks.screening import unit_findings
-from riskcert.errors import InputError, refuse, require_count, require_extra, require_number
+from riskcert.errors import InputError, refuse, require_count, require_extra
 from riskcert.federated.agreement import declared_schema
 from riskcert.federated.transport import credentials as keys
 from riskcert.models.kinds import Preset
@@ -231,6 +233,8 @@ def credentials(
         say("Wrote these. Each is a secret, for its owner alone:", *files, sep="\n  ")
 
 
-def require_seconds(**limits: float) -> None:
-    for name, seconds in limits.items():
-        require_number(name, seconds, 0, 1e6, strict=True)
+def federate_app() -> App:
+    app = App(name="federate", help="Train or label privately with data that cannot be pooled.")
+    for command in (simulate, server, site, credentials, capc):
+        app.command(command)
+    return app

@@ -12,7 +12,7 @@ from cyclopts import Parameter, Token
 from riskcert.data.dataset import Dataset
 from riskcert.data.readers.sources import read
 from riskcert.data.tables.layout import Layout, LayoutOptions
-from riskcert.errors import InputError
+from riskcert.errors import InputError, require_number
 from riskcert.federated.settings import Federation
 from riskcert.methods.settings.non_private import Gibbs, HoldOut, PACBayes
 from riskcert.methods.settings.priors import GibbsPrior, PriorName
@@ -299,3 +299,8 @@ def read_data(path: Path, options: SourceOptions) -> Dataset:
         vouch=options.vouch or (),
         **options.layout.options(),
     )
+
+
+def require_seconds(**limits: float) -> None:
+    for name, seconds in limits.items():
+        require_number(name, seconds, 0, 1e6, strict=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import App, Parameter
 
 from riskcert.cli.flags import Json
 from riskcert.cli.output import print_json, say
@@ -222,3 +222,13 @@ def _outlook(found: Forecast, wanted: float | None) -> str:
 
 def _filled(text: str, indent: str = "") -> str:
     return textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def plan_app() -> App:
+    """Build the verb `plan`, with a command for each method."""
+    app = App(name="plan", help=routes.__doc__)
+    app.default(routes)
+    app.command(dp_sgd)
+    for method in ("hold-out", "pac-bayes", "gibbs", "pate"):
+        app.command(one_method(method), name=method)
+    return app

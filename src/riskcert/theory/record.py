@@ -11,7 +11,7 @@ PositiveCount = Annotated[int, Field(ge=1)]
 class Record(BaseModel):
     """A stored value that is immutable, finite, and strict about unknown fields."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         """Unpickle, with the defaults of any fields that were added since."""

@@ -18,7 +18,6 @@ from riskcert.methods.measuring import answers_of
 from riskcert.methods.risk.noisy import noisy_shortfall
 from riskcert.methods.settings.risk import RiskTask
 from riskcert.models.classifier import Classifier
-from riskcert.models.network import at_start
 from riskcert.progress import untracked
 from riskcert.randomness import Stream, geometric_noise
 from riskcert.theory.privacy.guarantee import BestOf, Guarantee, PureMechanism
@@ -97,7 +96,7 @@ class Search:
         # Whether a row ends the search must not hang on the secret picks, or a second try would reveal it.
         for place, given in enumerate(route_inputs):
             with _ending_the_search(place):
-                at_start(given.network).scores(given.units.inputs)
+                Trained(given.network).classifier(given).scorer.scores(given.units.inputs)
         picks: Sequence[int] = range(len(route_inputs))
         if self.payment == "random-trials":
             count, picking = geometric_trials(len(route_inputs), stream.child("count")), stream.child("picks")
