@@ -73,7 +73,7 @@ def refusals(table: pl.DataFrame, rng: np.random.Generator) -> Iterator[tuple[st
     )
     yield (
         "The run's own people, in `validate`",
-        any(seen_before(new, new_units, traces_of(data, old_units, b"k"))),
+        any(seen_before(new, new_units, traces_of(data, old_units, b"k"), size)),
     )
 
 

@@ -23,7 +23,13 @@ def gradients(width, *, distributed, seed, scale=1.0):
     model = torch.nn.Linear(width, 1, bias=False)
     settings = {"epsilon": 5, "delta": 1e-3, "epochs": 1, "batch_size": 2, "clip": 3, "seed": seed}
     loop = rc.PrivateLoop(
-        model, lambda outputs, _: outputs[:, 0] ** 2, x, None, distributed=distributed, **settings
+        model,
+        lambda outputs, _: outputs[:, 0] ** 2,
+        x,
+        None,
+        insecure_noise=True,
+        distributed=distributed,
+        **settings,
     )
     return [model.weight.grad[0].tolist() for _ in loop], loop.noise_multiplier
 
@@ -38,7 +44,7 @@ def without_noise(*, distributed):
 
 def fit(checkpoint, *, distributed):
     torch.manual_seed(0)
-    data = rc.Dataset.from_arrays(x := torch.randn(500, 3), x[:, 0] > 0)
+    data = rc.Dataset.from_arrays(x := torch.randn(500, 3), x[:, 0] > 0, classes=[False, True])
     return rc.fit(
         data, rc.DPSGD(epsilon=3, delta=1e-4, epochs=15), checkpoint=checkpoint, distributed=distributed
     )

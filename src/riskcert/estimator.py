@@ -1,6 +1,7 @@
 """riskcert as a scikit-learn classifier."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +18,7 @@ from torch import nn
 from riskcert.data.dataset import Dataset, one_per_row, place_of
 from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
-from riskcert.data.readers.frames import columns_of
+from riskcert.data.readers.frames import columns_of, index_columns
 from riskcert.data.readers.schema_file import read_declaration
 from riskcert.data.readers.sources import read
 from riskcert.data.schema import Label, Schema
@@ -159,7 +160,11 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             insecure_noise=self.insecure_noise,
             least_units=_LEAST_UNITS,
         )
-        self.result_ = fit_request(request)
+        try:
+            self.result_ = fit_request(request)
+        except InputError as error:
+            error.args = (_with_own_options(str(error)),)
+            raise
         self.certificate_ = self.result_.certificate
         self.classes_ = np.sort(self._labels)
         return self
@@ -245,7 +250,16 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"X has two columns of one name, or one named {name!r} as y is. Drop or rename it."
             )
         table = {str(key): values for key, values in columns} | {name: y} | ({unit: groups} if unit else {})
-        return read(table, target=name, schema=self.schema, unit=unit, classes=self.classes, vouch=self.vouch)
+        index = index_columns(rows)
+        return read(
+            index | table,
+            target=name,
+            schema=self.schema,
+            unit=unit,
+            ignore=list(index),
+            classes=self.classes,
+            vouch=self.vouch,
+        )
 
     def _labels_as_given(self, y: NDArray[Any], schema: Schema) -> NDArray[Any]:
         """Return y's own value for each of the certificate's classes."""
@@ -275,6 +289,12 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         validate_data(self, rows, reset=False, skip_check_array=True)
         values = rows.T if isinstance(rows, np.ndarray) else [column for _, column in columns_of(rows)]
         return dict(zip(self._columns, values, strict=True))
+
+
+def _with_own_options(message: str) -> str:
+    """Name this classifier's ways to settle a finding, where they differ from those of `riskcert.read`."""
+    message = re.sub(r"pass --unit (.+?) \(unit= in Python\)", r"give \1 to fit as groups=", message)
+    return re.sub(r"pass --ignore .+? \(ignore= in Python\)", "drop it from X", message)
 
 
 def _by_name(value: Any) -> Any:

@@ -161,3 +161,10 @@ def test_durations_are_days(tmp_path):
     for source in (columns, as_numpy, pd.DataFrame(columns), pl.DataFrame(columns), tmp_path / "t.parquet"):
         found = rc.read(source, target="outcome").inputs.measures("x")
         np.testing.assert_array_equal([found.values, found.missing], [[1.5, np.nan, -2], [0, 1, 0]])
+
+
+def test_a_code_in_an_array_is_refused():
+    x = np.c_[VALUES, np.where(VALUES % 9, VALUES, -999)]
+    with pytest.raises(rc.InputError, match=r"Column 1 of the inputs holds -999.*real-values:1"):
+        rc.CertifiedClassifier(rc.HoldOut(steps=5)).fit(x, OUTCOME)
+    rc.CertifiedClassifier(rc.HoldOut(steps=5), vouch="real-values:1").fit(x, OUTCOME).predict(x)

@@ -23,7 +23,7 @@ from riskcert.data.tables.cells import (
 from riskcert.data.tables.layout import Layout
 from riskcert.data.tables.spellings import joined_labels
 from riskcert.data.tables.table import Table
-from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
+from riskcert.data.vouching import OF_ARRAYS, Vouch, statements
 from riskcert.errors import InputError, refuse
 
 Inputs = Table | ImageFiles | NDArray[Any]
@@ -91,7 +91,7 @@ class Dataset:
             units: An id for each row; rows with one id belong to one person. By default each row is a unit.
             classes: All the labels, in the order of the model's outputs. By default the sorted labels of
                 `y`. A private run needs them.
-            vouch: `"equal-rows"`, to state that rows which are equal are not copies of one another.
+            vouch: As in `riskcert.read`. A column is named by its number, from 0.
 
         Returns:
             The dataset.
@@ -129,7 +129,7 @@ class Dataset:
             unit_of_row,
             unit_ids=distinct_ids(ids),
             joined_ids=joined_rows(ids, unit_of_row),
-            vouched=statements(vouch, [EQUAL_ROWS]),
+            vouched=statements(vouch, OF_ARRAYS),
         )
         return data if classes is None else with_classes(data, listed_classes(classes))
 

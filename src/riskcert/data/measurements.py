@@ -5,6 +5,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -28,7 +29,7 @@ _NINES = [10**digits - below for digits in range(2, 7) for below in (1, 2, 3)]
 _REPEATS = [digit * (10**digits - 1) // 9 for digits in range(2, 6) for digit in (7, 8)]
 SENTINELS = frozenset(
     {sign * code for code in (*_NINES, *_REPEATS, 99.9, 999.9, 9999.9, 99.99, 999.99) for sign in (1, -1)}
-    | set(range(-9, 0))
+    | {*range(-9, 0), -32768, 32767, 65535}
 )
 _USUAL_CODES = (-9, *(sign * (10**digits - 1) for digits in range(2, 7) for sign in (1, -1)))
 _SENTINEL_TEXTS = [
@@ -149,7 +150,13 @@ def sentinels(table: Table, column: Column) -> dict[str, NDArray[np.bool_]]:
     """
     if not table.column(column.name).is_in(_SENTINEL_TEXTS).any():
         return {}
-    values = table.measures(column.name).values
+    return codes_among(table.measures(column.name).values, column.range if column.declared else None)
+
+
+def codes_among(
+    values: NDArray[Any], declared: tuple[float, float] | None = None
+) -> dict[str, NDArray[np.bool_]]:
+    """Do what `sentinels` does, for a column of numbers."""
     is_code = np.isin(values, list(SENTINELS))
     if len(others := np.unique(values[~is_code & ~np.isnan(values)])) < 2:
         return {}
@@ -158,6 +165,6 @@ def sentinels(table: Table, column: Column) -> dict[str, NDArray[np.bool_]]:
     if least >= 0:
         # A skewed measurement reaches further up. Among positive values, any negative one is a code.
         low, high = max(low, -0.5) if len(others) > 5 else low, max(high, most / middle * most)
-    if column.declared and column.range is not None:
-        low, high = min(low, column.range[0]), max(high, column.range[1])
+    if declared is not None:
+        low, high = min(low, declared[0]), max(high, declared[1])
     return {f"{code:g}": values == code for code in np.unique(values[is_code]) if not low <= code <= high}

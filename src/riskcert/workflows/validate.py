@@ -111,7 +111,7 @@ def validate(
         )
     if files is None:
         held_out, findings = _outside_answers(certificate, data, unit, Layout(**layout), asked, release)
-        findings += seen_before(held_out.data, None, read_traces(run))
+        findings += seen_before(held_out.data, None, read_traces(run), earlier.data.rows)
     else:
         held_out, findings = _own_answers(
             files, data, unit, Layout(**layout), asked, release, (model, backbone)
@@ -212,7 +212,7 @@ def _own_answers(
     features, classifier = parts_of(restore_predictor(files, *code))
     units, fingerprint = prepare(data, schema, features)
     _require_new(files.certificate.evidence.data, fingerprint)
-    findings = list(seen_before(data, units, files.workings))
+    findings = list(seen_before(data, units, files.workings, files.certificate.evidence.data.rows))
     scores = classifier.scores(units.inputs)
     scores = scores[data.unit_of_row.argsort(kind="stable").argsort()]
     risks = None if task is None else classifier.probabilities(scores)[:, task.positive]

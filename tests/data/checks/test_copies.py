@@ -81,3 +81,11 @@ def test_rows_that_are_equal_by_chance_pass(seed):
     assert not any(copied_rows(table(x, y)))
     assert not any(copied_rows(rc.Dataset.from_arrays(one_hot, y)))
     rc.certify({"y": y, "p": 1 / (1 + np.exp(-x.mean(1)))}, target="y", probability="p", positive=True)
+
+
+def test_neither_a_later_column_nor_rounding_hides_copies():
+    rows = oversampled(3)
+    columns = {f"v{j}": values for j, values in enumerate(X[rows].T)} | {"key": RNG.random(len(rows))}
+    assert copied_rows(rc.read(columns | {"y": Y[rows]}, target="y", ignore="key"))
+    with pytest.raises(rc.InputError, match="exact copies"):
+        rc.certify({"y": Y[rows], "p": RNG.random(630).round(2)[rows]}, target="y", probability="p")

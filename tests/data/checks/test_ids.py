@@ -1,6 +1,7 @@
 """A plain id becomes the unit, and a doubtful one is refused."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import riskcert as rc
@@ -25,7 +26,9 @@ def declared(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("name", ["id", "Patient ID", "USUBJID", "MRN", "subject", "record_no"])
+@pytest.mark.parametrize(
+    "name", ["id", "Patient ID", "USUBJID", "MRN", "subject", "patient_uuid", "id_patient"]
+)
 @pytest.mark.parametrize("visits", [2, 8])
 def test_a_plain_id_that_repeats_is_the_unit(name, visits):
     data = screen(table(**{name: ROWS // visits}))
@@ -43,7 +46,7 @@ def test_a_model_that_recalls_its_patients_is_not_certified_for_that():
     assert (certificate.evidence.data.unit, certificate.claims.warnings) == ("patient_id", ())
 
 
-@pytest.mark.parametrize("name", ["nhs_number", "StudyID", "name", "pt"])
+@pytest.mark.parametrize("name", ["nhs_number", "StudyID", "hospno", "FirstName", "pt"])
 def test_a_doubtful_id_is_refused_until_it_is_declared(name):
     ids = {name: RNG.permutation(ROWS // 2)}
     with pytest.raises(rc.InputError, match=f"--unit {name} .*--vouch not-a-person:{name}"):
@@ -66,6 +69,7 @@ def test_a_doubtful_id_is_refused_until_it_is_declared(name):
             "--unit patient_id",
         ),
         ({"id": ROWS // 2, "nhs_number": ROWS // 4}, {}, "--unit nhs_number"),
+        ({"pid": ROWS, "nhs_number": ROWS // 4}, {}, "--unit nhs_number"),
     ],
 )
 def test_ids_that_leave_the_unit_open_are_refused(columns, options, message):
@@ -131,3 +135,20 @@ def test_ids_row_numbers_and_ignored_columns_are_not_inputs(tmp_path):
     (tmp_path / "t.csv").write_text(",Patient ID,ward_id,cause,age,y\n0,7,1,x,50,a\n")
     data = rc.read(tmp_path / "t.csv", target="y", ignore=["cause"])
     assert [column.name for column in data.schema.inputs.columns] == ["age", "ward_id"]
+
+
+@pytest.mark.parametrize(("first", "later"), [("nhs_number",) * 2, ("id",) * 2, ("patient_id", "subject_id")])
+def test_validate_knows_people_by_any_id(tmp_path, first, later):
+    ids = ROWS if first == "id" else RNG.permutation(900)[:200]
+    rc.fit(table({"ignore": first}, **{first: ids}), rc.HoldOut(steps=5)).save(tmp_path)
+    with pytest.raises(rc.InputError, match="200 of these ids"):
+        rc.validate(tmp_path, {later: ids, "age": RNG.normal(60, 9, 200), "y": COLUMNS["y"]})
+
+
+def test_the_estimator_reads_an_id_in_the_index():
+    x = pd.DataFrame({"age": COLUMNS["age"]}, index=pd.Index(ROWS // 2, name="patient_id"))
+    estimator = rc.CertifiedClassifier(rc.HoldOut(steps=5))
+    assert estimator.fit(x, COLUMNS["y"]).certificate_.evidence.data.units == 100
+    assert len(estimator.predict(x.reset_index(drop=True))) == 200
+    with pytest.raises(rc.InputError, match="give nhs_number to fit as groups="):
+        estimator.fit(x.rename_axis("nhs_number"), COLUMNS["y"])

@@ -13,6 +13,7 @@ LEAKS = {
     "seq": np.arange(200),
     "countdown": -np.arange(200),
     "chapter": np.where(Y, RNG.choice(["heart", "lung"], 200), ""),
+    "partly": np.where(Y * (RNG.random(200) < 0.8), "heart", ""),
     "months": Y * 60 + RNG.uniform(0, 60, 200),
     "futime": RNG.uniform(0, 4000, 200),
 }
@@ -32,7 +33,7 @@ def test_a_leak_is_refused_until_it_is_settled(name, tmp_path):
 
 def test_one_message_lists_every_finding():
     table = COLUMNS | LEAKS | {"dose": np.r_[-999, RNG.random(199)], "study_no": RNG.integers(0, 90, 200)}
-    with pytest.raises(rc.InputError, match="There are 7 things") as refusal:
+    with pytest.raises(rc.InputError, match="There are 8 things") as refusal:
         rc.fit(rc.read(table, target="y"), rc.HoldOut())
     assert all(repr(name) in str(refusal.value) for name in table.keys() - COLUMNS.keys())
 
@@ -43,3 +44,10 @@ def test_one_message_lists_every_finding():
 def test_no_statement_turns_the_checks_off(vouch):
     with pytest.raises(rc.InputError, match=r"vouch has|no column 'absent'"):
         rc.read(COLUMNS, target="y", vouch=vouch)
+
+
+def test_what_is_named_as_a_history_is_no_leak():
+    names = ("family_history_cardiac_death", "prior_discharges", "cancer_survivor")
+    assert (
+        screen(rc.read(COLUMNS | {name: RNG.integers(0, 2, 200) for name in names}, target="y")).vouched == ()
+    )

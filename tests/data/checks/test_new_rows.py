@@ -76,3 +76,10 @@ def test_the_command_writes_each_reason(result, tmp_path, capsys):
     assert main(["predict", str(tmp_path / "run"), str(tmp_path / "new.csv")]) == 0
     written = pl.read_csv(io.StringIO(capsys.readouterr().out))
     assert written["doubts"].to_list() == ["smoker: unknown level"] + [None] * 49
+
+
+def test_a_few_wrong_values_in_the_certified_data_hide_no_other_unit():
+    table = draw(2000, 0) | {"pressure": np.r_[np.zeros(10), np.random.default_rng(0).normal(85, 20, 1990)]}
+    result = rc.fit(rc.read(table, target="y"), rc.HoldOut(steps=5))
+    with pytest.raises(rc.InputError, match="'pressure'"):
+        result.predict(table | {"pressure": table["pressure"] / 7.5})

@@ -177,7 +177,10 @@ def test_a_backbone_that_is_random_is_refused(folders, tmp_path):
 def test_a_private_run_holds_no_path_and_its_owner_needs_none(folders, tmp_path, monkeypatch):
     backbone, run = save_backbone(tmp_path / "backbone", "resnet"), tmp_path / "run"
     result = rc.fit(
-        rc.read(folders), rc.DPSGD(epsilon=1, delta=1e-5, epochs=1), features=backbone, image_size=24
+        rc.read(folders, classes=rc.read(folders).schema.classes),
+        rc.DPSGD(epsilon=1, delta=1e-5, epochs=1),
+        features=backbone,
+        image_size=24,
     )
     result.save(run)
     assert not any(tmp_path.name.encode() in file.read_bytes() for file in run.iterdir())

@@ -95,3 +95,35 @@ def test_the_total_epsilon_holds_wherever_the_loop_stops():
     )
     next(iter(loop))
     assert loop.epsilon < 1 < 1.99 < loop.total_epsilon <= 2
+
+
+def test_a_gradient_that_is_set_by_hand_stops_the_loop():
+    loop, optimiser = loop_of(model := torch.nn.Linear(3, 1)), torch.optim.SGD(model.parameters(), 0.1)
+
+    def train():
+        for _ in loop:
+            (model.weight.grad,) = torch.autograd.grad(model(torch.ones(3)).sum(), model.weight)
+            optimiser.step()
+
+    with pytest.raises(rc.InputError, match="backward"):
+        train()
+    assert loop.steps_taken == 1
+
+
+@pytest.mark.parametrize("kind", [rc.PrivateLoop, rc.MeteredLoop])
+def test_trained_weights_that_are_loaded_after_the_loop_is_built_are_refused(kind):
+    x, y, loss = torch.randn(200, 30), torch.arange(200) % 2, torch.nn.CrossEntropyLoss(reduction="none")
+    trained, model = (
+        torch.nn.Sequential(torch.nn.Linear(30, 64), torch.nn.ReLU(), torch.nn.Linear(64, 2))
+        for _ in range(2)
+    )
+    optimiser = torch.optim.Adam(trained.parameters(), 0.02)
+    for _ in range(60):
+        optimiser.zero_grad()
+        loss(trained(x), y).mean().backward()
+        optimiser.step()
+    budget = {"epsilon": 2, "delta": 1e-5} if kind is rc.PrivateLoop else {}
+    loop = kind(model, loss, x, y, steps=2, batch_size=50, **budget)
+    model.load_state_dict(trained.state_dict())
+    with pytest.raises(rc.InputError, match="pretrained=True"):
+        list(loop)

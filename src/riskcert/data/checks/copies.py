@@ -5,6 +5,7 @@ largest of three estimates of what chance would give.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,18 +31,24 @@ _SUBSTANTIAL = 0.01
 _MOST_COLUMNS = 64
 
 
-def copied_rows(data: Dataset) -> Iterator[str]:
+def copied_rows(data: Dataset) -> list[str]:
     """Give a finding if some class has more rows that equal another unit's than chance explains."""
-    if EQUAL_ROWS in data.vouched:
-        return
+    return [] if EQUAL_ROWS in data.vouched else list(islice(_findings(data), 1))
+
+
+def _findings(data: Dataset) -> Iterator[str]:
     if isinstance(data.inputs, Table):
-        skipped = (data.schema.target, data.schema.unit)
-        columns = [
-            text.hash().to_numpy()
-            for text in data.inputs.cells
+        table, skipped = data.inputs, (data.schema.target, data.schema.unit)
+        columns = {
+            text.name: text.hash().to_numpy()
+            for text in table.cells
             if text.name not in skipped and not is_plain_id(text.name) and not _numbers_the_rows(text)
-        ]
-        values = np.stack(columns or [np.zeros(len(data), np.uint64)], axis=1)
+        }
+        values = np.stack(list(columns.values()) or [np.zeros(len(data), np.uint64)], axis=1)
+        # A column that was added after the copying, such as a fold, is seldom an input.
+        inputs = {table.find(column.name) for column in getattr(data.schema.inputs, "columns", ())}
+        if 0 < sum(is_input := [name in inputs for name in columns]) < len(columns):
+            yield from copies_among(values[:, is_input], data.labels, data.unit_of_row)
     elif isinstance(data.inputs, ImageFiles):
         values = np.frombuffer(b"".join(data.inputs.digests), np.uint8).reshape(len(data), -1)
     else:
@@ -58,15 +65,20 @@ def copies_among(values: NDArray[Any], labels: Indices, unit_of_row: Indices) ->
     )
     kinds = rows.group_by("row", "label").agg(pl.col("place").min(), units=pl.col("unit").n_unique())
     kinds = kinds.with_columns(is_mixed=pl.len().over("row") > 1)
-    copies = 0
-    for own_class in kinds.partition_by("label"):
-        units = own_class["units"].to_numpy()
+    copies, classes = 0, kinds.partition_by("label")
+    factors = [int(np.gcd.reduce(one["units"].to_numpy())) for one in classes]
+    for of_class, factor in zip(classes, factors, strict=True):
+        units = of_class["units"].to_numpy()
         repeated, extra = int((units > 1).sum()), int(units.sum()) - len(units)
         if extra <= _SUBSTANTIAL * units.sum():
             continue
-        columns = _column_codes(values[np.sort(own_class["place"].to_numpy())])
+        # However coarse the rows are, chance does not make every count in one class a multiple of one number.
+        if min(factors) == 1 and len(units) * np.log(factor) > -np.log(_FALSE_ALARM):
+            copies += int(units.sum()) * (factor - 1) // factor
+            continue
+        columns = _column_codes(values[np.sort(of_class["place"].to_numpy())])
         # Equal rows of different classes are no copies, and show how often chance makes rows equal.
-        across_classes = int(own_class["is_mixed"].sum()) * max(
+        across_classes = int(of_class["is_mixed"].sum()) * max(
             1, len(units) / max(len(kinds) - len(units), 1)
         )
         chance = _ROOM * max(_if_independent(columns), _from_near_matches(columns), across_classes)

@@ -18,14 +18,17 @@ from riskcert.data.vouching import NOT_A_PERSON, option
 
 _PERSON = "patient|subject|subj|usubj|person|participant"
 _OWNER = f"{_PERSON}|pat|pt|case|record|user|sample"
-_NUMBER = "id|no|nr|nbr|num|number|code|key|mrn|name"
+_NUMBER = "(g?u)?u?id|ident(ifier)?|no|nr|nbr|num|number|code|key|hash|ref|mrn|(first|last|full)?name"
 # These three are matched against a name's `letters`.
 _ROW_NUMBER = re.compile(r"index|rownames?|unnamed\d+")
-_PLAIN_ID = re.compile(rf"id|mrn|[pe]id|({_OWNER})({_NUMBER})")
-_PERSON_ID = re.compile(rf"mrn|pid|medicalrecord({_NUMBER})|({_PERSON})({_NUMBER})?|(pat|pt)({_NUMBER})")
+_PLAIN_ID = re.compile(rf"id(no|number|code)?|mrn(hash)?|[pe]id|id({_OWNER})|({_OWNER})({_NUMBER})(hash)?")
+_PERSON_ID = re.compile(
+    rf"mrn(hash)?|pid|(id)?({_PERSON})|(medicalrecord|pat|pt|{_PERSON})({_NUMBER})(hash)?"
+)
 _ID_LIKE = re.compile(
-    rf"(?i:((full|last|sur|family)[ _.]?)?name|({_OWNER}) ?#|(stud[a-z]*|member|client|customer|u|uu)id"
-    r"|.*[^a-z](id|no|nr|nbr|number|key|mrn))|.*[a-z](I[dD]|No|Number)"
+    rf"(?i:((full|first|fore|given|last|sur|family)[ _.]?)?name|({_OWNER}) ?#|ssn|(g?u)?uid|identifier"
+    rf"|(stud(y|ent)|member|client|customer|nhs|hosp(ital)?|chart)({_NUMBER})"
+    r"|.*[^a-z]((g?u)?u?id|identifier|no|nr|nbr|number|key|mrn))|.*[a-z](I[dD]|No|Number)"
 )
 # An id or a measurement, such as `pt` for the prothrombin time. Only the values can tell.
 _SHORT_NAME = re.compile(rf"(?i){_OWNER}|.id")
@@ -88,7 +91,9 @@ def with_unit(data: Dataset, *, is_private: bool) -> Dataset:
 def doubtful_ids(data: Dataset) -> Iterator[str]:
     """Give a finding for each column that may be a person's id, and is blank or repeats across units."""
     people = person_columns(data)
-    knows_people = any(_is_named(_PERSON_ID, name) for name in (data.schema.unit or "", *people))
+    # An id that only numbers the rows does not show that they are different people.
+    named = (text.name for text in _open_columns(data) if text.name in people and not counts_upwards(text))
+    knows_people = any(_is_named(_PERSON_ID, name) for name in (data.schema.unit or "", *named))
     for text in _open_columns(data):
         if text.name == data.schema.unit:
             continue
@@ -113,12 +118,31 @@ def doubtful_id_names(data: Dataset) -> Iterator[str]:
         return
     knows_people = any(_is_named(_PERSON_ID, name) for name in ([unit] if unit else data.unique_ids))
     for name in (text.name for text in _open_columns(data) if text.name not in (unit, *data.unique_ids)):
-        is_id_like = _ID_LIKE.fullmatch(name) and not _OF_OTHER_THINGS.fullmatch(name) and name not in inputs
-        if not knows_people and (name in people or is_id_like):
+        if not knows_people and (name in people or (is_named_like_an_id(name) and name not in inputs)):
             yield (
                 f"Column {name!r} is named like an id, and a private run may not look whether it repeats. "
                 f"{_how_to_settle(data, name, 0)} If it never repeats, a schema may list it in unique_ids."
             )
+
+
+def is_named_like_an_id(name: str) -> bool:
+    """Tell whether a name could be that of people's ids, and not only of sites, visits or the like."""
+    is_id_like = _ID_LIKE.fullmatch(name) is not None and not _OF_OTHER_THINGS.fullmatch(name)
+    return is_id_like or _is_named(_PLAIN_ID, name) or _is_named(_PERSON_ID, name)
+
+
+def id_columns(data: Dataset) -> dict[str, str]:
+    """Name each column that could tell the same people in another file, with the kind of id that it holds."""
+    people = person_columns(data)
+    others = [
+        t.name for t in _open_columns(data) if t.name not in people and may_be_id(t) and not _repeats(t, data)
+    ]
+    # `patient_id` in one file may be `subject_id` in the next.
+    is_shared = re.compile(rf"pid|(pat|pt|{_PERSON})({_NUMBER})").fullmatch
+    return {
+        name: "person" if is_shared(letters(name)) else f"column {letters(name)}"
+        for name in (*people, *others)
+    }
 
 
 def may_be_id(text: pl.Series) -> bool:
@@ -126,8 +150,7 @@ def may_be_id(text: pl.Series) -> bool:
     if not (_ID_LIKE.fullmatch(text.name) or _SHORT_NAME.fullmatch(text.name)):
         return False
     filled = text.filter(~cells.is_missing(text))
-    is_named_so = _ID_LIKE.fullmatch(text.name) and not _OF_OTHER_THINGS.fullmatch(text.name)
-    least = LEAST_UNITS if is_named_so else max(LEAST_UNITS, len(filled) / 50)
+    least = LEAST_UNITS if is_named_like_an_id(text.name) else max(LEAST_UNITS, len(filled) / 50)
     return filled.n_unique() > least and not (cells.to_numbers(filled) % 1 > 0).any()
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from riskcert.data.checks.ids import counts_upwards
 from riskcert.data.dataset import Dataset
+from riskcert.data.limits import LEAST_UNITS
 from riskcert.data.schema import TableInputs
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
@@ -18,6 +19,7 @@ _AFTER_OUTCOME = re.compile(
     r"fu_?(time|days)|follow.?up|surviv|time.?to|days.?to|cause.?of|discharge|length.?of.?stay|censor|death",
     re.IGNORECASE,
 )
+_BEFORE_OUTCOME = re.compile(r"family|history|prior|previous|baseline|survivor|vaginal|nipple", re.IGNORECASE)
 # With fewer rows outside the largest class, some column could single them out by chance.
 _LEAST_ROWS = 5
 
@@ -36,8 +38,8 @@ def leaky_inputs(suspects: dict[str, str], vouched: tuple[str, ...]) -> Iterator
     for name, cause in suspects.items():
         if KNOWN_BEFOREHAND + name not in vouched:
             yield (
-                f"Column {name!r} {cause} Leave it out with --ignore {shlex.quote(name)} (ignore= in Python) "
-                f"or, if a new case has it before its outcome, pass {option(KNOWN_BEFOREHAND, name)}."
+                f"Column {name!r} {cause} To leave it out, pass --ignore {shlex.quote(name)} (ignore= in "
+                f"Python). If a new case has it before its outcome, pass {option(KNOWN_BEFOREHAND, name)}."
             )
 
 
@@ -48,7 +50,13 @@ def leak_in(table: Table, name: str, data: Dataset) -> str | None:
         return "counts like a row number, which gives the label away if the rows are sorted."
     if len(data) - np.bincount(data.labels).max() >= _LEAST_ROWS:
         if _fixes_the_label(text, data):
-            return "gives the outcome away: its value, or its absence, all but fixes the label."
+            unit = f" If it says whose each row is, pass --unit {shlex.quote(name)} (unit= in Python)."
+            cause = "gives the outcome away: its value, or its absence, all but fixes the label."
+            return cause + unit * (text.n_unique() > LEAST_UNITS and data.schema.unit is None)
+        if _is_filled_for_one_class(text, data):
+            return (
+                "gives the outcome away: it is filled in for most of one class, and for hardly any other row."
+            )
         if _splits_the_classes(table, name, data):
             return "all but gives the outcome away, by one cut."
     return _named_cause(name)
@@ -57,7 +65,7 @@ def leak_in(table: Table, name: str, data: Dataset) -> str | None:
 def _named_cause(name: str) -> str | None:
     return (
         "is named like something that is known only after the outcome."
-        if _AFTER_OUTCOME.search(name)
+        if _AFTER_OUTCOME.search(name) and not _BEFORE_OUTCOME.search(name)
         else None
     )
 
@@ -67,7 +75,20 @@ def _fixes_the_label(text: pl.Series, data: Dataset) -> bool:
     keys = text if text.n_unique() <= len(data) // 10 else pl.Series(cells.is_missing(text))
     pairs = pl.DataFrame({"key": keys, "label": data.labels}).group_by("key", "label").len()
     explained = pairs.group_by("key").agg(pl.col("len").max())["len"].sum()
-    return bool(len(data) - explained <= 0.01 * (len(data) - np.bincount(data.labels).max()))
+    return bool(len(data) - explained <= 0.05 * (len(data) - np.bincount(data.labels).max()))
+
+
+def _is_filled_for_one_class(text: pl.Series, data: Dataset) -> bool:
+    sizes = np.bincount(data.labels)
+    filled = np.bincount(data.labels[~cells.is_missing(text)], minlength=len(sizes))
+    most, others = filled.max(), filled.sum() - filled.max()
+    # Among so few rows of the other classes, none might be filled in by chance.
+    has_others = len(data) - sizes[filled.argmax()] >= 4 * _LEAST_ROWS
+    return bool(
+        has_others
+        and most > max(sizes[filled.argmax()] / 2, _LEAST_ROWS)
+        and others <= 0.01 * min(most, len(data) - sizes[filled.argmax()])
+    )
 
 
 def _splits_the_classes(table: Table, name: str, data: Dataset) -> bool:

@@ -113,7 +113,7 @@ class NewRows:
     def _extent(self, column: Column) -> tuple[float, float] | None:
         if self.profile is not None:
             return self.profile.columns[column.name].extent
-        return None if column.range is None or column.date else _widened(np.array(column.range))
+        return None if column.range is None or column.date else _beyond_range(*column.range)
 
     def _is_too_many(self, name: str, doubtful: int) -> bool:
         rows = len(self.inputs)
@@ -156,15 +156,21 @@ def _extent_in(table: Table, column: Column) -> tuple[float, float] | None:
     if column.range is None or column.date:
         return None
     values, gaps = numbers_of(table, column)
-    return _widened(np.array(column.range) if gaps.all() else values[~gaps])
+    return _beyond_range(*column.range) if gaps.all() else _widened(values[~gaps])
+
+
+def _beyond_range(low: float, high: float) -> tuple[float, float]:
+    """Give limits beyond a schema's range, which is wider than most values already."""
+    margin = (high - low) / 2
+    return max(low - margin, low / 2) if low >= 0 else low - margin, high + margin
 
 
 def _widened(values: NDArray[np.float64]) -> tuple[float, float]:
-    """Give round limits beyond some values. They are nobody's own, and honest rows seldom pass them."""
-    least, middle, most = np.quantile(values.clip(-1e150, 1e150), [0, 0.5, 1]).tolist()
-    margin = (most - least) / 2 or abs(most) or 1
+    """Give round limits well beyond most of some values. A few wrong ones among them move neither."""
+    least, middle, most = np.quantile(values.clip(-1e150, 1e150), [0.01, 0.5, 0.99]).tolist()
+    margin = most - least or abs(most) or 1
     # A positive measurement in a larger unit is a small part of its usual values.
-    low = max(least - margin, min(least / 2, middle / 10)) if least >= 0 else least - margin
+    low = max(least - margin, min(least / 2, middle / 5)) if least >= 0 else least - margin
     return (
         float(Context(2, ROUND_FLOOR).create_decimal(low)),
         float(Context(2, ROUND_CEILING).create_decimal(most + margin)),

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from riskcert.data.checks.ids import letters, person_columns
+from riskcert.data.checks.ids import id_columns, letters
 from riskcert.data.dataset import Dataset, Inputs, column_ids, labels_under, table_of
 from riskcert.data.encoding import encoded_parts
 from riskcert.data.hashing import hashed_bytes
@@ -112,13 +112,15 @@ def _log_binomial(counts: Indices, trials: int, chance: float) -> NDArray[np.flo
     return np.asarray(ways + counts * math.log(chance) + (trials - counts) * math.log1p(-chance))
 
 
-def traces_of(data: Dataset, units: Units | None, key: bytes) -> dict[str, NDArray[Any]]:
+def traces_of(
+    data: Dataset, units: Units | None, key: bytes, earlier_rows: int | None = None
+) -> dict[str, NDArray[Any]]:
     """Hash a run's people and its encoded rows under a key, so that `validate` can know them again.
 
     The hashes are sorted, and cover no label.
     """
     traces: dict[str, NDArray[Any]] = {"trace_key": np.frombuffer(key, np.uint8)}
-    for name, ids in zip(ID_TRACES, (data.unit_ids, _named_ids(data)), strict=True):
+    for name, ids in zip(ID_TRACES, (data.unit_ids, _named_ids(data, earlier_rows)), strict=True):
         if ids:
             traces[name] = _hashed((one.encode() for one in ids), key)
     if units is not None:
@@ -126,9 +128,11 @@ def traces_of(data: Dataset, units: Units | None, key: bytes) -> dict[str, NDArr
     return traces
 
 
-def seen_before(data: Dataset, units: Units | None, traces: Mapping[str, NDArray[Any]]) -> Iterator[str]:
-    """Give a finding if new data has people or rows of the run that kept these traces."""
-    new = traces_of(data, units, traces.get("trace_key", np.zeros(0)).tobytes())
+def seen_before(
+    data: Dataset, units: Units | None, traces: Mapping[str, NDArray[Any]], rows: int | None
+) -> Iterator[str]:
+    """Give a finding if new data has people or rows of the run, of so many `rows`, that kept these traces."""
+    new = traces_of(data, units, traces.get("trace_key", np.zeros(0)).tobytes(), rows)
     shared = max(len(np.intersect1d(new.get(name, ()), traces.get(name, ()))) for name in ID_TRACES)
     if shared and OTHER_PEOPLE not in data.vouched:
         yield (
@@ -139,22 +143,22 @@ def seen_before(data: Dataset, units: Units | None, traces: Mapping[str, NDArray
     if units is not None and "input_hashes" in traces:
         yield from _seen_rows(traces["input_hashes"], new["input_hashes"])
     if units is not None and "row_hashes" in traces:  # a stored run's, which cover the label and have no key
-        rows = zip(units.inputs, units.labels.tolist(), strict=True)
-        labelled = (hashed_bytes(row).tobytes() + label.to_bytes(4) for row, label in rows)
+        pairs = zip(units.inputs, units.labels.tolist(), strict=True)
+        labelled = (hashed_bytes(row).tobytes() + label.to_bytes(4) for row, label in pairs)
         yield from _seen_rows(traces["row_hashes"], _hashed(labelled, b""))
 
 
-def _named_ids(data: Dataset) -> set[str]:
-    """Collect the ids in the columns that plainly hold them, each after its column's name."""
+def _named_ids(data: Dataset, earlier_rows: int | None) -> set[str]:
+    """Collect the ids in the columns that may hold them, each after its kind."""
     if (table := table_of(data.inputs)) is None:
         return set()
-    return {
-        f"{prefix}:{one}"
-        for name, prefix in ((name, letters(name)) for name in person_columns(data))
-        # A bare id that counts 1, 2, 3 numbers a file's rows, and every file starts again.
-        if prefix != "id" or (np.diff(cells.to_numbers(table.column(name))) != 1).any()
-        for one in column_ids(table, name)
-    }
+    columns = id_columns(data)
+    if earlier_rows not in (None, len(table)):
+        # A bare id that counts 1, 2, 3 to another end numbers a new file's rows.
+        numbers = {name: cells.to_numbers(table.column(name)) for name in columns if letters(name) == "id"}
+        for name in (name for name, ids in numbers.items() if ids[0] <= 1 and (np.diff(ids) == 1).all()):
+            del columns[name]
+    return {f"{kind}:{one}" for name, kind in columns.items() for one in column_ids(table, name)}
 
 
 def _hashed(values: Iterable[bytes | memoryview], key: bytes) -> NDArray[np.uint64]:

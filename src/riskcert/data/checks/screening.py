@@ -9,7 +9,7 @@ from riskcert.data import limits
 from riskcert.data.checks.copies import copied_rows
 from riskcert.data.checks.ids import doubtful_id_names, doubtful_ids, with_unit
 from riskcert.data.checks.leakage import leaky_inputs, suspect_inputs
-from riskcert.data.checks.values import misread_labels, misread_numbers, require_readable
+from riskcert.data.checks.values import coded_columns, misread_labels, misread_numbers, require_readable
 from riskcert.data.dataset import Dataset
 from riskcert.data.schema import TableInputs
 from riskcert.data.tables.table import Table
@@ -62,6 +62,10 @@ def vouched_for(data: Dataset) -> tuple[str, ...]:
 
 
 def _column_findings(data: Dataset, *, is_private: bool) -> Iterator[str]:
+    if isinstance(data.inputs, np.ndarray) and not (
+        is_private or getattr(data.schema.inputs, "fields", None)
+    ):
+        yield from coded_columns(data.inputs, data.vouched)
     if isinstance(data.inputs, Table) and isinstance(data.schema.inputs, TableInputs):
         for column in data.schema.inputs.columns:
             try:

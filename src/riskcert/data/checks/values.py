@@ -1,11 +1,22 @@
 """Find cells that would be misread: words or codes among numbers, and spellings that may differ."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from riskcert.data.dataset import Dataset, label_spellings, table_of
 from riskcert.data.encoding import numbers_of
 from riskcert.data.groups import Grouping
-from riskcert.data.measurements import codes_outside, is_measurement, sentinels, unreadable
+from riskcert.data.measurements import (
+    SENTINELS,
+    codes_among,
+    codes_outside,
+    is_measurement,
+    sentinels,
+    unreadable,
+)
 from riskcert.data.schema import Column
 from riskcert.data.schema_text import toml_key, toml_rules
 from riskcert.data.tables import cells, dates
@@ -13,6 +24,9 @@ from riskcert.data.tables.spellings import joined_labels, joined_spellings
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import REAL_VALUES, option
 from riskcert.errors import InputError
+
+# More columns than this are an image or a signal, and no table.
+_MOST_COLUMNS = 200
 
 
 def require_readable(table: Table, column: Column) -> None:
@@ -63,13 +77,29 @@ def misread_numbers(table: Table, column: Column, vouched: Sequence[str]) -> Ite
     if codes:
         (keys,) = toml_rules(Column(name=name, missing=(*column.missing, *codes)))
         line = (
-            f"{keys} in its line" if column.declared else f"{toml_key(name)} = {{ {keys} }} under [columns]"
+            f"{keys} in its line"
+            if column.declared
+            else f"{toml_key(name)} = {{ {keys} }} among the other [columns]"
         )
         yield (
             f"{table.describe_first(name, next(iter(codes.values())))}, which looks like a code for a "
             f"missing value. If it is one, leave those cells empty, or write {line} in a schema, which "
             f"`riskcert schema` drafts. If it is a measurement, pass {option(REAL_VALUES, name)}."
         )
+
+
+def coded_columns(inputs: NDArray[Any], vouched: Sequence[str]) -> Iterator[str]:
+    """Give a finding for each column of a plain matrix that holds a large code for a missing value."""
+    if inputs.ndim != 2 or inputs.shape[1] > _MOST_COLUMNS or isinstance(inputs, np.memmap):
+        return
+    for place in np.flatnonzero(np.isin(inputs, [code for code in SENTINELS if abs(code) >= 99]).any(0)):
+        codes = [code for code in codes_among(inputs[:, place].astype(float)) if abs(float(code)) >= 99]
+        if codes and f"{REAL_VALUES}{place}" not in vouched:
+            yield (
+                f"Column {place} of the inputs holds {codes[0]}, which looks like a code for a missing "
+                "value. If it is one, give a table with those cells empty. If it is a measurement, pass "
+                f"{option(REAL_VALUES, str(place))}."
+            )
 
 
 def misread_labels(data: Dataset) -> Iterator[str]:

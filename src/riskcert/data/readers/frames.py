@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from riskcert.data import limits
-from riskcert.data.checks.ids import is_plain_id
+from riskcert.data.checks.ids import is_named_like_an_id
 from riskcert.data.tables import numerals
 from riskcert.data.tables.layout import Layout
 from riskcert.data.tables.table import Table
@@ -43,15 +43,25 @@ def read_parquet(path: Path, content: bytes, layout: Layout) -> Table:
 def as_table(rows: Any, layout: Layout, source: str = "The table", wanted: Sequence[str] = ()) -> Table:
     """Convert anything that `is_table` accepts to a `Table`."""
     originals = columns_of(rows)
-    for name in getattr(getattr(rows, "index", None), "names", ()):  # pandas may keep the person's id there
-        if isinstance(name, str) and (name in wanted or is_plain_id(name)) and name not in rows.columns:
-            originals.append((name, rows.index.get_level_values(name)))
+    originals += (index := index_columns(rows, wanted)).items()
     columns = [(str(key).strip(), _as_text(values)) for key, values in originals]
     lengths = {len(column) for _, column in columns}
     if len(lengths) > 1:
         raise InputError(f"{source} has columns of different lengths. Give each one value for every row.")
     table = Table.of(source, columns, np.arange(max(lengths, default=0)) + 1, layout)
-    return replace(table, originals={str(key).strip(): values for key, values in originals})
+    typed = {str(key).strip(): values for key, values in originals}
+    return replace(table, originals=typed, from_index=tuple(name.strip() for name in index))
+
+
+def index_columns(rows: Any, wanted: Sequence[str] = ()) -> dict[str, Any]:
+    """Give the levels of a pandas index that are asked for, or that may say whose each row is."""
+    return {
+        name: rows.index.get_level_values(name)
+        for name in getattr(getattr(rows, "index", None), "names", ())
+        if isinstance(name, str)
+        and (name in wanted or is_named_like_an_id(name))
+        and name not in rows.columns
+    }
 
 
 def columns_of(rows: Any) -> list[tuple[Any, Any]]:

@@ -135,7 +135,7 @@ def _input_columns(table: Table, declared: Declaration, target: str, unit: str |
     named = declared.columns or tuple(
         Column(name=name, is_category=_is_category(table, name))
         for name in sorted(table.cells.columns, key=cells.plain_text)
-        if name not in (target, unit) and not is_plain_id(name)
+        if name not in (target, unit, *table.from_index) and not is_plain_id(name)
     )
     columns = tuple(column for column in named if table.find(column.name) not in ignored)
     if not columns:

@@ -29,7 +29,7 @@ from riskcert.data.schema import ArrayInputs, Label, Schema, TableInputs, Tensor
 from riskcert.data.tables import cells
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.tables.table import Table
-from riskcert.data.vouching import EQUAL_ROWS, OF_LABELLED_ROWS, Vouch, statements
+from riskcert.data.vouching import OF_ARRAYS, OF_LABELLED_ROWS, Vouch, statements
 from riskcert.errors import InputError
 
 _OTHER_FORMATS = (".feather", ".pkl", ".json", ".jsonl", ".rds", ".rdata", ".arff")
@@ -104,7 +104,7 @@ def read(
             if kind == "arrays"
             else image_sets.read_image_folders(_folder(source), unit, need_units=True)
         )
-        data = replace(data, vouched=statements(vouch, [EQUAL_ROWS]))
+        data = replace(data, vouched=statements(vouch, OF_ARRAYS))
         return image_sets.with_channels(data if listed is None else with_classes(data, listed), channels)
     written = Declaration() if schema is None else read_declaration(Path(schema))
     if listed and written.classes and list(map(str, listed)) != list(map(str, written.classes)):

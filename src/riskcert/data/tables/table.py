@@ -73,6 +73,7 @@ class Table:
     originals: Mapping[str, Any] = field(default_factory=dict)  # the columns of a source that has types
     codebooks: Mapping[str, Codebook] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be used
+    from_index: tuple[str, ...] = ()  # the columns that were a data frame's index, and so are no inputs
 
     @classmethod
     def of(

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 
@@ -103,6 +103,7 @@ class Clipper:
         self.slowness = ""  # why the last sum took units one at a time, if it did
         self._load, self._starts = load, starts
         self.path: ClippingPath | None = None  # that of the last sum
+        self.is_summing = False
         self._measured: list[tuple[NDArray[np.float64], NDArray[np.bool_]]] | None = None
         targets = examples.tensors[-1]
         is_index = (
@@ -132,7 +133,8 @@ class Clipper:
         )
         device = next(iter(trained.values())).device
         seeded = nullcontext() if dropout is None or is_fixed else dropout.seeding_torch()
-        with seeded, torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
+        with_gradients = torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+        with seeded, with_gradients, self._summing():
             total = None
             while total is None:
                 if self._measured is not None:
@@ -164,6 +166,14 @@ class Clipper:
             trial = throwaway_copy(objective, guarded_tensors(objective))
             losses: torch.Tensor = trial([tensor.to(device) for tensor in self._probe])
         return losses
+
+    @contextmanager
+    def _summing(self) -> Iterator[None]:
+        self.is_summing = True
+        try:
+            yield
+        finally:
+            self.is_summing = False
 
     def _isolated_sum(
         self, trained: Tensors, units: Indices, clip: float, device: torch.device

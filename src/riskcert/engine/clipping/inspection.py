@@ -4,7 +4,8 @@ Isolation, not these probes, keeps a unit within the clip. They catch what isola
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -39,10 +40,21 @@ def require_no_batch_state(module: nn.Module) -> None:
             )
 
 
+class GradientWatcher:
+    """A gradient hook that changes nothing and only calls a method, whose owner it does not keep alive."""
+
+    def __init__(self, method: Callable[[], None]) -> None:
+        self._method = weakref.WeakMethod(method)
+
+    def __call__(self, _gradient: torch.Tensor) -> None:
+        if method := self._method():
+            method()
+
+
 def require_no_gradient_hooks(trained: Mapping[str, torch.Tensor]) -> None:
     """Refuse weights that have a gradient hook, which per-unit gradients would bypass."""
     for name, weights in trained.items():
-        if weights._backward_hooks:
+        if not all(isinstance(hook, GradientWatcher) for hook in (weights._backward_hooks or {}).values()):
             raise InputError(
                 f"The weights {name!r} have a gradient hook, which each unit's gradient would bypass. Remove "
                 "it, and change the noisy .grad before the optimiser's step."

@@ -108,9 +108,14 @@ class MeteredLoop:
         plan = require_number("meter", plan, 1e-6, 1e9)
         self._stepper = Stepper(model, loss_fn, data, augment, vouch, memory_limit=memory_limit)
         data.require_no_copies(self._stepper.vouched)
-        self._stepper.add_statements(vouched := admit_model(model, self._stepper.record, pretrained))
-        if not vouched:
-            require_inaccurate(network, data)
+        record = self._stepper.record
+
+        def judge() -> tuple[str, ...]:
+            if not (vouched := admit_model(model, record, pretrained)):
+                require_inaccurate(as_network(model), data)
+            return vouched
+
+        self._stepper.admit(judge)
         noise, self._mechanism = planned_steps(data.units, count, rate, plan)
         self._steering, self._clip, self._seeded = Steering(noise, count), float(clip), seed is not None
         self._steps = MeteredSteps(

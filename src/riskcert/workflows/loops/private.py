@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -216,8 +217,15 @@ class PrivateLoop:
             self._identity["training rows"] = data.set_fingerprint()
         with open_checkpoint(checkpoint if processes.leads else None) as opened:
             is_resumed = bool(opened.state.steps)
-        self._stepper.add_statements(
-            admit_model(model, self._stepper.record, pretrained, is_resumed=is_resumed, processes=processes)
+        self._stepper.admit(
+            partial(
+                admit_model,
+                model,
+                self._stepper.record,
+                pretrained,
+                is_resumed=is_resumed,
+                processes=processes,
+            )
         )
         book = open_ledger(ledger if processes.leads else None, is_private=not self._seeded)
         cost = Cost(self._budget, data.unit or "row", "PrivateLoop", data.grouping())

@@ -1,7 +1,7 @@
 """What both loops do around a step: clip the user's rows, and watch what else moves the model."""
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from torch import nn
 
 from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
 from riskcert.engine.clipping.clipper import Clipper, ClippingPath
+from riskcert.engine.clipping.inspection import GradientWatcher
 from riskcert.engine.clipping.objective import Loss
 from riskcert.engine.clipping.rows import Augment, Rows
 from riskcert.engine.network.calling import own_loss, tensors_in
@@ -117,6 +118,11 @@ class Stepper:
             self._is_public = was_public
             hook.remove()
 
+    def admit(self, judge: Callable[[], Iterable[str]]) -> None:
+        """Have the starting weights judged now, and again if they change before the first step."""
+        self.add_statements(judge())
+        self._judge, self._admitted = judge, self._hashes()
+
     def add_statements(self, vouched: Iterable[str]) -> None:
         self.vouched = list(dict.fromkeys([*self.vouched, *vouched]))
 
@@ -127,6 +133,8 @@ class Stepper:
         self._settle_backward()
         self._require_nothing_else_learnt(as_certified=False)
         if not self.has_begun:
+            if self._hashes() != self._admitted:  # weights were loaded since the loop was built
+                self.admit(self._judge)
             self.record.start_from(self._hashes(trained=True))
         self.require_alone()
 
@@ -250,14 +258,12 @@ class Stepper:
     def _watch_backward(self, trained: Tensors) -> None:
         for name in trained.keys() - self._hooked:
             self._hooked.add(name)
-            noted = weakref.WeakMethod(self._note_backward)
-            handle = trained[name].register_post_accumulate_grad_hook(
-                lambda _, own=noted: (note := own()) and note()
-            )
+            # This hook also sees torch.autograd.grad, which accumulates nothing.
+            handle = trained[name].register_hook(GradientWatcher(self._note_backward))
             weakref.finalize(self, handle.remove)
 
     def _note_backward(self) -> None:
-        if not self._is_public:
+        if not (self._is_public or self.clipper.is_summing):
             self._at_backward = self._at_backward or self._marks()
 
     def _has_moved_since_backward(self) -> bool:
