@@ -125,7 +125,7 @@ def validate(
         )
     if files is None:
         held_out, findings = _outside_answers(certificate, data, unit, Layout(**layout), asked, release)
-        findings += seen_before(held_out.data, None, read_traces(run))
+        findings += seen_before(held_out.data, None, read_traces(run), earlier.data.rows)
     else:
         predictor, named = restore_predictor(files, model, backbone), named_loss(loss)
         if files.model.data_schema.takes_tensors:
@@ -137,7 +137,7 @@ def validate(
                 files, predictor, named, data, unit, Layout(**layout), asked, release
             )
         _require_new(earlier.data, held_out.fingerprint)
-        findings = list(seen_before(held_out.data, inputs, files.workings))
+        findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
     is_same_size = earlier.privacy is not None and earlier.data.units == held_out.data.units
     findings += [_SAME_SIZE] * (is_same_size and OTHER_PEOPLE not in held_out.data.vouched)
     update = {"trained_weights": None, "preset": False}
