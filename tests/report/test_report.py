@@ -11,9 +11,10 @@ from scipy import special, stats
 
 import riskcert as rc
 from riskcert.cli import main
-from riskcert.report import figures, wording
+from riskcert.report import wording
 from riskcert.report.page import render_comparison, render_page
 from riskcert.report.risk import curves, tables
+from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import bound_parts
 from riskcert.theory.certificate.spending import best_attack, curve_of, privacy_curve
 from riskcert.theory.privacy.guarantee import GaussianSteps

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from riskcert.auditing.statistics import EpsilonTest, Findings, Roc
-from riskcert.report import figures
+from riskcert.theory import figures
 from riskcert.theory.certificate.spending import Point, best_attack
 
 NOTICE = (

@@ -5,9 +5,9 @@ from typing import Literal
 
 from riskcert.cli.flags import Json, LayoutFlags, TableLayout
 from riskcert.cli.output import claims_as_json, print_json, say
-from riskcert.report.figures import epsilon_text, rounded_up
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.spending import UNNAMED_UNITS, Total, total_of
+from riskcert.theory.figures import epsilon_text, rounded_up
 from riskcert.workflows.check import CheckResult
 from riskcert.workflows.check import check as check_run
 

@@ -13,7 +13,7 @@ from riskcert.errors import InputError, require_count, require_number, require_p
 from riskcert.methods.forecasts import Forecast, Study, forecast, recommend
 from riskcert.methods.risk.sizing import Sizing
 from riskcert.methods.settings.risk import RiskRequest
-from riskcert.report import figures
+from riskcert.theory import figures
 from riskcert.theory.privacy.accounting import Steps, gaussian_epsilon
 from riskcert.theory.privacy.calibration import calibrated_steps, require_small_delta, sampling_schedule
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from riskcert.report import charts, figures, method_wording, privacy_wording, route_wording, wording
+from riskcert.report import charts, method_wording, privacy_wording, route_wording, wording
 from riskcert.report.risk import curves, model_card, sentences, tables
 from riskcert.report.risk.model_card import OddsRatio
+from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.evidence import CardSection
 from riskcert.theory.certificate.spending import best_attack, person_curve, privacy_curve

@@ -1,10 +1,12 @@
 """Sentences on a run's privacy."""
 
+from decimal import Decimal
 from typing import NamedTuple, assert_never
 
-from riskcert.report.figures import bound_percent, budget
 from riskcert.theory.certificate.certificate import Certificate
+from riskcert.theory.certificate.routes.base import PrivacyEvidence
 from riskcert.theory.certificate.spending import best_attack, person_curve, privacy_curve
+from riskcert.theory.figures import bound_percent, epsilon_text
 from riskcert.theory.privacy.guarantee import (
     ApproximateMechanism,
     BestOf,
@@ -15,6 +17,12 @@ from riskcert.theory.privacy.guarantee import (
     PureMechanism,
     SmoothRelease,
 )
+
+
+def budget(privacy: PrivacyEvidence) -> str:
+    """Format a privacy budget as its epsilon, rounded up, and its delta."""
+    delta = Decimal(repr(privacy.delta)).normalize()
+    return f"epsilon {epsilon_text(privacy.epsilon)} and delta {delta:{'g' if 0 < delta < 1e-9 else 'f'}}"
 
 
 def privacy(certificate: Certificate) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from riskcert.report.figures import bound_percent
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.evidence import RouteEvidence
 from riskcert.theory.certificate.routes.posterior import (
@@ -14,6 +13,7 @@ from riskcert.theory.certificate.routes.posterior import (
     TranscriptEvidence,
 )
 from riskcert.theory.certificate.routes.risk import RiskEvidence
+from riskcert.theory.figures import bound_percent
 
 ROUTE_TITLES = {
     "data-free": "PAC-Bayes, data-free prior",

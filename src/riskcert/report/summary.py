@@ -2,9 +2,10 @@
 
 import textwrap
 
-from riskcert.report import figures, method_wording, privacy_wording, route_wording, wording
+from riskcert.report import method_wording, privacy_wording, route_wording, wording
 from riskcert.report.risk import tables
 from riskcert.report.risk.tables import TextTable
+from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
 
 _WIDTH = 100

@@ -1,10 +1,11 @@
 """Sentences on a certificate's bounds, which the summary and the page share."""
 
-from riskcert.report.figures import bound_percent, confidence_percent, least_percent, lower_percent, percent
 from riskcert.report.risk import sentences
 from riskcert.report.route_wording import predictor_cautions
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.risk import condition_of
+from riskcert.theory.certificate.routes.base import SiteClaim
+from riskcert.theory.figures import bound_percent, confidence_percent, least_percent, lower_percent, percent
 
 
 def heading(certificate: Certificate) -> str:
@@ -81,6 +82,10 @@ def lead(certificate: Certificate) -> list[str]:
         f"{finding} ({claims.majority_class!r}).{advice * takes_a_goal}",
         *found,
     ]
+
+
+def site_bound(claim: SiteClaim) -> str:
+    return "none" if claim.error_bound is None else bound_percent(claim.error_bound)
 
 
 def site_notes(certificate: Certificate) -> list[str]:

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 from riskcert.data.files import PathLike, read_bytes
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.errors import InputError, warn_of
-from riskcert.report import figures
+from riskcert.report import privacy_wording, wording
 from riskcert.report.risk.sentences import stated_figures
+from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate, unsupported_claims
 from riskcert.theory.certificate.errata import errata_of
 from riskcert.workflows.certify import file_hash, recount
@@ -138,9 +139,13 @@ def _report_problems(path: Path, certificate: Certificate) -> Iterator[str]:
     stated = (
         f"{figures.confidence_percent(certificate.confidence)} confidence",
         f"at most {figures.bound_percent(certificate.error_bound)}",
-        *([] if certificate.evidence.privacy is None else [figures.budget(certificate.evidence.privacy)]),
+        *(
+            []
+            if certificate.evidence.privacy is None
+            else [privacy_wording.budget(certificate.evidence.privacy)]
+        ),
         *(f">{figures.bound_percent(claim.error_bound)}<" for claim in classes),
-        *(f">{figures.site_bound(claim)}<" for claim in certificate.claims.sites),
+        *(f">{wording.site_bound(claim)}<" for claim in certificate.claims.sites),
         *(f"at least {figures.least_percent(c.error_bound)}" for c in classes if has_rates),
         *(() if risk is None else (f">{figure}<" for figure in stated_figures(risk))),
         *(

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from riskcert.report.figures import bound_percent, confidence_percent, lower_decimal, lower_percent, percent
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.risk import RiskCounts
 from riskcert.theory.certificate.risk_claims import RiskClaims, RiskGroupClaim
+from riskcert.theory.figures import bound_percent, confidence_percent, lower_decimal, lower_percent, percent
 
 
 def parts_of(certificate: Certificate) -> tuple[RiskClaims, RiskCounts]:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from riskcert.report.figures import bound_percent, confidence_percent, lower_decimal, lower_percent, percent
 from riskcert.report.risk.sentences import informative, parts_of, risk_interval
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.claims import Claims
 from riskcert.theory.certificate.evidence import EarlierRun
 from riskcert.theory.certificate.risk_claims import RiskClaims
 from riskcert.theory.certificate.slices import Slice, exact_bound, interval
+from riskcert.theory.figures import bound_percent, confidence_percent, lower_decimal, lower_percent, percent
 
 _USUAL = 0.05
 

@@ -3,7 +3,6 @@
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
 
-from riskcert.theory.certificate.routes.base import PrivacyEvidence, SiteClaim
 from riskcert.theory.rounding import float_above
 
 
@@ -46,13 +45,3 @@ def confidence_percent(confidence: float) -> str:
     percentage = Decimal(repr(confidence)) * 100
     places = Decimal(10) ** (min((100 - percentage).adjusted(), 0) - 2)
     return f"{percentage.quantize(places, ROUND_FLOOR).normalize():f}%"
-
-
-def budget(privacy: PrivacyEvidence) -> str:
-    """Format a privacy budget as its epsilon, rounded up, and its delta."""
-    delta = Decimal(repr(privacy.delta)).normalize()
-    return f"epsilon {epsilon_text(privacy.epsilon)} and delta {delta:{'g' if 0 < delta < 1e-9 else 'f'}}"
-
-
-def site_bound(claim: SiteClaim) -> str:
-    return "none" if claim.error_bound is None else bound_percent(claim.error_bound)
