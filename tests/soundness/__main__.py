@@ -9,7 +9,7 @@ from pathlib import Path
 
 import joblib
 
-from riskcert.theory.certificate.budget import RISK_TOPICS
+from riskcert.theory.certificate.budget import risk_topics
 from soundness import risk
 from soundness.cheats import CHEATS
 from soundness.routes import ROUTES
@@ -41,7 +41,7 @@ def main(runs):
 
 
 def risk_faults(runs):
-    print(f"\n| Route | Runs | {' | '.join(RISK_TOPICS)} |\n{'|---' * (len(RISK_TOPICS) + 2)}|")
+    print(f"\n| Route | Runs | {' | '.join(risk_topics())} |\n{'|---' * (len(risk_topics()) + 2)}|")
     faults = 0
     with tempfile.TemporaryDirectory() as folder:
         routes = risk.routes(Path(folder))

@@ -11,7 +11,7 @@ from scipy.stats import binom
 
 import riskcert as rc
 from riskcert.theory.bounds.risk import threshold_rank
-from riskcert.theory.certificate.budget import RISK_TOPICS
+from riskcert.theory.certificate.budget import risk_topics
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
 from soundness.trials import is_caught
 
@@ -137,11 +137,11 @@ def caught_topics(runs, broken=0.75):
     """Name the claims that fail more often than their shares allow. Each has its own sequential test."""
     first = next(runs)
     shares = shares_of(first[0])
-    copies = itertools.tee((false_topics(*run) for run in itertools.chain([first], runs)), len(RISK_TOPICS))
+    copies = itertools.tee((false_topics(*run) for run in itertools.chain([first], runs)), len(risk_topics()))
     # A claim with no share is never made, so one false run shows it.
     return {
         topic
-        for topic, falsehoods in zip(RISK_TOPICS, copies, strict=True)
+        for topic, falsehoods in zip(risk_topics(), copies, strict=True)
         if is_caught((topic in false for false in falsehoods), shares.get(topic, 1e-12), broken)
     }
 
@@ -150,8 +150,8 @@ def violations(route, runs):
     """Count the false claims under each share, and give the least chance of so many if they are sound."""
     taken = list(itertools.islice(trials(route), runs))
     counts, shares = Counter(topic for run in taken for topic in false_topics(*run)), shares_of(taken[0][0])
-    chance = min(binom.sf(counts[topic] - 1, runs, shares.get(topic, 0)) for topic in RISK_TOPICS)
-    return [counts[topic] for topic in RISK_TOPICS], float(chance)
+    chance = min(binom.sf(counts[topic] - 1, runs, shares.get(topic, 0)) for topic in risk_topics())
+    return [counts[topic] for topic in risk_topics()], float(chance)
 
 
 def best_threshold_failures(runs, *, cheat):

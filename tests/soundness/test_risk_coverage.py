@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from riskcert.theory.certificate.budget import RISK_TOPICS
+from riskcert.theory.certificate.budget import risk_topics
 from soundness import risk
 
 
@@ -35,8 +35,8 @@ def overstated(certificate, topic):
 @pytest.mark.parametrize("name", ["a sensitivity goal", "fit hold-out", "fit dp-sgd", "fit pac-bayes"])
 @pytest.mark.slow
 def test_any_claim_that_is_false_three_times_in_four_is_caught(name, tmp_path):
-    copies = itertools.tee(risk.trials(risk.routes(tmp_path)[name]), len(RISK_TOPICS))
-    for topic, runs in zip(RISK_TOPICS, copies, strict=True):
+    copies = itertools.tee(risk.trials(risk.routes(tmp_path)[name]), len(risk_topics()))
+    for topic, runs in zip(risk_topics(), copies, strict=True):
         broken = (
             (overstated(certificate, topic) if turn % 4 else certificate, *answers)
             for turn, (certificate, *answers) in enumerate(runs)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special, stats
 
 from riskcert.theory.bounds.audits import one_run_lower_bound, one_run_p_value, trials_lower_bound
+from riskcert.theory.bounds.risk import delong
 from riskcert.theory.bounds.tails import clopper_pearson
 from riskcert.theory.certificate.spending import Point, best_attack
 from riskcert.theory.record import Record
@@ -63,11 +64,11 @@ class Roc:
 
     def area(self, failure: float = 0.05) -> tuple[float, float, float]:
         """Return the AUC, and the ends of DeLong's interval for its logit."""
-        found, false = self.true_positives / self.members, self.false_positives / self.non_members
-        beaten, beating = 1 - (false[1:] + false[:-1]) / 2, (found[1:] + found[:-1]) / 2
-        area = float(np.diff(found) @ beaten)
-        variance = np.diff(found) @ (beaten - area) ** 2 / self.members
-        variance += np.diff(false) @ (beating - area) ** 2 / self.non_members
+        ranks = -np.arange(len(self.true_positives) - 1.0)
+        exact, variance = delong(
+            *(ranks.repeat(np.diff(n)) for n in (self.true_positives, self.false_positives))
+        )
+        area = float(exact)
         if not 1e-12 < area < 1 - 1e-12:  # so many independent pairs all fell one way
             reach = clopper_pearson(0, min(self.members, self.non_members), failure / 2)
             return area, max(0.0, area - reach), min(1.0, area + reach)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from riskcert.data.units import Units
 from riskcert.methods.base import Outcome
-from riskcert.methods.risk.counting import ranking_of
 from riskcert.theory.certificate.claims import Claims
 from riskcert.theory.certificate.risk import Goal
+from riskcert.theory.certificate.risk_claims.auc import ranking_of
 from riskcert.theory.certificate.routes.base import RouteClaim
 
 # How far a kept model's AUC may be below the best route's.

@@ -127,13 +127,13 @@ def _routes(study: Study) -> dict[str, tuple[str, _Route, str]]:
     error, weights = study.error, study.weights
     budget = split_budget(study.confidence, {"route": Shares(per_class=True)})
     share = Statement.overall(budget, "route")
-    choices = share.rivals(_DRAWS * len(MULTIPLIERS))
+    choices = share.statements(_DRAWS * len(MULTIPLIERS))
     plain_price = data_free_price(share.route_failure, choices)
 
     def metered(units: int, times: float = 1) -> tuple[float, int]:
         meter = times * default_meter(weights, units)
         price = metered_price(
-            meter, best_tilt(meter, share.route_failure), share.route_failure, share.rivals(2)
+            meter, best_tilt(meter, share.route_failure), share.route_failure, share.statements(2)
         )
         return pac_bayes_bound(error, 0, units, price), units
 

@@ -4,9 +4,9 @@ import textwrap
 
 from riskcert.report import method_wording, privacy_wording, route_wording, wording
 from riskcert.report.risk import tables
-from riskcert.report.risk.tables import TextTable
 from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
+from riskcert.theory.figures import TextTable
 
 _WIDTH = 100
 _MOST_CLASSES = 12
@@ -33,8 +33,9 @@ def summarise(certificate: Certificate) -> str:
     if (compared := tables.side_by_side(certificate)) is not None:
         blocks.append(_aligned(compared))
     if claims.risk is not None:
-        parts = (tables.rates, tables.of_a_thousand, tables.groups, tables.calibration)
-        blocks += [_aligned(table) for part in parts if (table := part(certificate)).rows]
+        parts = [tables.measures(certificate), tables.of_a_thousand(certificate)]
+        parts += [section.table for section in tables.sections(certificate)]
+        blocks += [_aligned(table) for table in parts if table.rows]
     elif claims.classes:
         worst = sorted(claims.classes, key=lambda c: -c.error_bound)[:_MOST_CLASSES]
         rows = [_row(c.label, c.error_bound, c.measured_error, c.units) for c in claims.classes if c in worst]

@@ -73,14 +73,14 @@ def draw_sweep(rows: Sequence[Row], title: str = "") -> bytes:
     legend = {}
     for kind, line in zip(kinds, panels, strict=True):
         for method, panel in zip(methods, line, strict=True):
-            own = sorted(
+            panel_rows = sorted(
                 (r for r in rows if (r["labels"], r["method"]) == (kind, method)), key=lambda r: r["tau"]
             )
             for key, (name, colour, style) in _CURVES.items():
-                if points := [(row["tau"], row[key]) for row in own if row[key] is not None]:
+                if points := [(row["tau"], row[key]) for row in panel_rows if row[key] is not None]:
                     (legend[name],) = panel.plot(*zip(*points, strict=True), style, color=colour, marker=".")
-            panel.set_visible(bool(own))
-            status = " (conditional)" if any(row["status"] == "conditional" for row in own) else ""
+            panel.set_visible(bool(panel_rows))
+            status = " (conditional)" if any(row["status"] == "conditional" for row in panel_rows) else ""
             panel.set_title(f"{method}{status}, {kind} labels", fontsize=9, parse_math=False)
             panel.set(xscale="log", ylim=(-0.02, 1.02), xlabel="tau")
             panel.grid(alpha=0.3)

@@ -66,12 +66,12 @@ def headline(certificate: Certificate) -> str:
 def lead(certificate: Certificate) -> list[str]:
     """Say, before the headline, if the model is not shown to be of use, or its probabilities are wrong."""
     claims, counts = certificate.claims, certificate.evidence.risk_counts
-    found = [] if counts is None else sentences.lead(certificate) + sentences.miscalibration(certificate)
+    lines = [] if counts is None else sentences.cautions(certificate)
     # A threshold that was moved on purpose gives up overall error for fewer missed cases.
     if counts is not None and (counts.is_inclusive or counts.threshold != 0.5):
-        return found
+        return lines
     if claims.baseline_error is None or claims.error_bound < claims.baseline_error:
-        return found
+        return lines
     finding = "The bound does not show that the model beats always answering the majority class"
     if claims.measured_error >= claims.baseline_error and certificate.evidence.privacy is None:
         finding = "This model does not beat always answering the majority class"
@@ -80,7 +80,7 @@ def lead(certificate: Certificate) -> list[str]:
     advice = " If missed cases matter, set a goal for them, as in --sensitivity 0.8 (sensitivity= in Python)."
     return [
         f"{finding} ({claims.majority_class!r}).{advice * takes_a_goal}",
-        *found,
+        *lines,
     ]
 
 
@@ -107,19 +107,19 @@ def site_notes(certificate: Certificate) -> list[str]:
 def cautions(certificate: Certificate) -> list[str]:
     """List what a reader must not miss: unverifiable conditions, warnings and a weak bound."""
     claims = certificate.claims
-    found = [
+    lines = [
         f"This holds only on a condition that nobody can check: {assumption.text}"
         for assumption in certificate.assumptions
         if assumption.basis == "unverifiable"
     ]
-    found += [f"Warning: {warning}" for warning in claims.warnings if warning not in certificate.doubts]
+    lines += [f"Warning: {warning}" for warning in claims.warnings if warning not in certificate.doubts]
     if (earlier := certificate.evidence.validates) is not None and earlier.is_in_doubt:
-        found.append("The bounds on the run's own data may be void. `riskcert check` on the run says why.")
+        lines.append("The bounds on the run's own data may be void. `riskcert check` on the run says why.")
     if claims.vacuous and claims.risk is None:
-        rival = "guessing a class at random" if certificate.evidence.model.loss is None else "any model"
-        found.append(f"The bound is vacuous: {rival} would meet it.")
+        baseline = "guessing a class at random" if certificate.evidence.model.loss is None else "any model"
+        lines.append(f"The bound is vacuous: {baseline} would meet it.")
 
-    return found + predictor_cautions(certificate)
+    return lines + predictor_cautions(certificate)
 
 
 def class_note(certificate: Certificate) -> str:
@@ -148,14 +148,14 @@ def measurements(certificate: Certificate, *, baseline: bool = True) -> list[str
     about = "about " if is_noisy else ""
     if claims.sites and all(site.error_bound is None for site in claims.sites):
         return [f"No site counted its mistakes{tested.replace(', and', ', but its error was')}."]
-    found = [
+    lines = [
         f"Its error was {about}{percent(claims.measured_error)} on the {claims.units:,} units behind the "
         f"bound{tested}."
     ]
     if baseline and claims.majority_class is not None:
         rate = percent(claims.baseline_error)
-        found.append(f"Always answering {claims.majority_class!r} would be wrong {about}{rate} of the time.")
-    return found + ["Counts from the private data have noise, and the bounds allow for it."] * is_noisy
+        lines.append(f"Always answering {claims.majority_class!r} would be wrong {about}{rate} of the time.")
+    return lines + ["Counts from the private data have noise, and the bounds allow for it."] * is_noisy
 
 
 def unit_note(certificate: Certificate) -> str:

@@ -2,8 +2,25 @@
 
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
+from typing import NamedTuple, Self
 
 from riskcert.theory.rounding import float_above
+
+
+class Marked(str):
+    """Text whose figures `check` compares with the certificate. A page marks it by the name `claim`."""
+
+    claim: str
+
+    def __new__(cls, claim: str, text: str) -> Self:
+        marked = super().__new__(cls, text)
+        marked.claim = claim
+        return marked
+
+
+class TextTable(NamedTuple):
+    headings: tuple[str, ...]
+    rows: list[tuple[str, ...]]
 
 
 def bound_percent(bound: float) -> str:

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from riskcert.data.files import PathLike, read_bytes
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.errors import InputError, warn_of
-from riskcert.report import privacy_wording, wording
-from riskcert.report.risk.sentences import stated_figures
-from riskcert.theory import figures
+from riskcert.report.marks import misstated
 from riskcert.theory.certificate.certificate import Certificate, unsupported_claims
 from riskcert.theory.certificate.errata import errata_of
 from riskcert.workflows.certify import file_hash, recount
@@ -107,8 +105,10 @@ def check(
         )
     from riskcert.workflows.remeasure import problems_with_data  # it loads torch
 
-    found = problems_with_data(files, data, Layout(**layout), model, backbone, loss)
-    return CheckResult(certificate, tuple(found), measured_again=certificate.evidence.privacy is None)
+    contradictions = problems_with_data(files, data, Layout(**layout), model, backbone, loss)
+    return CheckResult(
+        certificate, tuple(contradictions), measured_again=certificate.evidence.privacy is None
+    )
 
 
 def examine(run: PathLike) -> tuple[Certificate, tuple[str, ...], RunFiles | None]:
@@ -133,30 +133,6 @@ def _report_problems(path: Path, certificate: Certificate) -> Iterator[str]:
 
     The page has no hash, so that a later release can redraw it.
     """
-    risk = certificate.risk
-    classes = certificate.claims.classes if risk is None else ()
-    has_rates = len(classes) == 2 and certificate.evidence.model.loss is None
-    stated = (
-        f"{figures.confidence_percent(certificate.confidence)} confidence",
-        f"at most {figures.bound_percent(certificate.error_bound)}",
-        *(
-            []
-            if certificate.evidence.privacy is None
-            else [privacy_wording.budget(certificate.evidence.privacy)]
-        ),
-        *(f">{figures.bound_percent(claim.error_bound)}<" for claim in classes),
-        *(f">{wording.site_bound(claim)}<" for claim in certificate.claims.sites),
-        *(f"at least {figures.least_percent(c.error_bound)}" for c in classes if has_rates),
-        *(() if risk is None else (f">{figure}<" for figure in stated_figures(risk))),
-        *(
-            ()
-            if risk is None
-            else (
-                f"at least {figures.lower_percent(rate)} of" for rate in (risk.sensitivity, risk.specificity)
-            )
-        ),
-    )
-    page = read_bytes(path) if path.is_file() else None
-    for figure in stated:
-        if page is not None and figure.encode() not in page:
-            yield f"{REPORT} does not say {figure.strip('<>')!r}, as the certificate does."
+    if path.is_file():
+        for text in misstated(read_bytes(path).decode(errors="replace"), certificate):
+            yield f"{REPORT} does not say {text!r}, as the certificate does."

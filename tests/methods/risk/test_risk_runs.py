@@ -19,9 +19,9 @@ from riskcert.cli import main
 from riskcert.data.readers.card_file import read_card
 from riskcert.engine.network.classifier import Classifier
 from riskcert.engine.training.supervised import train
-from riskcert.methods.risk.counting import ranking_of
 from riskcert.theory.bounds.risk import threshold_rank
 from riskcert.theory.certificate.risk import NOBODY
+from riskcert.theory.certificate.risk_claims.auc import ranking_of
 from riskcert.workflows.runs.files import RunFiles
 from riskcert.workflows.runs.odds import odds_ratios
 

@@ -22,7 +22,7 @@ def test_a_routes_statements_spend_no_more_than_the_budget(per_class, randomised
     statements += [Statement.of_one_class(budget, "r", classes)] * classes if per_class else []
     spent = sum(Fraction(s.failure) + Fraction(s.sampling_failure or 0) for s in statements)
     assert 0.0499999 < spent <= Fraction(1, 20)
-    assert sum(7 / Fraction(s.rivals(7)) for s in statements) <= 1 + 1e-15
+    assert sum(7 / Fraction(s.statements(7)) for s in statements) <= 1 + 1e-15
 
 
 @pytest.mark.parametrize("goal", [None, "sensitivity", "specificity"])

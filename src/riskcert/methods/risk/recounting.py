@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,21 +12,24 @@ from riskcert.data.groups import NO_LEVEL, Grouping
 from riskcert.data.schema import Column
 from riskcert.data.tables import cells
 from riskcert.errors import InputError
-from riskcert.methods.risk.counting import Sample, ranking_of
-from riskcert.methods.settings.risk import RiskTask
+from riskcert.methods.risk.counting import Sample
+from riskcert.methods.settings.risk import RiskTask, read_claim_columns
 from riskcert.theory.certificate.budget import FailureBudget
-from riskcert.theory.certificate.risk import GroupAnswers, RiskCounts
+from riskcert.theory.certificate.risk import GroupAnswers
+from riskcert.theory.certificate.risk_claims import RiskCounts
 from riskcert.theory.certificate.routes.risk import RiskEvidence
 
 
 def stated_columns(counts: RiskCounts | None) -> list[Column]:
     """Declare each column that stored counts are grouped by, with its levels and their other spellings."""
-    found = []
-    for name, own in itertools.groupby(() if counts is None else counts.groups, lambda group: group.column):
-        groups = [group for group in own if group.level != NO_LEVEL]
+    columns = []
+    for name, stated in itertools.groupby(
+        () if counts is None else counts.groups, lambda group: group.column
+    ):
+        groups = [group for group in stated if group.level != NO_LEVEL]
         aliases = tuple((alias, group.level) for group in groups for alias in group.aliases)
-        found.append(Column(name=name, levels=tuple(group.level for group in groups), aliases=aliases))
-    return found
+        columns.append(Column(name=name, levels=tuple(group.level for group in groups), aliases=aliases))
+    return columns
 
 
 def stated_task(counts: RiskCounts, data: Dataset) -> RiskTask:
@@ -33,7 +37,11 @@ def stated_task(counts: RiskCounts, data: Dataset) -> RiskTask:
     columns = itertools.groupby(counts.groups, lambda group: group.column)
     groupings = tuple(_stated_grouping(data, name, list(groups)) for name, groups in columns)
     positive = list(map(str, data.schema.classes)).index(counts.positive)
-    return RiskTask(positive, counts.positive, counts.goal, groupings, counts.threshold, counts.is_inclusive)
+    names = {
+        claim.field: getattr(counts, claim.field).column for claim in counts.claims if claim.reads_column
+    }
+    task = RiskTask(positive, counts.positive, counts.goal, groupings, counts.threshold, counts.is_inclusive)
+    return replace(task, claim_columns=read_claim_columns(data, names))
 
 
 def _stated_grouping(data: Dataset, name: str, groups: list[GroupAnswers]) -> Grouping:
@@ -51,15 +59,9 @@ def _stated_grouping(data: Dataset, name: str, groups: list[GroupAnswers]) -> Gr
 
 def recount_problems(sample: Sample, route: RiskEvidence, budget: FailureBudget) -> Iterator[str]:
     """Yield the ways in which the counted rows contradict the stored counts."""
-    stated, ranking = route.counts, ranking_of(sample.risks, sample.is_case)
-    by_group = [[group.answers for group in groups] for groups in (sample.groups(), stated.groups)]
-    if sample.answers() != stated.answers or by_group[0] != by_group[1]:
-        yield "The cases missed and the false alarms, overall or in a group, are not those that are stated."
-    if sample.table(stated.table.edges).between_groups() != stated.table.between_groups():
-        yield "The cases in each range of predicted risk are not those that are stated."
-    # Another machine's last digits may swap a few close pairs.
-    if not math.isclose(ranking.misranked, stated.ranking.misranked, abs_tol=1e-4 * ranking.pairs):
-        yield "The pairs that are ranked wrongly are not as many as is stated."
+    stated = route.counts
+    for claim in stated.claims:
+        yield from claim.recount(sample, stated)
     if (goal := stated.goal) is not None and route.route.kind == "hold-out":
         chosen = sample.order_threshold(goal, budget.share(f"{route.name}/{goal.rate}"))
         if not math.isclose(min(chosen, 1), min(stated.threshold, 1), rel_tol=2e-3, abs_tol=1e-6):

@@ -13,10 +13,10 @@ from riskcert.theory.bounds.noisy_counts import private_hold_out
 from riskcert.theory.bounds.risk import cases_needed
 from riskcert.theory.certificate.budget import RiskShares, split_budget
 from riskcert.theory.certificate.risk import EDGES, Goal, noisy_cases_needed
-from riskcert.theory.certificate.routes.risk import RiskEpsilons
+from riskcert.theory.certificate.risk_claims import RiskEpsilons
 from riskcert.theory.certificate.slices import Slice, exact_bound, noisy_bound
 
-# How far above the goal a threshold may have to aim, as a part of the room that the goal leaves.
+# How far above the goal the threshold may aim, as parts of 1 - goal.
 _MARGINS = (0.5, 0.25)
 _SURE = 0.95
 
@@ -44,13 +44,17 @@ class Sizing:
         """Count the fewest held-out units of the goal's class that can certify it."""
         if self.epsilon is None:
             return cases_needed(self.goal.most_wrong, self._failure)
-        return noisy_cases_needed(self.goal, RiskEpsilons.of(self.epsilon, 1).table, self._failure)
+        return noisy_cases_needed(self.goal, RiskEpsilons.of(self.epsilon, self._shares).table, self._failure)
 
     def at(self, units: int) -> Size:
-        # A private run's default hold-out stops growing, so the forecast keeps to the part of a small one.
+        # A private run's default hold-out has a cap. The forecast uses the part held out below that cap.
         held_out = round(units * (default_hold_out(units) if self.epsilon is None else private_hold_out(1)))
         cases = round(held_out * self.part)
-        bound = exact_bound if self.epsilon is None else noisy_bound(RiskEpsilons.of(self.epsilon, 1).table)
+        bound = (
+            exact_bound
+            if self.epsilon is None
+            else noisy_bound(RiskEpsilons.of(self.epsilon, self._shares).table)
+        )
 
         def fails(missed: int) -> bool:
             counts = Slice(events=missed, others=cases - missed, cells=(len(EDGES) // 3, len(EDGES) * 2 // 3))
@@ -75,9 +79,12 @@ class Sizing:
         return [least, *(size for size in larger if size.units > least.units)]
 
     @property
+    def _shares(self) -> RiskShares:
+        return RiskShares(self.goal.rate, group_columns=1)
+
+    @property
     def _failure(self) -> float:
-        budget = split_budget(self.confidence, {"route": RiskShares(self.goal.rate, has_groups=True)})
-        return budget.share(f"route/{self.goal.rate}")
+        return split_budget(self.confidence, {"route": self._shares}).share(f"route/{self.goal.rate}")
 
     def _least(self, is_enough: Callable[[Size], bool]) -> Size:
         round_numbers = [digits * 10**power for power in range(8) for digits in range(10, 100)]

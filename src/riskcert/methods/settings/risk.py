@@ -1,11 +1,12 @@
 """What a user asks to be certified about risk, and that request once the data's form is known."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from riskcert.data.dataset import Dataset
+from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.groups import Grouping, groupings_of
 from riskcert.data.schema import Column, Label
 from riskcert.data.units import Indices
@@ -16,6 +17,16 @@ from riskcert.theory.certificate.risk import Goal, Rate, condition_of
 from riskcert.theory.certificate.routes.base import Threshold, declared_threshold
 
 Groups = str | Sequence[str] | Mapping[str, Sequence[Label] | None]
+# A column's name and numbers, by the `field` of the claim that reads it.
+ClaimColumns = Mapping[str, tuple[str, NDArray[np.float64]]]
+
+
+def read_claim_columns(data: Dataset, names: Mapping[str, str]) -> ClaimColumns:
+    if (table := table_of(data.inputs)) is None:
+        if names:
+            raise InputError(f"The claims need the columns {list(names.values())}. Give a table with them.")
+        return {}
+    return {claim: (name, table.measures(name).values) for claim, name in names.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +39,16 @@ class RiskTask:
     groupings: tuple[Grouping, ...]
     threshold: float
     is_inclusive: bool = False
+    claim_columns: ClaimColumns = field(default_factory=dict)
 
     def shares(self, *, has_calibration: bool = True) -> RiskShares:
         rate = None if self.goal is None else self.goal.rate
-        return RiskShares(rate, bool(self.groupings), has_calibration)
+        return RiskShares(rate, len(self.groupings), has_calibration, tuple(self.claim_columns))
 
     def take(self, rows: Indices) -> "RiskTask":
-        """Keep the groups of some rows, in that order."""
-        return replace(self, groupings=tuple(grouping.take(rows) for grouping in self.groupings))
+        """Keep the groups and columns of some rows, in that order."""
+        columns = {claim: (name, values[rows]) for claim, (name, values) in self.claim_columns.items()}
+        return replace(self, groupings=tuple(one.take(rows) for one in self.groupings), claim_columns=columns)
 
     def at(self, threshold: float) -> "RiskTask":
         """Fix a threshold that was chosen for a goal."""
@@ -50,6 +63,7 @@ class RiskRequest:
     sensitivity: float | None = None
     specificity: float | None = None
     by: Groups = ()
+    claim_columns: Mapping[str, str] = field(default_factory=dict)  # names, as for `ClaimColumns`
 
     def __post_init__(self) -> None:
         if self.sensitivity is not None and self.specificity is not None:
@@ -59,7 +73,9 @@ class RiskRequest:
         self.goal(), self.columns()
 
     def __bool__(self) -> bool:
-        return self.positive is not None or self.goal() is not None or bool(self.columns())
+        return (
+            self.positive is not None or self.goal() is not None or bool(self.columns() or self.claim_columns)
+        )
 
     def goal(self) -> Goal | None:
         rate: Rate = "sensitivity" if self.specificity is None else "specificity"
@@ -76,15 +92,15 @@ class RiskRequest:
         by = () if self.by is None else [self.by] if isinstance(self.by, str) else self.by
         if not (isinstance(by, Iterable) and all(isinstance(name, str) for name in by)):
             raise InputError("by must name columns of the table, as in by=['sex'].")
-        found: dict[str, tuple[str, ...] | None] = dict.fromkeys(by)
+        columns: dict[str, tuple[str, ...] | None] = dict.fromkeys(by)
         for name, levels in by.items() if isinstance(by, Mapping) else ():
             if levels is not None:
-                found[name] = listed = tuple(map(str, levels)) if np.ndim(levels) == 1 else ()
+                columns[name] = listed = tuple(map(str, levels)) if np.ndim(levels) == 1 else ()
                 if not 0 < len(set(listed)) == len(listed):
                     raise InputError(
                         f"The levels of {name!r} are {levels!r}. List each once, as in ['F', 'M']."
                     )
-        return found
+        return columns
 
     def task(
         self,
@@ -113,5 +129,5 @@ class RiskRequest:
         positive = class_place("positive", named, classes)
         usual, is_inclusive = declared_threshold(labels[positive], labels, threshold, class_weights)
         groupings = groupings_of(data, self.columns(), visible, known)
-
-        return RiskTask(positive, labels[positive], goal, groupings, usual, is_inclusive)
+        columns = read_claim_columns(data, self.claim_columns)
+        return RiskTask(positive, labels[positive], goal, groupings, usual, is_inclusive, columns)

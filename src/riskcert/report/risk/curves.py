@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from riskcert.report.risk.sentences import parts_of
+from riskcert.report.risk.sentences import stated_in
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.risk import RISK_GROUPS
 
@@ -68,7 +68,7 @@ class _Frame(NamedTuple):
 
 
 def _flagged(cells: tuple[int, ...]) -> NDArray[np.float64]:
-    """Count a class's units at or above each edge. Noise is kept from making that rise, or fall below 0."""
+    """Count a class's units at or above each edge. Noisy counts are fitted to be falling and positive."""
     from scipy import optimize  # slow to import
 
     above = np.cumsum(cells[::-1])[::-1][1:].astype(float)
@@ -76,17 +76,17 @@ def _flagged(cells: tuple[int, ...]) -> NDArray[np.float64]:
 
 
 def roc(certificate: Certificate) -> Curve:
-    counts, frame = parts_of(certificate)[1], _Frame(1, 1)
-    alarms, found = (
-        [1, *own / max(own[0], 1), 0]
-        for own in map(_flagged, (counts.table.negatives, counts.table.positives))
+    counts, frame = stated_in(certificate).counts, _Frame(1, 1)
+    alarms, hits = (
+        [1, *flagged / max(flagged[0], 1), 0]
+        for flagged in map(_flagged, (counts.table.negatives, counts.table.positives))
     )
     dot = frame.places([counts.answers.negatives.rate or 0], [counts.answers.positives.flipped().rate or 0])
     diagonal = frame.places([0, 1], [0, 1])
     return Curve(
         "False alarms (1 - specificity)",
         "Cases found (sensitivity)",
-        frame.places(alarms, found),
+        frame.places(alarms, hits),
         [diagonal],
         dot,
         [],
@@ -96,14 +96,14 @@ def roc(certificate: Certificate) -> Curve:
 
 def calibration(certificate: Certificate) -> Curve:
     """Plot each risk group's observed risk, and any certified interval, against about its mean prediction."""
-    risk, counts = parts_of(certificate)
+    risk, counts, *_ = stated_in(certificate)
     table, edges = counts.table, np.array(counts.table.edges)
     sizes, middles = np.add(table.positives, table.negatives)[1:-1].clip(1e-9), (edges[1:] + edges[:-1]) / 2
-    # A handful of units, or of noise, would draw the eye and show nothing.
+    # Leave out a group with few units: its dot would be mostly chance or noise.
     shown = [
-        (np.average(middles, weights=sizes * (low < middles) * (middles < high)), own.rate or 0, place)
+        (np.average(middles, weights=sizes * (low < middles) * (middles < high)), cases.rate or 0, place)
         for place, (low, high) in enumerate(itertools.pairwise(RISK_GROUPS))
-        if (own := table.between(low, high)).units >= max(10, certificate.units / 100)
+        if (cases := table.between(low, high)).units >= max(10, certificate.units / 100)
     ]
     predicted, observed = [row[0] for row in shown], [row[1] for row in shown]
     frame = _Frame.around(*[1.2 * max([0.01, *predicted, *observed])] * 2)
@@ -115,19 +115,19 @@ def calibration(certificate: Certificate) -> Curve:
 
 def decision(certificate: Certificate) -> Curve:
     """Plot the net benefit of acting on the model at each threshold, beside that of acting on everyone."""
-    table = parts_of(certificate)[1].table
+    table = stated_in(certificate).counts.table
     edges = np.array(table.edges[:-1])
-    found, alarms = (_flagged(cells)[:-1] / certificate.units for cells in (table.positives, table.negatives))
-    odds, frame = edges / (1 - edges), _Frame.around(4 * found[0], found[0])
+    hits, alarms = (_flagged(cells)[:-1] / certificate.units for cells in (table.positives, table.negatives))
+    odds, frame = edges / (1 - edges), _Frame.around(4 * hits[0], hits[0])
     # Nearer to 1, the odds let a handful of false alarms dwarf the rest of the curve.
     shown = edges <= min(frame.width, 0.9)
-    net = (found - alarms * odds)[shown]
+    net = (hits - alarms * odds)[shown]
     frame = frame.down_to(min(net.min(), -frame.height / 10))
     # The line for everyone ends where it leaves the plot, and does not run along the floor.
-    leaves = (found[0] - frame.floor) / (found[0] - frame.floor + alarms[0])
+    leaves = (hits[0] - frame.floor) / (hits[0] - frame.floor + alarms[0])
     risks = np.linspace(0, min(leaves, edges[shown][-1]), 30)
     line, nobody = frame.places(edges[shown], net), frame.places([0, frame.width], [0, 0])
-    everyone = frame.places(risks, found[0] - alarms[0] * risks / (1 - risks))
+    everyone = frame.places(risks, hits[0] - alarms[0] * risks / (1 - risks))
     return Curve(
         "Risk at which one would act",
         "Net cases found per 100",

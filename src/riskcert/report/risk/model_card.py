@@ -42,9 +42,10 @@ def sections(card: Sequence[CardSection]) -> list[CardSection]:
     known = {name.casefold(): heading for heading, others in _HEADINGS.items() for name in (heading, *others)}
     named = [
         CardSection(
-            heading=known.get(re.sub(r"[-_]", " ", own.heading).casefold(), own.heading), text=own.text
+            heading=known.get(re.sub(r"[-_]", " ", section.heading).casefold(), section.heading),
+            text=section.text,
         )
-        for own in card
+        for section in card
     ]
     order = {heading: place for place, heading in enumerate(_HEADINGS)}
-    return sorted(named, key=lambda own: order.get(own.heading, len(order)))
+    return sorted(named, key=lambda section: order.get(section.heading, len(order)))

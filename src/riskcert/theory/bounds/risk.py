@@ -5,6 +5,9 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
 from riskcert.theory.rounding import float_above, float_below, inflate
 
@@ -34,6 +37,21 @@ def cases_needed(most_missed: float, failure: float) -> int:
     299
     """
     return math.ceil(inflate(math.log(failure) / math.log1p(-most_missed)) + 1e-9)
+
+
+def delong(cases: NDArray[np.float64], others: NDArray[np.float64]) -> tuple[Fraction, float]:
+    """Compute the AUC of two classes' scores, and DeLong's estimate of its variance. A tie counts half."""
+    cases, others = np.sort(cases), np.sort(others)
+    # For each score, twice the number of the other class's scores that are below it.
+    of_cases, of_others = (
+        np.searchsorted(those, these, "left") + np.searchsorted(those, these, "right")
+        for these, those in ((cases, others), (others, cases))
+    )
+    variance = sum(
+        np.var(these / len(those), ddof=min(len(these) - 1, 1)) / len(these)
+        for these, those in ((of_cases, of_others), (of_others, of_cases))
+    )
+    return Fraction(int(of_cases.sum()), 2 * len(cases) * len(others)), float(variance / 4)
 
 
 def misranking_bound(misranked: float, pairs: int, failure: float) -> float:

@@ -3,7 +3,7 @@
 A route owns `ROUTE/error` and, if it bounds each class, `ROUTE/classes`, which the classes split equally.
 Where an error is estimated from draws, `ROUTE/error-sampling` and `ROUTE/classes-sampling` pay for that.
 Other shares, such as `ROUTE/normaliser`, pay for one event on which all the route's bounds rest.
-A route that makes claims about risk owns a share for each of `RISK_TOPICS` that it claims, and no other.
+A route that makes claims about risk owns a share for each topic of those claims, and no other.
 """
 
 import numbers
@@ -14,19 +14,16 @@ from typing import NamedTuple, Self
 
 from riskcert.errors import InputError, require_probability
 from riskcert.theory.certificate.origins import Origin
+from riskcert.theory.certificate.risk_claims import CLAIMS, claims_for
+from riskcert.theory.certificate.risk_claims.base import Asked
 from riskcert.theory.certificate.slices import part_of
 from riskcert.theory.record import Record
 from riskcert.theory.rounding import float_above, float_below
 
-# The share that a search keeps for its other candidates.
-RIVALS = "other-candidates"
+# The share that a search keeps for the candidates that it does not keep.
+OTHER_CANDIDATES = "other-candidates"
 # The share that a validation keeps for the bound that can refute its run.
 RETEST = "retest"
-RISK_TOPICS = ("sensitivity", "specificity", "auc", "prevalence", "calibration", "groups")
-# The topics whose bounds rest on a route's prior. A private prior's price spends all of the failure
-# probability that it is given, however few statements share it. So the prevalence, whose bound needs no
-# prior, must keep its share outside.
-_PRICED_TOPICS = ("error", "classes", *(topic for topic in RISK_TOPICS if topic != "prevalence"))
 
 
 class Share(Record):
@@ -139,39 +136,38 @@ class Shares(NamedTuple):
         return share_weights(route, **self._asdict())
 
 
-class RiskShares(NamedTuple):
-    """The shares that a route's claims about risk need. `goal` is the rate that chooses the threshold."""
-
-    goal: str | None
-    has_groups: bool
-    has_calibration: bool = True
+class RiskShares(Asked):
+    """The shares that a route's claims about risk need."""
 
     def weights(self, route: str) -> dict[str, float]:
-        # The goal's class is usually the rare one, where a smaller share costs most.
-        rates = {
-            rate: 30 if self.goal is None else 50 if rate == self.goal else 10 for rate in RISK_TOPICS[:2]
-        }
-        weights = rates | {"auc": 20, "prevalence": 6}
-        weights |= {"calibration": 6 * self.has_calibration, "groups": 8 * self.has_groups}
-        return {f"{route}/{name}": 100 * w / sum(weights.values()) for name, w in weights.items() if w}
+        weights = {topic: w for claim in claims_for(self) for topic, w in claim.shares(self).items()}
+        return {f"{route}/{topic}": 100 * w / sum(weights.values()) for topic, w in weights.items() if w}
+
+
+def risk_topics() -> list[str]:
+    return [topic for claim in CLAIMS for topic in claim.shares(Asked(None, 0))]
 
 
 def split_budget(
-    confidence: float, routes: Mapping[str, Shares | RiskShares], rivals: int = 0, *, retests: bool = False
+    confidence: float,
+    routes: Mapping[str, Shares | RiskShares],
+    other_candidates: int = 0,
+    *,
+    retests: bool = False,
 ) -> FailureBudget:
     """Split the failure budget equally among the routes, which is what keeping the best costs.
 
-    Each of `rivals` gets as much as all the routes together. If it `retests` a run, that gets a tenth as
-    much.
+    Each of a search's `other_candidates` gets as much as all the routes together. A validation that `retests`
+    its run gives that test a tenth as much.
     """
     weights: dict[str, float] = {}
     for name, shares in routes.items():
         weights |= shares.weights(name)
     if retests:
         weights[RETEST] = sum(weights.values()) / 10
-    return FailureBudget.split(
-        confidence, weights | ({RIVALS: rivals * sum(weights.values())} if rivals else {})
-    )
+    if other_candidates:
+        weights[OTHER_CANDIDATES] = other_candidates * sum(weights.values())
+    return FailureBudget.split(confidence, weights)
 
 
 @dataclass(frozen=True)
@@ -199,7 +195,10 @@ class Statement:
         def part(name: str) -> float:
             return part_of(budget.share(name), parts)
 
-        names = [name for own in _PRICED_TOPICS if (name := f"{route}/{own}") in budget]
+        # A private prior's price may use all of `route_failure`, however few statements share it. The
+        # prevalence's bound uses no prior, so its share must stay out of that total.
+        priced = {"error", "classes", *risk_topics()} - {"prevalence"}
+        names = [name for topic in priced if (name := f"{route}/{topic}") in budget]
         total = float_below(sum((Fraction(budget.share(name)) for name in names), Fraction()))
         sampling = f"{route}/{topic}-sampling"
         return cls(part(f"{route}/{topic}"), total, part(sampling) if sampling in budget else None)
@@ -211,10 +210,10 @@ class Statement:
             )
         return self.sampling_failure
 
-    def rivals(self, choices: int) -> float:
+    def statements(self, choices: int) -> float:
         """Count the statements of this size that would fill the route's share, with `choices` behind each."""
         return float_above(choices * Fraction(self.route_failure) / Fraction(self.failure))
 
     def price(self, origin: Origin, units: int, choices: int) -> float:
         """Compute this statement's price. A route's bounds all rest on one prior, so are priced together."""
-        return origin.price(units, self.route_failure, self.rivals(choices))
+        return origin.price(units, self.route_failure, self.statements(choices))

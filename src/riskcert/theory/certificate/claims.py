@@ -6,7 +6,7 @@ from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory.certificate.assumptions import assumptions_of
-from riskcert.theory.certificate.budget import RIVALS
+from riskcert.theory.certificate.budget import OTHER_CANDIDATES
 from riskcert.theory.certificate.evidence import Evidence, RouteEvidence
 from riskcert.theory.certificate.retest import Retest, retest_of
 from riskcert.theory.certificate.risk_claims import RiskClaims
@@ -71,8 +71,8 @@ def claims_of(evidence: Evidence) -> Claims:
     if is_shifted and not all(route.charges_threshold() for route in evidence.routes):
         raise InputError("The threshold rests on a temperature whose choice is not charged.")
     if evidence.search is not None and evidence.privacy is None:
-        own = sum(share.failure for share in evidence.budget.shares if share.name != RIVALS)
-        if own * evidence.search.candidates > (1 - evidence.budget.confidence) * (1 + 1e-9):
+        spent = sum(share.failure for share in evidence.budget.shares if share.name != OTHER_CANDIDATES)
+        if spent * evidence.search.candidates > (1 - evidence.budget.confidence) * (1 + 1e-9):
             raise InputError("The failure budget is not shared among the search's candidates.")
     routes = tuple(claim_of(route, evidence) for route in evidence.routes)
     saved = routes[names.index(evidence.saved_route)]

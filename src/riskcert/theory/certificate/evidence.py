@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from riskcert.theory.certificate.budget import FailureBudget
-from riskcert.theory.certificate.risk import Goal, RiskCounts
-from riskcert.theory.certificate.risk_claims import RiskClaims
+from riskcert.theory.certificate.risk import Goal
+from riskcert.theory.certificate.risk_claims import RiskClaims, RiskCounts
 from riskcert.theory.certificate.routes.base import ClassClaim, DataFacts, ModelFacts, PrivacyEvidence
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
 from riskcert.theory.certificate.routes.noisy import CountedEvidence, NoisyRecord

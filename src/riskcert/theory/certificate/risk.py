@@ -6,7 +6,7 @@ There are two classes, one of them positive, and each counted unit gives one row
 import bisect
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from riskcert.theory.certificate.slices import Slice, SliceBound, noisy_bound
 from riskcert.theory.record import PositiveCount, Record
 
 Rate = Literal["sensitivity", "specificity"]
+RATES: tuple[Rate, ...] = ("sensitivity", "specificity")
 
 # The ranges of predicted risk whose observed risk is bounded.
 RISK_GROUPS = (0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 1.0)
@@ -43,11 +44,11 @@ def condition_of(labels: Sequence[str]) -> str | None:
     ('1_yes', '0 dead', None)
     """
     words = [set(re.findall(r"[^\W\d_]+", label.casefold())) for label in labels]
-    leanings = [-1 if own & _ABSENT else int(bool(own & _PRESENT)) for own in words]
+    leanings = [-1 if label & _ABSENT else int(bool(label & _PRESENT)) for label in words]
     if not any(leanings):
         codes = [re.fullmatch(r"([01])(\.0+)?([\W_]+[^\W\d_].*)?", label) for label in labels]
         leanings = [2 * int(code[1]) - 1 if code else 0 for code in codes]
-    # One label alone settles it only if the other adds nothing but its absence: "stroke" and "no stroke".
+    # A negation alone decides only if it negates the other label, as "no stroke" does "stroke".
     is_plain = sorted(leanings) == [-1, 1] or (
         sorted(leanings) == [-1, 0] and words[leanings.index(0)] < words[leanings.index(-1)]
     )
@@ -89,6 +90,24 @@ class Answers(Record):
         cases, others = self.positives, self.negatives
         return Slice(events=cases.events + others.events, others=cases.others + others.others, cells=(2, 2))
 
+    @property
+    def cells(self) -> NDArray[np.int64]:
+        """The cases that were missed and found, and the other units that were flagged and cleared."""
+        cases, others = self.positives, self.negatives
+        return np.array([cases.events, cases.others, others.events, others.others])
+
+    @property
+    def is_one_release(self) -> bool:
+        """Whether each count was published as it is, and is not a sum of published counts."""
+        return self.positives.cells == self.negatives.cells == (1, 1)
+
+    def with_noise(self, draw: Callable[[], int]) -> "Answers":
+        cases, others = (
+            Slice(events=part.events + draw(), others=part.others + draw())
+            for part in (self.positives, self.negatives)
+        )
+        return Answers(positives=cases, negatives=others)
+
 
 class GroupAnswers(Record):
     column: str
@@ -126,11 +145,6 @@ class ScoreTable(Record):
         cases, others = sum(self.positives[start:stop]), sum(self.negatives[start:stop])
         return Slice(events=cases, others=others, cells=(stop - start, stop - start))
 
-    def between_groups(self) -> list[tuple[int, int]]:
-        """Count the cases and the other units in each risk group."""
-        slices = itertools.starmap(self.between, itertools.pairwise(RISK_GROUPS))
-        return [(own.events, own.others) for own in slices]
-
     def answers_at(self, edge: float) -> Answers:
         """Add the cells up into the answers at a threshold that is one of the edges below 1."""
         below, cases, others = self.edges.index(edge) + 1, self.positives, self.negatives
@@ -148,63 +162,6 @@ class ScoreTable(Record):
                 break
             threshold = edge
         return threshold
-
-
-class Ranking(Record):
-    pairs: int = Field(description="The smaller class's count.")
-    misranked: float = Field(description="That count times the part of all pairs that is ranked wrongly.")
-    variance: float | None = Field(ge=0, description="DeLong's estimate for the AUC, if counts are exact.")
-
-    @property
-    def auc(self) -> float | None:
-        return min(max(1 - self.misranked / self.pairs, 0), 1) if self.pairs > 0 else None
-
-
-class RiskCounts(Record):
-    """All that was counted for the claims about risk, exactly or with noise."""
-
-    positive: str
-    goal: Goal | None
-    threshold: float = Field(ge=0, le=NOBODY, description="On the positive class's probability.")
-    is_inclusive: bool = Field(description="Whether a probability equal to the threshold is positive.")
-    answers: Answers
-    groups: tuple[GroupAnswers, ...]
-    table: ScoreTable
-    ranking: Ranking
-
-    @property
-    def is_one_answer(self) -> bool:
-        """Whether the threshold gives everyone the same answer."""
-        return self.is_inclusive and not 0 < self.threshold <= 1
-
-    def is_consistent(self) -> bool:
-        """Say whether exact counts could all be of one set of units."""
-        table, (cases, others) = self.table, (np.array(self.table.positives), np.array(self.table.negatives))
-        whole, pairs = _cells(self.answers), min(cases.sum(), others.sum())
-        by_column = itertools.groupby(sorted(self.groups, key=_column), _column)
-        # The cells up to the threshold's own are certainly below it, and those after that are above.
-        cell = min(bisect.bisect_right(table.edges[:-1], self.threshold), len(cases) - 2)
-        # Pairs in two different cells are ranked as their cells are.
-        wrong, unknown = float(others @ (cases.cumsum() - cases)), float(others @ cases)
-        misranked = self.ranking.misranked * max(cases.sum(), others.sum())
-        return bool(
-            min(*cases, *others, *whole) >= 0
-            and (cases.sum(), others.sum()) == (whole[:2].sum(), whole[2:].sum())
-            and cases[:cell].sum() <= whole[0] <= cases[: cell + 1].sum()
-            and others[:cell].sum() <= whole[3] <= others[: cell + 1].sum()
-            and all((sum(_cells(own.answers) for own in groups) <= whole).all() for _, groups in by_column)
-            and self.ranking.pairs == pairs
-            and wrong * (1 - 1e-9) <= misranked <= (wrong + unknown) * (1 + 1e-9)
-        )
-
-
-def _cells(answers: Answers) -> NDArray[np.int64]:
-    cases, others = answers.positives, answers.negatives
-    return np.array([cases.events, cases.others, others.events, others.others])
-
-
-def _column(group: GroupAnswers) -> str:
-    return group.column
 
 
 def noisy_cases_needed(goal: Goal, epsilon: float, failure: float) -> int:

@@ -1,37 +1,66 @@
-"""Derive the claims about risk from their counts, by any route's limits."""
+"""The registry of the claims about risk, and the records that store them. Start with `base.Claim`.
 
-import itertools
-from collections.abc import Callable
-from typing import NamedTuple
+A new claim is a file here, an entry in `CLAIMS`, and a field in each record, which is None by default.
+"""
+
+from fractions import Fraction
+from typing import Self
 
 from pydantic import Field
 
 from riskcert.errors import InputError
-from riskcert.theory.bounds.risk import OperatingPoint, complement_below
-from riskcert.theory.certificate.risk import RISK_GROUPS, Goal, GroupAnswers, Rate, RiskCounts, ScoreTable
-from riskcert.theory.certificate.slices import Slice, SliceBound, interval, part_of
+from riskcert.theory.certificate.risk import NOBODY, Answers, Goal, GroupAnswers, ScoreTable
+from riskcert.theory.certificate.risk_claims.auc import Auc, Ranking
+from riskcert.theory.certificate.risk_claims.base import Asked, Claim, Limits, ShareOf
+from riskcert.theory.certificate.risk_claims.calibration import Calibration, RiskGroupClaim
+from riskcert.theory.certificate.risk_claims.groups import GroupClaim, Groups
+from riskcert.theory.certificate.risk_claims.rates import Rates
 from riskcert.theory.record import Record
+from riskcert.theory.rounding import float_above
+
+# In the report's order. Calibration is last, since the page draws its curve after the last section.
+CLAIMS: list[Claim] = [Rates(), Auc(), Groups(), Calibration()]
 
 
-class GroupClaim(Record):
-    """Lower bounds within one level of one column."""
-
-    column: str
-    level: str
-    sensitivity: float
-    specificity: float
-    units: int
+def claims_for(asked: Asked) -> list[Claim]:
+    """List the claims that a new run makes."""
+    return [claim for claim in CLAIMS if not claim.reads_column or claim.field in asked.given_columns]
 
 
-class RiskGroupClaim(Record):
-    """The true risk of the units whose predicted risk is from `low` to `high` is from `lower` to `upper`."""
+class RiskCounts(Record):
+    """All that was counted for the claims about risk, exactly or with noise."""
 
-    low: float
-    high: float
-    lower: float
-    upper: float
-    observed: float | None = Field(description="The measured risk. It is not a bound.")
-    units: int
+    positive: str
+    goal: Goal | None
+    threshold: float = Field(ge=0, le=NOBODY, description="On the positive class's probability.")
+    is_inclusive: bool = Field(description="Whether a probability equal to the threshold is positive.")
+    answers: Answers
+    groups: tuple[GroupAnswers, ...]
+    table: ScoreTable
+    ranking: Ranking
+
+    @property
+    def claims(self) -> list[Claim]:
+        """The claims that were counted."""
+        return [claim for claim in CLAIMS if getattr(self, claim.field) is not None]
+
+    @property
+    def group_columns(self) -> set[str]:
+        return {group.column for group in self.groups}
+
+    @property
+    def is_one_answer(self) -> bool:
+        """Whether the threshold gives everyone the same answer."""
+        return self.is_inclusive and not 0 < self.threshold <= 1
+
+    def is_consistent(self, *, is_exact: bool) -> bool:
+        return all(claim.is_consistent(self, is_exact=is_exact) for claim in self.claims)
+
+    def derive(self, limits: Limits, share: ShareOf) -> "RiskClaims":
+        fields = {
+            key: value for claim in self.claims for key, value in claim.derive(self, limits, share).items()
+        }
+        return RiskClaims(positive=self.positive, threshold=self.threshold, **fields)
 
 
 class RiskClaims(Record):
@@ -55,77 +84,32 @@ class RiskClaims(Record):
         )
 
 
-class Limits(NamedTuple):
-    """How one route bounds each thing that was counted, at a failure probability."""
+class RiskEpsilons(Record):
+    """The epsilon of each release. A unit is in one cell of each table."""
 
-    answers: SliceBound
-    groups: SliceBound
-    prevalence: SliceBound
-    risk_groups: SliceBound | None  # None where slices may not depend on the model
-    misranking: Callable[[float], float]
-    # The rate of mistakes in the class that chose the threshold.
-    goal: Callable[[Goal, float], float]
-    # How many statements a group of that class pays for, since its own units moved the threshold.
-    goal_choices: Callable[[Goal, Slice], int]
+    table: float = Field(gt=0)
+    answers: float = Field(gt=0)
+    misranked: float = Field(gt=0)
+    pairs: float = Field(gt=0)
+    each_column: float = Field(gt=0, description="Of each table of groups.")
 
+    @classmethod
+    def of(cls, epsilon: float, asked: Asked) -> Self:
+        """Split a hold-out's epsilon among the releases, by their weights."""
+        releases = _releases(claims_for(asked), asked.group_columns)
+        part = (1 - 1e-9) * epsilon / sum(weight for weight, times in releases.values() if times)
+        return cls(**{name: weight * part / max(times, 1) for name, (weight, times) in releases.items()})
 
-def derive_risk(
-    counts: RiskCounts, limits: Limits, share: Callable[[str], float]
-) -> tuple[RiskClaims, OperatingPoint]:
-    """Derive the claims from the counts. `share` gives each topic's part of the failure budget."""
-    goal = counts.goal
-    if goal is not None and not counts.is_inclusive:
-        raise InputError("A threshold that was chosen for a goal includes its own value.")
+    def of_release(self, name: str) -> float:
+        if (epsilon := getattr(self, name)) is None:
+            raise InputError(f"The release {name!r} has counts, but no epsilon.")
+        return float(epsilon)
 
-    def wrong(rate: Rate, group: GroupAnswers | None = None) -> float:
-        has_chosen = goal is not None and goal.rate == rate
-        if goal is not None and has_chosen and counts.threshold == goal.sure_threshold:
-            return 0.0
-        if group is None and goal is not None and has_chosen:
-            return limits.goal(goal, share(rate))
-        if group is None:
-            return limits.answers(counts.answers.of(rate), share(rate))
-        answers, rivals = group.answers.of(rate), max(group.rivals or 0, len(counts.groups))
-        choices = limits.goal_choices(goal, answers) if goal is not None and has_chosen else 1
-        return limits.groups(answers, part_of(share("groups"), 2 * rivals * choices))
-
-    prevalences = interval(limits.prevalence, counts.answers.prevalence, share("prevalence"))
-    point = OperatingPoint(wrong("sensitivity"), wrong("specificity"), *prevalences)
-    groups = (
-        GroupClaim(
-            column=group.column,
-            level=group.level,
-            sensitivity=complement_below(wrong("sensitivity", group)),
-            specificity=complement_below(wrong("specificity", group)),
-            units=group.answers.positives.units + group.answers.negatives.units,
-        )
-        for group in counts.groups
-    )
-    bound = limits.risk_groups
-    claims = RiskClaims(
-        positive=counts.positive,
-        threshold=counts.threshold,
-        sensitivity=complement_below(point.miss),
-        specificity=complement_below(point.alarm),
-        ppv=point.ppv(),
-        npv=point.npv(),
-        auc=complement_below(limits.misranking(share("auc"))),
-        calibration=() if bound is None else _calibration(counts.table, bound, share("calibration")),
-        groups=tuple(groups),
-    )
-    if goal is not None and getattr(claims, goal.rate) < goal.at_least:
-        raise InputError(f"The counts do not support a {goal.rate} of {goal.at_least:g} at this threshold.")
-    return claims, point
+    def spent_on(self, counts: RiskCounts) -> float:
+        releases = _releases(counts.claims, len(counts.group_columns)).items()
+        each = (times * Fraction(self.of_release(name)) for name, (_, times) in releases)
+        return float_above(sum(each, Fraction()))
 
 
-def _calibration(table: ScoreTable, bound: SliceBound, failure: float) -> tuple[RiskGroupClaim, ...]:
-    claims = []
-    for low, high in itertools.pairwise(RISK_GROUPS):
-        counts = table.between(low, high)
-        lower, upper = interval(bound, counts, part_of(failure, len(RISK_GROUPS) - 1))
-        claims.append(
-            RiskGroupClaim(
-                low=low, high=high, lower=lower, upper=upper, observed=counts.rate, units=counts.units
-            )
-        )
-    return tuple(claims)
+def _releases(claims: list[Claim], group_columns: int) -> dict[str, tuple[int, int]]:
+    return {name: size for claim in claims for name, size in claim.releases(group_columns).items()}

@@ -257,6 +257,6 @@ def require_consistent(
         "has units of several rows, but the data has none": data.unit is None
         and any(group.rows_per_unit != 1 for t in tallies for group in t.groups),
     }
-    for fault, found in faults.items():
-        if found:
+    for fault, is_present in faults.items():
+        if is_present:
             raise InputError(f"The evidence of route {route!r} {fault}.")

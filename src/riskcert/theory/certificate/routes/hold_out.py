@@ -1,15 +1,15 @@
 """A hold-out's exact tallies, and their bounds."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import ClassVar, Literal
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.risk import misranking_bound, threshold_rank
 from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
-from riskcert.theory.certificate.risk import Goal, RiskCounts
-from riskcert.theory.certificate.risk_claims import Limits
+from riskcert.theory.certificate.risk import Goal
+from riskcert.theory.certificate.risk_claims import RiskCounts
+from riskcert.theory.certificate.risk_claims.base import Limits
 from riskcert.theory.certificate.routes.base import (
     BoundPart,
     DataFacts,
@@ -67,19 +67,18 @@ class HoldOutEvidence(RouteRecord):
 
         def rank(goal: Goal) -> int:
             cases, failure = counts.answers.of(goal.rate), budget.share(f"{self.name}/{goal.rate}")
-            if (found := threshold_rank(cases.units, goal.most_wrong, failure)) <= cases.events:
+            if (order := threshold_rank(cases.units, goal.most_wrong, failure)) <= cases.events:
                 raise InputError("The threshold is wrong on more held-out units than its goal allows.")
-            return found
+            return order
 
         def at_rank(goal: Goal, failure: float) -> float:
             return clopper_pearson(rank(goal) - 1, counts.answers.of(goal.rate).units, failure)
 
         return Limits(
-            answers=exact_bound,
-            groups=exact_bound,
+            rate=lambda release: exact_bound,
+            mean=lambda releases, total, terms, failure: misranking_bound(total, terms, failure),
             prevalence=exact_bound,
-            risk_groups=exact_bound,
-            misranking=partial(misranking_bound, counts.ranking.misranked, counts.ranking.pairs),
+            is_held_out=True,
             goal=at_rank,
             goal_choices=lambda goal, group: max(min(rank(goal), group.units), 1),
         )

@@ -258,8 +258,8 @@ def noisy_class_claims(
     """Bound each class from its noisy counts, at a failure probability of `failure` each."""
     if not len(labels) == len(counts.mistakes) == len(counts.successes):
         raise InputError("The noisy counts do not cover every class.")
-    found = [Slice(events=m, others=s) for m, s in zip(counts.mistakes, counts.successes, strict=True)]
+    slices = [Slice(events=m, others=s) for m, s in zip(counts.mistakes, counts.successes, strict=True)]
     bound = noisy_bound(counts.epsilon)
     return tuple(
-        ClassClaim.of(label, own, bound(own, failure)) for label, own in zip(labels, found, strict=True)
+        ClassClaim.of(label, part, bound(part, failure)) for label, part in zip(labels, slices, strict=True)
     )

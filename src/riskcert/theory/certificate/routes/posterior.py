@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
@@ -25,8 +24,9 @@ from riskcert.theory.bounds.tails import mean_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
 from riskcert.theory.certificate.mixing import Mixing
 from riskcert.theory.certificate.origins import MeteredOrigin, MeteredSGLDOrigin, Origin
-from riskcert.theory.certificate.risk import EDGES, RiskCounts
-from riskcert.theory.certificate.risk_claims import Limits
+from riskcert.theory.certificate.risk import EDGES
+from riskcert.theory.certificate.risk_claims import RiskCounts
+from riskcert.theory.certificate.risk_claims.base import Limits
 from riskcert.theory.certificate.routes.base import (
     BoundPart,
     DataFacts,
@@ -122,7 +122,7 @@ class PosteriorRecord(RouteRecord):
 
     def slice_bound(self, units: int, budget: FailureBudget) -> SliceBound:
         """Make one network's bound for a slice of the `units` that are counted."""
-        return lambda own, failure: self._mean_bound(units, budget, exact_rate(own), own.units, failure)
+        return lambda part, failure: self._mean_bound(units, budget, exact_rate(part), part.units, failure)
 
     def _mean_bound(
         self, units: int, budget: FailureBudget, mean: float, count: int, failure: float
@@ -143,19 +143,15 @@ class PosteriorRecord(RouteRecord):
         if self.calibrations < (2 if counts.goal is None else len(EDGES)):
             raise InputError("The choice of the temperature, or of the threshold, is not charged.")
 
-        bound, misranked, pairs = (
-            self.slice_bound(units, budget),
-            counts.ranking.misranked,
-            counts.ranking.pairs,
-        )
+        def mean(releases: tuple[str, str], total: float, terms: int, failure: float) -> float:
+            return self._mean_bound(units, budget, min(inflate(total / max(terms, 1)), 1), terms, failure)
+
+        bound = self.slice_bound(units, budget)
         return Limits(
-            answers=bound,
-            groups=bound,
+            rate=lambda release: bound,
+            mean=mean,
             prevalence=exact_bound,
-            risk_groups=None,
-            misranking=partial(
-                self._mean_bound, units, budget, min(inflate(misranked / max(pairs, 1)), 1), pairs
-            ),
+            is_held_out=False,
             goal=lambda goal, failure: bound(counts.answers.of(goal.rate), failure),
             goal_choices=lambda goal, group: 1,
         )

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from fractions import Fraction
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -11,8 +10,10 @@ from riskcert.errors import InputError
 from riskcert.theory.bounds.noisy_counts import noise_margin
 from riskcert.theory.bounds.risk import bentkus_bound
 from riskcert.theory.certificate.budget import FailureBudget
-from riskcert.theory.certificate.risk import EDGES, Goal, RiskCounts
-from riskcert.theory.certificate.risk_claims import Limits, derive_risk
+from riskcert.theory.certificate.risk import EDGES, Goal
+from riskcert.theory.certificate.risk_claims import RiskCounts, RiskEpsilons
+from riskcert.theory.certificate.risk_claims.base import Limits
+from riskcert.theory.certificate.risk_claims.rates import operating_point
 from riskcert.theory.certificate.routes.base import (
     BoundPart,
     ClassClaim,
@@ -31,8 +32,7 @@ from riskcert.theory.certificate.routes.posterior import (
 from riskcert.theory.certificate.slices import noisy_bound, part_of
 from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.privacy.guarantee import Guarantee
-from riskcert.theory.record import Count, Record
-from riskcert.theory.rounding import float_above
+from riskcert.theory.record import Count
 
 OneNetworkEvidence = HoldOutEvidence | PACBayesEvidence | TranscriptEvidence | AnnealedEvidence
 
@@ -61,14 +61,16 @@ class RiskEvidence(RouteRecord):
 
     def _adds_up(self, units: int, data: DataFacts) -> bool:
         counts, answers = self.counts, self.counts.answers
-        if answers.positives.units + answers.negatives.units != units or not counts.is_consistent():
+        if answers.positives.units + answers.negatives.units != units or not counts.is_consistent(
+            is_exact=True
+        ):
             return False
         # With one row a unit, the route's own tallies are of the same rows.
         stated = (
             answers.positives if label == counts.positive else answers.negatives for label in data.classes
         )
         tallied = [(tally.mistakes, tally.units) for tally in self.route.errors.by_class]
-        return data.unit is not None or [(own.events, own.units) for own in stated] == tallied
+        return data.unit is not None or [(part.events, part.units) for part in stated] == tallied
 
     def assumption_names(self) -> frozenset[str]:
         return self.route.assumption_names()
@@ -84,29 +86,6 @@ class RiskEvidence(RouteRecord):
 
     def workings_problems(self, saved: SavedModel) -> Iterator[str]:
         return self.route.workings_problems(saved)
-
-
-class RiskEpsilons(Record):
-    """The epsilon of each release. A unit is in one cell of each table."""
-
-    table: float = Field(gt=0)
-    answers: float = Field(gt=0)
-    misranked: float = Field(gt=0)
-    pairs: float = Field(gt=0)
-    each_column: float = Field(gt=0, description="Of each table of groups.")
-
-    @classmethod
-    def of(cls, epsilon: float, columns: int) -> Self:
-        """Split a hold-out's epsilon among its releases, for so many columns of groups."""
-        groups = 20 if columns else 0
-        part = (1 - 1e-9) * epsilon / (100 + groups)
-        return cls(
-            table=52 * part,
-            answers=20 * part,
-            misranked=20 * part,
-            pairs=8 * part,
-            each_column=20 * part / max(columns, 1),
-        )
 
 
 class NoisyRiskEvidence(NoisyRecord):
@@ -126,9 +105,7 @@ class NoisyRiskEvidence(NoisyRecord):
 
     def claim(self, data: DataFacts, budget: FailureBudget, privacy: PrivacyEvidence | None) -> RouteClaim:
         counts, epsilons, units = self.counts, self.epsilons, self.counted_units(data)
-        tables = (counts.answers, *(group.answers for group in counts.groups))
-        is_plain = all(own.positives.cells == own.negatives.cells == (1, 1) for own in tables)
-        if units < 1 or data.set_aside or not is_plain or counts.table.edges != EDGES:
+        if units < 1 or data.set_aside or not counts.is_consistent(is_exact=False):
             raise InputError(
                 f"The evidence of route {self.name!r} does not fit its releases, or the data's size."
             )
@@ -140,29 +117,23 @@ class NoisyRiskEvidence(NoisyRecord):
             return goal.most_wrong
 
         limits = Limits(
-            answers=noisy_bound(epsilons.answers),
-            groups=noisy_bound(epsilons.each_column),
+            rate=lambda release: noisy_bound(epsilons.of_release(release)),
+            mean=self._mean,
             prevalence=noisy_bound(epsilons.answers),
-            risk_groups=noisy_bound(epsilons.table),
-            misranking=self._misranking,
+            is_held_out=True,
             goal=first_failure,
             goal_choices=lambda goal, group: len(EDGES),
         )
         mistakes = counts.answers.positives.events + counts.answers.negatives.events
         return _claim(self, limits, data, budget, noisy_rate(mistakes, units))
 
-    def _misranking(self, failure: float) -> float:
-        ranking, each = self.counts.ranking, part_of(failure, 8)
-        return bentkus_bound(
-            math.ceil(ranking.misranked) + noise_margin(self.epsilons.misranked, each),
-            ranking.pairs - noise_margin(self.epsilons.pairs, each),
-            6 * each,
-        )
+    def _mean(self, releases: tuple[str, str], total: float, terms: int, failure: float) -> float:
+        each = part_of(failure, 8)
+        up, down = (noise_margin(self.epsilons.of_release(name), each) for name in releases)
+        return bentkus_bound(math.ceil(total) + up, terms - down, 6 * each)
 
     def count_epsilons(self) -> tuple[float, float]:
-        own, columns = self.epsilons, {group.column for group in self.counts.groups}
-        each = (own.table, own.answers, own.misranked, own.pairs, *[own.each_column] * len(columns))
-        return 0.0, float_above(sum(map(Fraction, each), Fraction()))
+        return 0.0, self.epsilons.spent_on(self.counts)
 
     def _exposures(self, training: Guarantee, released: Guarantee) -> tuple[Guarantee, ...]:
         return training, released
@@ -188,7 +159,11 @@ def _claim(
     counts = route.counts
     if len(data.classes) != 2 or counts.positive not in data.classes:
         raise InputError("The claims about risk are not for one of two classes.")
-    risk, point = derive_risk(counts, limits, lambda topic: budget.share(f"{route.name}/{topic}"))
+
+    def share(topic: str) -> float:
+        return budget.share(f"{route.name}/{topic}")
+
+    risk, point = counts.derive(limits, share), operating_point(counts, limits, share)
     bounds = {True: (counts.answers.positives, point.miss), False: (counts.answers.negatives, point.alarm)}
     return RouteClaim(
         name=route.name,

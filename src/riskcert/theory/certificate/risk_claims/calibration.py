@@ -1,0 +1,130 @@
+"""Calibration: the true risk in each range of predicted risk."""
+
+import bisect
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import Field
+
+from riskcert.theory.certificate.risk import EDGES, RISK_GROUPS, ScoreTable
+from riskcert.theory.certificate.risk_claims.base import (
+    Asked,
+    Claim,
+    Limits,
+    Noise,
+    Rows,
+    Section,
+    ShareOf,
+    Stated,
+)
+from riskcert.theory.certificate.slices import interval, part_of
+from riskcert.theory.figures import Marked, TextTable, bound_percent, lower_percent, percent
+from riskcert.theory.record import Record
+
+if TYPE_CHECKING:
+    from riskcert.theory.certificate.risk_claims import RiskClaims, RiskCounts
+
+_RANGES = tuple(itertools.pairwise(RISK_GROUPS))
+_QUANTILES = 40
+
+
+class RiskGroupClaim(Record):
+    """The true risk of the units whose predicted risk is from `low` to `high` is from `lower` to `upper`."""
+
+    low: float
+    high: float
+    lower: float
+    upper: float
+    observed: float | None = Field(description="The measured risk. It is not a bound.")
+    units: int
+
+    def texts(self) -> tuple[str, str]:
+        """Format the range of predicted risk, and the interval for the true risk."""
+        return (
+            f"{self.low:.0%} to {self.high:.0%}",
+            f"{lower_percent(self.lower)} to {bound_percent(self.upper)}",
+        )
+
+
+class Calibration(Claim):
+    """Its table also gives the report's curves and, in a private run, a goal's threshold."""
+
+    field = "table"
+
+    def shares(self, asked: Asked) -> dict[str, int]:
+        return {"calibration": 6 if asked.has_calibration else 0}
+
+    def releases(self, group_columns: int) -> dict[str, tuple[int, int]]:
+        return {"table": (52, 1)}
+
+    def count(self, rows: Rows) -> ScoreTable:
+        # The risks' quantiles are edges too, for smoother curves.
+        quantiles = np.quantile(rows.risks.clip(0, 1), np.linspace(0, 1, _QUANTILES + 1))
+        return rows.table(tuple(sorted({*EDGES, *(float(f"{edge:.3g}") for edge in quantiles)})))
+
+    def release(self, rows: Rows, noise: Noise) -> ScoreTable:
+        exact = rows.table()
+        cases, others = (
+            tuple(n + noise("table") for n in side) for side in (exact.positives, exact.negatives)
+        )
+        return ScoreTable(edges=exact.edges, positives=cases, negatives=others)
+
+    def is_consistent(self, counts: "RiskCounts", *, is_exact: bool) -> bool:
+        if not is_exact:
+            return counts.table.edges == EDGES
+        cases, others, answers = counts.table.positives, counts.table.negatives, counts.answers
+        # Cells before the one that holds the threshold are wholly below it, and later ones wholly above.
+        cell = min(bisect.bisect_right(counts.table.edges[:-1], counts.threshold), len(cases) - 2)
+        return (
+            min(*cases, *others) >= 0
+            and (sum(cases), sum(others)) == (answers.positives.units, answers.negatives.units)
+            and sum(cases[:cell]) <= answers.positives.events <= sum(cases[: cell + 1])
+            and sum(others[:cell]) <= answers.negatives.others <= sum(others[: cell + 1])
+        )
+
+    def recount(self, rows: Rows, counts: "RiskCounts") -> Iterator[str]:
+        table = rows.table(counts.table.edges)
+        if any(table.between(*ends) != counts.table.between(*ends) for ends in _RANGES):
+            yield "The cases in each range of predicted risk are not those that are stated."
+
+    def derive(self, counts: "RiskCounts", limits: Limits, share: ShareOf) -> dict[str, Any]:
+        def claim(low: float, high: float) -> RiskGroupClaim:
+            cases = counts.table.between(low, high)
+            lower, upper = interval(limits.rate("table"), cases, part_of(share("calibration"), len(_RANGES)))
+            return RiskGroupClaim(
+                low=low, high=high, lower=lower, upper=upper, observed=cases.rate, units=cases.units
+            )
+
+        return {"calibration": tuple(itertools.starmap(claim, _RANGES)) if limits.is_held_out else ()}
+
+    def bounds(self, claims: "RiskClaims") -> dict[str, str]:
+        return {}  # two models put different patients in a range, so its intervals do not compare
+
+    def sections(self, stated: Stated) -> list[Section]:
+        rows: list[tuple[str, ...]] = []
+        for place, claim in enumerate(stated.claims.calibration):
+            if (claim.lower, claim.upper) != (0, 1):  # otherwise the range is empty, or mostly noise
+                predicted, true = claim.texts()
+                bound = Marked(f"calibration.{place}", true)
+                rows.append((predicted, bound, percent(claim.observed), f"{claim.units:,}"))
+        text = (
+            "Patients are grouped by the risk that the model gives them. Where a group's interval for the "
+            "true risk misses its predicted range, the probabilities there are wrong."
+            if stated.claims.calibration
+            else "This route trained on the units that it counts, so it certifies no calibration. "
+            "A hold-out does."
+        )
+        table = TextTable(("Predicted risk", "True risk is within", stated.estimate, "Units"), rows)
+        return [Section("Whether its probabilities can be believed", text, table)]
+
+    def cautions(self, stated: Stated) -> list[str]:
+        if not (wrong := stated.claims.miscalibrated):
+            return []
+        predicted, true = max(wrong, key=lambda c: max(c.low - c.upper, c.lower - c.high)).texts()
+        return [
+            f"This model is miscalibrated: its probabilities are proven wrong in {len(wrong)} of "
+            f"{len(stated.claims.calibration)} ranges. Where it predicts {predicted}, the true risk is "
+            f"{true}. Do not read them as risks."
+        ]
