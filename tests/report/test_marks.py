@@ -1,0 +1,35 @@
+"""`check` reads a page's figures, and leaves its wording free."""
+
+import re
+
+import pytest
+from examples import ROOT
+
+from riskcert.report.marks import misstated_texts
+from riskcert.report.page import render_page
+from riskcert.workflows.runs.files import read_certificate
+
+STORED = ROOT / "tests/runs/format-1"
+RUNS = ["hold-out", "dp-sgd", "federated-sites", "risk", "risk-private", "risk-pac-bayes", "validation"]
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_new_page_may_be_reworded_but_no_marked_figure_may_change(run):
+    certificate = read_certificate(STORED / run)
+    page = render_page(certificate)
+    reworded = re.sub("at most|at least|confidence|epsilon", "...", page)
+    assert not list(misstated_texts(reworded, certificate))
+    marks = list(re.finditer(r'data-claim="[^"]*">[^<]*?(?<!#)(?<!#3)(?=\d)', page))
+    assert len(marks) >= 3
+    for mark in marks:
+        assert len(list(misstated_texts(f"{page[: mark.end()]}1{page[mark.end() :]}", certificate))) == 1
+    assert list(misstated_texts(page.replace('data-claim="headline"', ""), certificate))
+
+
+@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("before", ["at most ", "at least ", "<td>|claimed.>"])
+def test_a_stored_page_without_marks_passes_until_a_figure_is_edited(run, before):
+    certificate, page = read_certificate(STORED / run), (STORED / run / "report.html").read_text()
+    assert "data-claim" not in page
+    assert not list(misstated_texts(page, certificate))
+    assert list(misstated_texts(re.sub(rf"({before})(?=\d)", r"\g<1>1", page), certificate))
