@@ -14,7 +14,7 @@ _MARKED = re.compile(r'<(\w+)[^<>]* data-claim="([^"]*)">(.*?)</\1>', re.DOTALL)
 _FIGURE = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?%?")
 
 
-def misstated(page: str, certificate: Certificate) -> Iterator[str]:
+def misstated_texts(page: str, certificate: Certificate) -> Iterator[str]:
     """Yield each text of the certificate's whose figures the page lacks, or has changed."""
     marks = [(name, _figures(html.unescape(text))) for _, name, text in _MARKED.findall(page)]
     if not marks:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from riskcert.data.files import PathLike, read_bytes
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.errors import InputError, warn_of
-from riskcert.report.marks import misstated
+from riskcert.report.marks import misstated_texts
 from riskcert.theory.certificate.certificate import Certificate, unsupported_claims
 from riskcert.theory.certificate.errata import errata_of
 from riskcert.workflows.certify import file_hash, recount
@@ -134,5 +134,5 @@ def _report_problems(path: Path, certificate: Certificate) -> Iterator[str]:
     The page has no hash, so that a later release can redraw it.
     """
     if path.is_file():
-        for text in misstated(read_bytes(path).decode(errors="replace"), certificate):
+        for text in misstated_texts(read_bytes(path).decode(errors="replace"), certificate):
             yield f"{REPORT} does not say {text!r}, as the certificate does."

@@ -108,7 +108,7 @@ def _clear_of(risk: float, *, below: bool) -> float:
     """Give a threshold just below or above a risk, so that a tie holds where a score's last digits differ."""
     logit = special.logit(min(max(risk, 1e-300), 1 - 1e-16))
     moved = float(special.expit(logit + _ROOM * (1 + abs(logit)) * (-1 if below else 1)))
-    # An outside model's scores may be float32, whose steps near 0 and 1 are wider than that.
+    # An outside model's scores may be float32, whose steps near 0 and 1 are wider than `_ROOM`.
     if risk in (float(narrow := np.float32(risk)), float(str(narrow))):
         above = max(np.nextafter(narrow, np.float32(NOBODY)), np.finfo(np.float32).smallest_normal)
         moved = min(moved, float(narrow)) if below else max(moved, float(above))

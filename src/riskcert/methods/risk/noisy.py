@@ -27,7 +27,7 @@ def release_risk(
     if (goal := sample.task.goal) is not None:
         failure = budget.share(f"private-hold-out/{goal.rate}")
         sample = sample.at(table.threshold_for(goal, noisy_bound(epsilons.table), failure))
-    # Noise is drawn in the order of the stored fields, so that a new claim leaves a seeded run's as it was.
+    # Noise is drawn in the order of the stored fields, so reordering `CLAIMS` changes no seeded run.
     rest = {
         field: claims[field].release(sample, noise) for field in RiskCounts.model_fields if field in claims
     }
@@ -41,7 +41,7 @@ def noisy_shortfall(sample: Sample, goal: Goal, epsilon: float, stream: Stream) 
     """Score a search's trial: the other class's error at the goal, as estimated from one noisy table."""
     table = Calibration().release(sample, lambda _: geometric_noise(epsilon, stream))
     cells = np.array([table.positives, table.negatives])
-    # The goal's class comes first, and so does its safest edge.
+    # Put the goal's class in the first row, and its safest edge in the first column.
     passed = (cells if goal.rate == "sensitivity" else cells[::-1, ::-1]).cumsum(1)
     of_goal, of_other = np.maximum.accumulate(passed / passed[:, -1:].clip(1), 1)
     return 1 - float(np.interp(goal.most_wrong, of_goal, of_other))

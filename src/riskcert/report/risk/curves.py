@@ -68,7 +68,7 @@ class _Frame(NamedTuple):
 
 
 def _flagged(cells: tuple[int, ...]) -> NDArray[np.float64]:
-    """Count a class's units at or above each edge. Noisy counts are fitted to be falling and positive."""
+    """Count a class's units at or above each edge. Noisy counts are made monotone and nonnegative."""
     from scipy import optimize  # slow to import
 
     above = np.cumsum(cells[::-1])[::-1][1:].astype(float)

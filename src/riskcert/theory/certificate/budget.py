@@ -20,7 +20,7 @@ from riskcert.theory.certificate.slices import part_of
 from riskcert.theory.record import Record
 from riskcert.theory.rounding import float_above, float_below
 
-# The share that a search keeps for the candidates that it does not keep.
+# The share that pays for a search's losing candidates.
 OTHER_CANDIDATES = "other-candidates"
 # The share that a validation keeps for the bound that can refute its run.
 RETEST = "retest"
@@ -108,7 +108,7 @@ def require_confidence(confidence: float) -> float:
 
 
 def _total(confidence: float) -> Fraction:
-    # Safe both for the decimal that is printed and for the float that stands for it.
+    # The float and its printed decimal differ slightly. The larger confidence is safe for both.
     return 1 - max(Fraction(confidence), Fraction(repr(confidence)))
 
 

@@ -107,7 +107,7 @@ def issue(evidence: Evidence, hashes: Mapping[str, str]) -> Certificate:
 def as_earlier_run(certificate: Certificate) -> EarlierRun:
     """Collect what a validation keeps of the run that it validates."""
     claims, evidence = certificate.claims, certificate.evidence
-    # The counts of a validation have no goal, since none chose their threshold.
+    # A validation's counts store no goal, so its goal is that of the run which it validates.
     chosen_by = evidence.validates or evidence.risk_counts
     return EarlierRun(
         confidence=claims.confidence,
@@ -148,7 +148,7 @@ def unsupported_claims(certificate: Certificate) -> list[str]:
         claims = claims_of(certificate.evidence)
     except (ValueError, OverflowError) as error:
         return [f"The evidence supports no claim. {error}"]
-    # A claim that was added after the run was written is not one that it makes.
+    # Compare only the stored fields: an older certificate lacks the claims that were added since.
     stated = certificate.claims.model_dump(exclude_unset=True)
     problems = list(_differences("claims", stated, claims.model_dump()))
     if certificate.assumptions != assumptions_of(certificate.evidence):

@@ -113,7 +113,7 @@ def claim_of(route: RouteEvidence, evidence: Evidence) -> RouteClaim:
 
 
 def _require_fixed_threshold(evidence: Evidence) -> None:
-    """Refuse counts with no goal whose threshold is not one that was fixed before they were made."""
+    """Refuse a threshold that no goal chose, unless it was fixed before the units were counted."""
     if (counts := evidence.risk_counts) is None or counts.goal is not None:
         return
     model, earlier = evidence.model, evidence.validates and evidence.validates.risk
@@ -144,7 +144,7 @@ def _privacy(evidence: Evidence) -> tuple[float, float] | tuple[None, None]:
         raise InputError("A private run has one route, and protects the unit that its bound counts.")
     if bool(privacy.training.mechanisms) == evidence.model.is_outside:
         raise InputError("A private run says how its model was trained, unless that was done elsewhere.")
-    # A loop fixed its delta before it knew of any held-out units, whose release has none.
+    # A loop's delta is judged by its training units alone, since the hold-out's release spends no delta.
     is_loop = evidence.model.trained_by == "private-loop"
     require_small_delta(privacy.delta, max(evidence.saved.trained_units(data), 1) if is_loop else data.units)
     if (spent := max(g.epsilon(privacy.delta) for g in evidence.spending())) > privacy.epsilon:

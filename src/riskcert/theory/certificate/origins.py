@@ -18,7 +18,7 @@ from riskcert.theory.privacy.guarantee import Guarantee
 from riskcert.theory.record import Count, PositiveCount, Record
 from riskcert.theory.rounding import inflate
 
-# Rejection may take exp(tau x lmax) tries.
+# Rejection sampling may take exp(tau x lmax) tries.
 MOST_EXACT_ENERGY = 100
 
 

@@ -65,7 +65,7 @@ def _verdict(is_confirmed: bool, is_refuted: bool) -> Verdict:
 
 
 def _most_right(evidence: Evidence, failure: float) -> float:
-    """Bound the accuracy from above, by the inequality that bounds the error, with the successes."""
+    """Bound the accuracy from above, by applying the error's inequality to the successes."""
     route = evidence.saved.route if isinstance(evidence.saved, RiskEvidence) else evidence.saved
     units = route.counted_units(evidence.data)
     if isinstance(route, HoldOutEvidence):

@@ -30,7 +30,7 @@ class Tally(Record):
 
     units: Count
     groups: tuple[Group, ...]
-    resolution: PositiveCount = 1  # a whole mistake counts this much, where a loss may be a part of one
+    resolution: PositiveCount = 1  # what a loss of 1 counts as, so that smaller losses are integers too
 
     @classmethod
     def count(cls, wrong: NDArray[Any], visit: NDArray[np.int64], units: int) -> Self:

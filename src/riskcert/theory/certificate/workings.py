@@ -44,7 +44,7 @@ class GaussianWorkings:
             largest = np.abs(vectors).max(1) if vectors.ndim == 2 else np.zeros(1)
             if not ((largest > 1e-30) & (largest < 1e30)).all():
                 raise InputError("A reflection needs a vector that is finite and not zero.")
-            # Otherwise the axes, which were chosen on the data, would shape the prior.
+            # The axes depend on the data, so the prior must be isotropic in a span that they rotate.
             if np.ptp(self.prior_scale[start:stop]):
                 raise InputError("A posterior has axes only where its prior has one scale.")
             reached = stop

@@ -139,7 +139,7 @@ class Claim(ABC):
 
     @abstractmethod
     def bounds(self, claims: "RiskClaims") -> dict[str, str]:
-        """Name the bounds that can be set beside another run's."""
+        """Name the bounds that can be set beside another run's, or none if the run does not make it."""
 
     def measures(self, stated: Stated) -> list[tuple[str, ...]]:
         """Give its rows of the main table: a name, a bound, an estimate and the usual 95% interval."""

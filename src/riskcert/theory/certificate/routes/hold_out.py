@@ -46,7 +46,7 @@ class HoldOutEvidence(RouteRecord):
         require_consistent(self.name, self.errors, data, due_name="hold-out", units=units, networks=1)
 
         def bound(tally: Tally, statement: Statement) -> float:
-            # The declaration decides, not the sample: new units may have several rows even if these have one.
+            # With a declared unit, new units may have several rows even if each of these has one.
             if data.unit is None and tally.resolution == 1:
                 return clopper_pearson(tally.mistakes, tally.units, statement.failure)
             return mean_bound(tally.error, tally.units, statement.failure)

@@ -64,7 +64,7 @@ class NoisyRecord(RouteRecord):
 
     def spending(self, privacy: PrivacyEvidence) -> tuple[Guarantee, ...]:
         """List the guarantee of each disjoint group of units. The run's epsilon is the largest of theirs."""
-        # Adding to this refuses another relation or unit.
+        # Adding guarantees raises an error if their relations or units differ.
         nothing = Guarantee(relation="zero-out", unit=privacy.training.unit, mechanisms=())
         counts = tuple(PureMechanism(epsilon=epsilon) for epsilon in self.count_epsilons() if epsilon)
         *trained, counted = self._exposures(

@@ -106,7 +106,7 @@ class PosteriorRecord(RouteRecord):
         error_bound = bound(errors.overall, overall)
         if (epsilon := self.origin.pure_epsilon(units)) is not None:
             price = published_price(units, epsilon, overall.failure, self.choices)
-            # It has no share of its own, so it may only repeat what the route's bound implies.
+            # The published bound has no share of the budget, so it may be no tighter than the route's.
             published = max(bound(errors.overall, overall, price), error_bound)
         return RouteClaim(
             name=name,

@@ -111,7 +111,7 @@ class NoisyRiskEvidence(NoisyRecord):
             )
 
         def first_failure(goal: Goal, failure: float) -> float:
-            # Only the goal itself was tested, so a tighter bound at the chosen edge would be a choice.
+            # Each edge was tested only against the goal, so no tighter bound is paid for.
             if counts.table.threshold_for(goal, noisy_bound(epsilons.table), failure) != counts.threshold:
                 raise InputError("The threshold is not the one that the noisy table gives for its goal.")
             return goal.most_wrong
