@@ -47,8 +47,8 @@ def privacy_curve(evidence: Evidence, *, swapped: bool = False) -> list[Point]:
     if not swapped:
         return curve
     *others, released = (g.model_copy(update={"relation": "replace-one"}) for g in guarantees)
-    # A search for a goal scores by tables too. Its scores spend less than the hold-out's tables, which get
-    # the whole budget, so doubling those covers them.
+    # A search for a goal also releases tables. They spend less than the hold-out's tables, which get the
+    # whole epsilon, so counting the hold-out's twice covers a swap in either.
     if by_class := route.count_epsilons()[1]:  # a swap moves two of these counts
         released += released.model_copy(update={"mechanisms": (PureMechanism(epsilon=by_class),)})
     # A swap is also two zeroings, which covers mechanisms that have no replace-one curve.

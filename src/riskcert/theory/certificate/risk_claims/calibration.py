@@ -110,8 +110,8 @@ class Calibration(Claim):
                 bound = Marked(f"calibration.{place}", true)
                 rows.append((predicted, bound, percent(claim.observed), f"{claim.units:,}"))
         text = (
-            "Patients are grouped by the risk that the model gives them. Where a group\u2019s interval for the "
-            "true risk misses its predicted range, the probabilities there are wrong."
+            "Patients are grouped by the risk that the model gives them. Where a group\u2019s interval for "
+            "the true risk misses its predicted range, the probabilities there are wrong."
             if stated.claims.calibration
             else "This route trained on the units that it counts, so it certifies no calibration. "
             "A hold-out does."
