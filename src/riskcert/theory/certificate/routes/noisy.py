@@ -64,7 +64,7 @@ class NoisyRecord(RouteRecord):
 
     def spending(self, privacy: PrivacyEvidence) -> tuple[Guarantee, ...]:
         """List the guarantee of each disjoint group of units. The run's epsilon is the largest of theirs."""
-        # Adding to this refuses another relation or unit.
+        # Adding guarantees raises an error if their relations or units differ.
         nothing = Guarantee(relation="zero-out", unit=privacy.training.unit, mechanisms=())
         counts = tuple(PureMechanism(epsilon=epsilon) for epsilon in self.count_epsilons() if epsilon)
         *trained, counted = self._exposures(
@@ -258,8 +258,8 @@ def noisy_class_claims(
     """Bound each class from its noisy counts, at a failure probability of `failure` each."""
     if not len(labels) == len(counts.mistakes) == len(counts.successes):
         raise InputError("The noisy counts do not cover every class.")
-    found = [Slice(events=m, others=s) for m, s in zip(counts.mistakes, counts.successes, strict=True)]
+    slices = [Slice(events=m, others=s) for m, s in zip(counts.mistakes, counts.successes, strict=True)]
     bound = noisy_bound(counts.epsilon)
     return tuple(
-        ClassClaim.of(label, own, bound(own, failure)) for label, own in zip(labels, found, strict=True)
+        ClassClaim.of(label, part, bound(part, failure)) for label, part in zip(labels, slices, strict=True)
     )

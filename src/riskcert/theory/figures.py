@@ -2,9 +2,25 @@
 
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
+from typing import NamedTuple, Self
 
-from riskcert.theory.certificate.routes.base import PrivacyEvidence, SiteClaim
 from riskcert.theory.rounding import float_above
+
+
+class Marked(str):
+    """Text whose figures `check` compares with the certificate. A page marks it by the name `claim`."""
+
+    claim: str
+
+    def __new__(cls, claim: str, text: str) -> Self:
+        marked = super().__new__(cls, text)
+        marked.claim = claim
+        return marked
+
+
+class TextTable(NamedTuple):
+    headings: tuple[str, ...]
+    rows: list[tuple[str, ...]]
 
 
 def bound_percent(bound: float) -> str:
@@ -46,13 +62,3 @@ def confidence_percent(confidence: float) -> str:
     percentage = Decimal(repr(confidence)) * 100
     places = Decimal(10) ** (min((100 - percentage).adjusted(), 0) - 2)
     return f"{percentage.quantize(places, ROUND_FLOOR).normalize():f}%"
-
-
-def budget(privacy: PrivacyEvidence) -> str:
-    """Format a privacy budget as its epsilon, rounded up, and its delta."""
-    delta = Decimal(repr(privacy.delta)).normalize()
-    return f"epsilon {epsilon_text(privacy.epsilon)} and delta {delta:{'g' if 0 < delta < 1e-9 else 'f'}}"
-
-
-def site_bound(claim: SiteClaim) -> str:
-    return "none" if claim.error_bound is None else bound_percent(claim.error_bound)
