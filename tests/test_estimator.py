@@ -1,6 +1,8 @@
 import json
 import pickle
 import pickletools
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -84,13 +86,34 @@ def test_a_stored_estimator_predicts_as_it_did(name, tmp_path):
     assert repr(clone(estimator).method) == repr(estimator.method)
 
 
+def test_an_old_estimator_keeps_its_public_rows_and_can_be_fitted_again():
+    estimator = pickle.loads((STORED / "estimators/pate.pickle").read_bytes())
+    assert isinstance(estimator.result_, rc.Result)
+    refitted = clone(estimator).set_params(classes=estimator.classes_.tolist()).fit(*noisy_halfspace(600))
+    assert refitted.certificate_.epsilon == estimator.certificate_.epsilon
+
+
+@pytest.mark.slow
+def test_only_an_old_pickle_loads_the_migration(tmp_path):
+    (tmp_path / "new.pickle").write_bytes(pickle.dumps(clone(QUICK).fit(*noisy_halfspace(300))))
+    program = (
+        "import pickle, sys\n"
+        "for path in sys.argv[1:]:\n"
+        "    pickle.load(open(path, 'rb'))\n"
+        "    print('riskcert.estimator.old_pickles' in sys.modules)"
+    )
+    paths = [tmp_path / "new.pickle", STORED / "estimators/hold-out.pickle"]
+    printed = subprocess.check_output([sys.executable, "-c", program, *paths], text=True)
+    assert printed.split() == ["False", "True"]
+
+
 def test_a_pickle_names_nothing_private(frame):
     method = rc.PACBayes(prior=rc.SplitPrior(), steps=5, draws=1)
     fitted = rc.CertifiedClassifier(method, model="mlp").fit(frame.drop(columns="outcome"), frame["outcome"])
     named = {
         text for _, text, _ in pickletools.genops(pickle.dumps(fitted)) if str(text).startswith("riskcert.")
     }
-    assert named == {"riskcert.estimator"}
+    assert not named
     assert pickle.loads(pickle.dumps(fitted)).method == method
 
 

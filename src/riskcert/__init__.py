@@ -6,8 +6,6 @@ Only the names in `__all__`, and those in `riskcert.theory.__all__`, are public.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from riskcert import _moved
-
 if TYPE_CHECKING:
     from riskcert import theory
     from riskcert.auditing.audit import Audit, audit
@@ -15,7 +13,7 @@ if TYPE_CHECKING:
     from riskcert.data.readers.sources import read
     from riskcert.data.schema import Schema
     from riskcert.errors import DataWarning, InputError, MixingWarning, SpeedWarning
-    from riskcert.estimator import CertifiedClassifier
+    from riskcert.estimator.classifier import CertifiedClassifier
     from riskcert.federated.settings import Federation
     from riskcert.federated.simulation import federate
     from riskcert.methods.pac_bayes.differentiable import differentiable_bound, differentiable_kl
@@ -102,7 +100,7 @@ _HOMES = {
     "data.readers.sources": ["read"],
     "data.schema": ["Schema"],
     "errors": ["DataWarning", "InputError", "MixingWarning", "SpeedWarning"],
-    "estimator": ["CertifiedClassifier"],
+    "estimator.classifier": ["CertifiedClassifier"],
     "federated.settings": ["Federation"],
     "federated.simulation": ["federate"],
     "methods.pac_bayes.differentiable": ["differentiable_bound", "differentiable_kl"],
@@ -126,8 +124,6 @@ _HOMES = {
     "workflows.sweep": ["sweep"],
     "workflows.validate": ["validate"],
 }
-
-_moved.install_stand_ins()
 
 if not TYPE_CHECKING:
 

@@ -34,14 +34,6 @@ from riskcert.workflows.runs.result import Result, from_portable, portable
 # scikit-learn's tools expect a fit on tiny data to work. Its bound is then vacuous, and says so.
 _LEAST_UNITS = 5
 _SETTINGS = "riskcert settings"
-# The parameters that an older pickle may lack.
-_ADDED = {
-    "by": (),
-    "vouch": (),
-    "insecure_noise": False,
-    "pretrained": False,
-    **dict.fromkeys(("classes", "positive", "sensitivity", "specificity", "card")),
-}
 
 
 class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -78,6 +70,13 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         >>> CertifiedClassifier(HoldOut(), random_state=0).fit(x, x[:, 0] > 0).certificate_.error_bound < 0.1
         True
     """
+
+    __module__ = "riskcert"  # the public name, which pickles store
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Load the migration, since an old pickle of a subclass does not name `riskcert.estimator`."""
+        super().__init_subclass__(**options)
+        import_module("riskcert.estimator.old_pickles")
 
     def __init__(
         self,
@@ -174,9 +173,9 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             One of `classes_` for each row.
         """
         rows = self._rows(X)
-        found, places = np.unique(self.result_.predict(rows, vouch=self._real_values()), return_inverse=True)
+        labels, places = np.unique(self.result_.predict(rows, vouch=self._real_values()), return_inverse=True)
         return np.asarray(
-            self._labels[[place_of(label, self.result_.schema.classes) for label in found]][places]
+            self._labels[[place_of(label, self.result_.schema.classes) for label in labels]][places]
         )
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:  # noqa: N803
@@ -200,10 +199,10 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(_ADDED | state | {"method": _from_name(state["method"])})
+        defaults = vars(CertifiedClassifier())  # for the parameters that were added since the pickle
+        super().__setstate__(defaults | state | {"method": _from_name(state["method"])})
         if (run := state.get("result_")) is not None:
-            # Format 1 pickled the result itself.
-            self.result_ = from_portable(portable(run) if isinstance(run, Result) else run)
+            self.result_ = run if isinstance(run, Result) else from_portable(run)
             self.certificate_ = self.result_.certificate
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
@@ -275,6 +274,9 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         validate_data(self, rows, reset=False, skip_check_array=True)
         values = rows.T if isinstance(rows, np.ndarray) else [column for _, column in columns_of(rows)]
         return dict(zip(self._columns, values, strict=True))
+
+
+__test__ = {"example": CertifiedClassifier.__doc__}  # doctest skips a class of another `__module__`
 
 
 def _by_name(value: Any) -> Any:

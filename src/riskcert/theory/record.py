@@ -14,6 +14,6 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
-        """Unpickle, with the defaults of any fields that were added since."""
+        """Fill in the fields added since a pickle was made: an estimator's `public` holds a Schema."""
         defaults = {name: field.default for name, field in type(self).model_fields.items()}
         super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})

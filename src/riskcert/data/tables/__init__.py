@@ -2,7 +2,3 @@
 
 Start with `table.Table`.
 """
-
-from riskcert._moved import forwarding
-
-__getattr__ = forwarding(__name__)

@@ -2,7 +2,3 @@
 
 Start with `features.choose_features`.
 """
-
-from riskcert._moved import forwarding
-
-__getattr__ = forwarding(__name__)

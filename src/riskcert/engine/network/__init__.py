@@ -2,7 +2,3 @@
 
 Start with `network.Network`, then `classifier.Classifier`.
 """
-
-from riskcert._moved import forwarding
-
-__getattr__ = forwarding(__name__)

@@ -2,7 +2,3 @@
 
 Start with `base.Method`, which lists what a method declares.
 """
-
-from riskcert._moved import forwarding
-
-__getattr__ = forwarding(__name__)

@@ -2,7 +2,3 @@
 
 Start with `certificate.issue`, which calls `claims.claims_of`. Each kind of evidence is in `routes`.
 """
-
-from riskcert._moved import forwarding
-
-__getattr__ = forwarding(__name__)
