@@ -2,6 +2,7 @@ import json
 
 import polars as pl
 import pytest
+from examples import ROOT
 from polars.testing import assert_frame_equal
 
 import riskcert as rc
@@ -75,3 +76,22 @@ def test_the_command_sweeps_a_table_in_parallel(patients, tmp_path, capsys):
     assert table["status"].to_list() == ["conditional"] * 4 + ["certified"] * 2
     assert table["lever_bound"].is_null().to_list() == [False] * 2 + [True] * 4
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_new_sweep_takes_the_usual_features_and_one_of_format_1_resumes_with_hog(tmp_path, monkeypatch):
+    taken = []
+
+    def recording(*arguments, **options):
+        taken.append((result := rc.fit(*arguments, **options)).certificate.evidence.model.features)
+        return result
+
+    monkeypatch.setattr(sweeping, "fit", recording)
+    data, methods = (
+        rc.read(ROOT / "tests/runs/format-1/grey.npz"),
+        {"m": rc.Gibbs(sampler="metered", epochs=1)},
+    )
+    rc.sweep(data, methods, [10], labels=["true"], out=tmp_path, jobs=1, seed=0)
+    manifest = tmp_path / "sweep.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 1}))
+    rc.sweep(data, methods, [20], labels=["true"], out=tmp_path, jobs=1)
+    assert taken == ["upright", "hog"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
@@ -44,9 +44,6 @@ class CheckpointState(BaseModel):
 
     model_config = ConfigDict(extra="forbid", serialize_by_alias=True)
 
-    auto: Literal["upright"] | None = None  # what `auto` features mean for grey images; hog if it is absent
-    # If this is absent, class weights stay in the probabilities, and nothing is recalibrated.
-    calibrates: Literal[True] | None = None
     identity: dict[str, Any] | None = None
     split: str | None = None  # the key of the units' random order
     earlier_receipt: str | None = Field(default=None, alias="earlier receipt")
@@ -69,9 +66,10 @@ class Checkpoint:
     """A run's state and tensors. This one lasts as long as the process; a subclass is kept on disk."""
 
     is_kept = False
+    undoes_class_weights = True  # in the probabilities
 
     def __init__(self) -> None:
-        self.state = CheckpointState(auto="upright", calibrates=True)
+        self.state = CheckpointState()
         self.tensors: Tensors = {}
 
     def save(self) -> None:
@@ -121,7 +119,7 @@ class RouteInputs:
         Its scores over `temperature` are logits, but for any class weights or a fitted `intercept`.
         """
         weights = self.units.class_weights
-        offsets = weight_offsets(weights) if self.checkpoint.state.calibrates else None
+        offsets = weight_offsets(weights) if self.checkpoint.undoes_class_weights else None
         offsets = offsets if intercept is None else (0.0, intercept)
         handicap = handicap_of(self.threshold, self.classes, temperature, offsets, weights)
         return replace(

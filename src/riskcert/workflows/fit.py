@@ -1,6 +1,5 @@
 """The one `fit`: prepare the data, run a method's routes, and certify the best."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +10,9 @@ from riskcert.data.files import PathLike
 from riskcert.data.hashing import digest
 from riskcert.data.images import ImageFiles
 from riskcert.data.readers.card_file import Card
-from riskcert.data.readers.image_sets import with_image_size
 from riskcert.data.schema import Label
 from riskcert.data.units import Indices
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
-from riskcert.engine.features.features import FIXED
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.randomness import Stream
@@ -35,7 +32,8 @@ from riskcert.workflows.pipeline.checkpoints import (
     module_form,
     open_checkpoint,
 )
-from riskcert.workflows.pipeline.request import FitRequest, hog_for_auto, require_arguments, require_use_for
+from riskcert.workflows.pipeline.old_checkpoints import migrate_identity, migrate_request
+from riskcert.workflows.pipeline.request import FitRequest, require_arguments, require_use_for
 from riskcert.workflows.pipeline.setup import Admission, Setup, prepare_test_data
 from riskcert.workflows.runs.facts import card_of
 from riskcert.workflows.runs.result import Result
@@ -153,12 +151,10 @@ def fit_request(
         stream = Stream(processes.shared(stream.key), stream.seed_key)
     with open_checkpoint(checkpoint if processes.leads else None) as opened:
         if isinstance(opened, CheckpointFile):
-            opened.require_same_run(_identity(request), *_former_identities(request))
+            migrate_identity(opened, request)
+            opened.require_same_run(_identity(request))
         opened.state, opened.tensors = processes.shared((opened.state, opened.tensors))
-        if opened.state.auto is None:
-            request = replace(request, features=hog_for_auto(request.features, request.data, request.model))
-        if isinstance(method := request.method, DPSGD) and not opened.state.calibrates:
-            request = replace(request, method=replace(method, recalibrate=False))
+        request = migrate_request(opened, request)
         return run_request(request, admission, stream, opened)
 
 
@@ -230,14 +226,3 @@ def _identity(request: FitRequest) -> dict[str, Any]:
         # Steps whose noise a seed fixed must not be resumed as private ones.
         "seed": digest(request.seed if request.seeded or request.seed is None else ["split", request.seed]),
     }
-
-
-def _former_identities(request: FitRequest) -> Iterator[dict[str, Any]]:
-    """Yield parts of a run's identity as a stored checkpoint has them, if it took them from the data."""
-    data, side = request.data, request.image_size
-    undeclared = replace(data, schema=data.schema.model_copy(update={"classes_declared": False}))
-    yield {"data or schema": data_fingerprint(undeclared)}
-    if isinstance(data.inputs, ImageFiles):
-        usual, given = (with_image_size(data, size, backbone_side=None) for size in (None, side or 0))
-        if request.features not in ("auto", *FIXED) or usual == given:
-            yield {"image size": None}

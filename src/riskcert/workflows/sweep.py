@@ -27,7 +27,8 @@ from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.errata import may_void
 from riskcert.workflows.fit import fit
 from riskcert.workflows.pipeline.checkpoints import changed_settings, data_fingerprint, weights_fingerprint
-from riskcert.workflows.pipeline.request import FitRequest, hog_for_auto, require_arguments
+from riskcert.workflows.pipeline.old_checkpoints import former_features
+from riskcert.workflows.pipeline.request import FitRequest, require_arguments
 from riskcert.workflows.pipeline.starting_weights import weight_findings
 from riskcert.workflows.runs.store import keep_to_owner, require_free_file, reserved, write_file, writing
 
@@ -66,7 +67,7 @@ def sweep(
         labels: `true`, `random` (uniform over the classes, in the test data too), or both.
         model: As in `fit`.
         pretrained: As in `fit`.
-        features: As in `fit`, except that `auto` takes hog for grey images too.
+        features: As in `fit`.
         image_size: As in `fit`.
         confidence: As in `fit`, for each row on its own.
         test: As in `fit`. Without it, the data's own test part is used, or else a fifth of the units.
@@ -94,7 +95,7 @@ def sweep(
         else read_like(test, data.schema, need_units=False, layout=data.layout)
     )
     identity = {
-        "format_version": 1,
+        "format_version": 2,
         "data": [data_fingerprint(part) for part in (data, test) if part is not None],
         "methods": {name: changed_settings(method) for name, method in methods.items()},
         "model": [str(model), *([] if isinstance(model, str) else [weights_fingerprint(model)])],
@@ -106,7 +107,10 @@ def sweep(
     with reserved(folder):
         for name in (TABLE, FIGURE) if folder.is_dir() else ():
             require_free_file(folder / name, force=True)
-        seed, cells = _open_folder(folder, identity, seed, force=force)
+        manifest, cells = _open_folder(folder, identity, seed, force=force)
+        seed = int(manifest["seed"])
+        if manifest["format_version"] == 1:
+            features = former_features(features, data, model)
         versions = _with_labels(settled, test, Stream.from_seed(seed))
         paths = {
             (kind, name, float(tau)): cells / f"{digest([kind, name, float(tau)])}.json"
@@ -117,7 +121,7 @@ def sweep(
         options = {
             "model": model,
             "pretrained": pretrained,
-            "features": hog_for_auto(features, data, model),
+            "features": features,
             "image_size": image_size,
             "confidence": confidence,
             "device": device,
@@ -175,13 +179,14 @@ def _run_cell(
 
 def _open_folder(
     folder: Path, identity: dict[str, Any], seed: int | None, *, force: bool
-) -> tuple[int, Path]:
-    """Return the sweep's seed and the folder of its cells, which are an earlier call's if that matches."""
+) -> tuple[dict[str, Any], Path]:
+    """Return the sweep's manifest and the folder of its cells, an earlier call's if that matches."""
     seed = None if seed is None else require_count("seed", seed, least=0)
     stored = _read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else None
     if stored is None and folder.exists() and (folder.is_file() or visible(folder.iterdir())):
         raise InputError(f"{folder} holds something that is not a sweep. Name a new or empty folder.")
-    if stored is None or stored != identity | {"seed": stored.get("seed") if seed is None else seed}:
+    seeded = identity | {"seed": (stored or {}).get("seed") if seed is None else seed}
+    if stored is None or stored not in (seeded, seeded | {"format_version": 1}):
         if stored is not None and not force and visible(folder.glob("cells/*/*.json")):
             raise InputError(
                 f"{folder} holds a sweep with other data or settings. Repeat those to resume it, name "
@@ -194,7 +199,7 @@ def _open_folder(
         cells.mkdir(parents=True, exist_ok=True)
     for place in (folder, cells.parent, cells):
         keep_to_owner(place)
-    return stored["seed"], cells
+    return stored, cells
 
 
 def _with_labels(data: Dataset, test: Dataset | None, stream: Stream) -> dict[str, tuple[Dataset, Dataset]]:

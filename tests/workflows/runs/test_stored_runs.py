@@ -66,8 +66,8 @@ def test_a_checkpoint_that_meant_hog_by_auto_still_does(tmp_path):
     data = rc.read(path, classes=rc.read(path).schema.classes)
     method = rc.DPSGD(epsilon=8, delta=1e-4, epochs=1)
     stored, new = shutil.copy(STORED / "format-1/grey.checkpoint", tmp_path), tmp_path / "new"
-    runs = [rc.fit(data, method, checkpoint=path) for path in (stored, new, new)]
-    assert [run.certificate.evidence.model.features for run in runs] == ["hog", "upright", "upright"]
+    runs = [rc.fit(data, method, checkpoint=path) for path in (stored, stored, new, new)]
+    assert [run.certificate.evidence.model.features for run in runs] == ["hog", "hog", "upright", "upright"]
 
 
 @pytest.mark.slow

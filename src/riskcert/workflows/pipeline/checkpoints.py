@@ -30,6 +30,8 @@ from riskcert.workflows.runs.store import locked, require_free_file, write_file
 
 _FORMAT_VERSION = 1
 _KEY = "riskcert checkpoint"
+# A file that lacks one of these began under other defaults, which `old_checkpoints` restores.
+MARKS = {"auto": "upright", "calibrates": True}
 
 
 class CheckpointFile(Checkpoint):
@@ -41,8 +43,9 @@ class CheckpointFile(Checkpoint):
         super().__init__()
         self._path = path
         self._payment: tuple[Ledger, Cost] | None = None
+        self.marks = MARKS
         if path.exists():
-            self.state, self.tensors = _read(path)
+            self.state, self.tensors, self.marks = _read(path)
 
     def save(self) -> None:
         if self._payment is None:
@@ -60,7 +63,9 @@ class CheckpointFile(Checkpoint):
     def _write(self, receipts: Sequence[str] = ()) -> None:
         if receipts:
             self.state.earlier_receipt, self.state.receipt = receipts[0], receipts[-1]
-        text = json.dumps({"format_version": _FORMAT_VERSION, "values": self.state.as_json()})
+        text = json.dumps(
+            {"format_version": _FORMAT_VERSION, "values": {**self.marks, **self.state.as_json()}}
+        )
         metadata = {_KEY: text, "sha256": _digest(text, self.tensors)}
         write_file(
             self._path,
@@ -69,14 +74,11 @@ class CheckpointFile(Checkpoint):
             kind="a checkpoint",
         )
 
-    def require_same_run(self, identity: Mapping[str, Any], *former: Mapping[str, Any]) -> None:
-        """Refuse the checkpoint of a run with other settings or data: its steps are not those charged.
-
-        Each of `former` has parts of the same identity, as older checkpoints wrote them.
-        """
+    def require_same_run(self, identity: Mapping[str, Any]) -> None:
+        """Refuse the checkpoint of a run with other settings or data: its steps are not those charged."""
         given = json.loads(json.dumps(identity))
         for key, value in (self.state.identity or {}).items():
-            if given.get(key) != value and not any(key in parts and parts[key] == value for parts in former):
+            if given.get(key) != value:
                 raise InputError(
                     f"{self._path} is from a run that differs in its {key}. Repeat that run's to resume it, "
                     "or name another checkpoint. A new run on the same people spends a new budget."
@@ -108,7 +110,7 @@ def open_checkpoint(path: PathLike | None) -> Iterator[Checkpoint]:
         yield CheckpointFile(file)
 
 
-def _read(path: Path) -> tuple[CheckpointState, Tensors]:
+def _read(path: Path) -> tuple[CheckpointState, Tensors, dict[str, Any]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata, tensors = file.metadata(), {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
@@ -124,8 +126,10 @@ def _read(path: Path) -> tuple[CheckpointState, Tensors]:
         )
     if version != _FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, which this riskcert cannot read. Upgrade it.")
+    values = stored["values"]
+    marks = {key: values.pop(key) for key, mark in MARKS.items() if values.get(key) == mark}
     try:
-        return CheckpointState.model_validate(stored["values"]), tensors
+        return CheckpointState.model_validate(values), tensors, marks
     except ValidationError:
         raise InputError(f"{path} is from a newer riskcert. Upgrade, to resume it.") from None
 

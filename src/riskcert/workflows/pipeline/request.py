@@ -9,13 +9,11 @@ from torch import nn
 
 from riskcert.data.checks.private_runs import require_public_order
 from riskcert.data.dataset import Dataset
-from riskcert.data.encoding import encoded_shape
 from riskcert.data.limits import LEAST_UNITS
 from riskcert.data.readers.image_sets import require_image_size
 from riskcert.engine.clipping.inspection import require_no_batch_state
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.network.bounded_loss import BoundedLoss
-from riskcert.engine.network.images import image_shape
 from riskcert.engine.network.presets import PRESETS
 from riskcert.engine.progress import Track, untracked
 from riskcert.engine.randomness import Stream
@@ -115,12 +113,3 @@ def require_use_for(public: object, method: Method) -> None:
     """Refuse public data for a method that uses none."""
     if public is not None and not method.uses_public_data:
         raise InputError("Only pate uses public data. Leave it out.")
-
-
-def hog_for_auto(features: str, data: Dataset, model: str | nn.Module) -> str:
-    """Resolve `auto` to hog, for images under the linear and mlp presets.
-
-    Stored sweeps, and checkpoints that do not say otherwise, mean hog by `auto`.
-    """
-    is_image = image_shape(encoded_shape(data.schema)) is not None
-    return "hog" if features == "auto" and is_image and model in ("linear", "mlp") else features
