@@ -177,7 +177,14 @@ def test_published_price(units, epsilon, failure, slack, exact):
     [
         (0.03, 1500, 60000, theory.data_free_price(0.05, 30), 6.39692965521615, 0.0847631017147692),
         (0.1, -40, 500, theory.data_free_price(0.05, 1), 2.99573227355399, 0.1),
-        (0, 4.5, 50, theory.pure_dp_price(50, 0.16, 0.05, 32), 8.65502162607329, 0.271001501165072),
+        (
+            0,
+            4.5,
+            50,
+            theory.pure_dp_price(50, 0.16, 0.05, 32, choices_outside=False),
+            8.65502162607329,
+            0.271001501165072,
+        ),
         (
             0.025,
             800,

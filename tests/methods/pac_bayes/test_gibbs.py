@@ -67,7 +67,7 @@ def test_a_gibbs_prior_is_exact_only_where_the_worst_case_is_affordable():
         method = rc.PACBayes(prior=rc.GibbsPrior(tau=tau, epochs=5), steps=5, draws=1, per_class=False)
         certificate = rc.fit(DATA, method, seed=0).certificate
         scales = certificate.evidence.routes[0].scales
-        price = theory.pure_dp_price(100, 2 * tau * 4 / 100, 0.05, scales, choices_outside=True)
+        price = theory.pure_dp_price(100, 2 * tau * 4 / 100, 0.05, scales)
         assert (certificate.status, certificate.claims.routes[0].price) == (status, pytest.approx(price))
 
 

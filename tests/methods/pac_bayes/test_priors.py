@@ -27,9 +27,7 @@ def test_a_users_prior_sees_the_counted_units_and_pays_its_declared_epsilon(pati
 
     certificate = fit_with(rc.read(patients, target="outcome"), learn)
     assert seen == [(360, 360, 360)]
-    price = rc.theory.pure_dp_price(
-        360, 0.1, 0.05, 2 * certificate.evidence.routes[0].scales, choices_outside=True
-    )
+    price = rc.theory.pure_dp_price(360, 0.1, 0.05, 2 * certificate.evidence.routes[0].scales)
     assert certificate.claims.routes[0].price == pytest.approx(price)
     assert ("pure-dp-prior", "declared") in [(a.name, a.basis) for a in certificate.assumptions]
     assert (certificate.status, certificate.epsilon) == ("certified", None)

@@ -77,8 +77,8 @@ def test_the_price(meter, tilt, failure, statements, exact):
 def test_the_best_tilt_gives_a_square_and_so_does_the_pure_price_with_its_choices_outside():
     square = (math.sqrt(50) + math.sqrt(math.log(20))) ** 2 + math.log(30)
     assert theory.metered_price(50, theory.best_tilt(50, 0.05), 0.05, 30) == pytest.approx(square)
-    assert theory.pure_dp_price(10_000, 0.2, 0.05, 30, choices_outside=True) == pytest.approx(square)
-    assert theory.pure_dp_price(10_000, 0.2, 0.05, 30) > square + 10
+    assert theory.pure_dp_price(10_000, 0.2, 0.05, 30) == pytest.approx(square)
+    assert theory.pure_dp_price(10_000, 0.2, 0.05, 30, choices_outside=False) > square + 10
 
 
 def one_unit_moment(ratio, rate, tilt, added):

@@ -49,18 +49,19 @@ def data_free_price(failure: float, statements: float = 1) -> float:
 
 @takes_tensors
 def pure_dp_price(
-    units: int, epsilon: float, failure: float, statements: float = 1, *, choices_outside: bool = False
+    units: int, epsilon: float, failure: float, statements: float = 1, *, choices_outside: bool = True
 ) -> float:
     """Compute the price of a prior that is epsilon-DP when one unit is replaced.
 
-        (sqrt(units epsilon^2 / 8) + sqrt(ln(statements / failure)))^2
+        ln(statements) + (sqrt(units epsilon^2 / 8) + sqrt(ln(1 / failure)))^2
 
     Args:
         units: The number of units behind the bound.
         epsilon: The prior's pure replace-one epsilon, at least 0.
         failure: The probability that any of the statements is false, in (0, 1).
         statements: How many statements share `failure` and rest on this prior. At least 1.
-        choices_outside: Add ln(statements) outside the square, which is lower and as valid. Runs do so.
+        choices_outside: If false, ln(statements) goes under the second root, which is looser. Some stored
+            runs paid that price.
 
     Returns:
         The price in nats, for `pac_bayes_bound`.
