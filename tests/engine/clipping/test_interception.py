@@ -1,5 +1,8 @@
 """Under vmap, gradients taken from activations equal a loop's, for stock transformers and awkward modules."""
 
+import runpy
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -220,3 +223,27 @@ def test_a_module_that_reads_its_weights_values_or_has_a_sparse_buffer():
     model = linear(lambda m, x: m.head(x @ m.links.to_dense()))
     model.register_buffer("links", torch.eye(6).to_sparse())
     assert_as_in_a_loop(model, x, y)
+
+
+def test_the_module_imports_without_torchs_private_names(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(torch._C, "_functorch")
+        patch.delitem(sys.modules, "torch._C._functorch")
+        patch.delattr(torch._C, "TensorBase")
+        assert "Interception" in runpy.run_path(interception.__file__)
+
+
+@pytest.mark.parametrize("name", ["current_level", "pop_dynamic_layer_stack", "_add_batch_dim"])
+def test_plain_vmap_stands_in_for_a_private_function_that_torch_drops(name, monkeypatch):
+    model, x, y = Residual(), torch.randn(6, 4), torch.randint(4, (6,))
+    assert_as_in_a_loop(model, x, y)
+    monkeypatch.delattr(torch._C._functorch, name)
+    assert_as_in_a_loop(model, x, y, way="listed")
+
+
+class Residual(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+
+    def forward(self, rows):
+        return rows + super().forward(rows)

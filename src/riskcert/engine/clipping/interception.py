@@ -4,17 +4,17 @@ vmap keeps the units apart. A call that is known to treat rows alone is taken ou
 at once with plain weights, and records its inputs and output gradients. Every other use of a weight reaches a
 stand-in with an axis for units, whose gradient autograd lists. So no use is missed, and none needs a check.
 
-torch's public way out of vmap takes half a millisecond a call, so this uses private functions. Were they to
-change, vmap would fail, and the units would be taken in a loop.
+torch's public way out of vmap takes half a millisecond a call, so this uses private functions. They are
+looked up when called: if torch drops one, `per_unit` falls back to plain vmap or to a loop.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._C import _functorch
 from torch.nn import functional
 
 from riskcert.engine.clipping.gradients import Uses
@@ -71,12 +71,12 @@ class Interception(torch.overrides.TorchFunctionMode):
     ) -> None:
         super().__init__()
         self._weights, self._units, self._anchor = weights, units, anchor
-        self._level, self._on_branch = _functorch.current_level(), on_branch
+        self._level, self._on_branch = torch._C._functorch.current_level(), on_branch
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # The module may have a vmap of its own.
-        is_handled = func in _HANDLERS and _functorch.current_level() == self._level
+        is_handled = func in _HANDLERS and torch._C._functorch.current_level() == self._level
         found = _HANDLERS[func](self, *args, **kwargs) if is_handled else NotImplemented
         return func(*args, **kwargs) if found is NotImplemented else found
 
@@ -191,7 +191,7 @@ class Interception(torch.overrides.TorchFunctionMode):
 
     def _truth(self, condition: torch.Tensor) -> Any:
         """Answer a branch as each unit alone would, if they all agree."""
-        if not _functorch.is_batchedtensor(condition) or condition.numel() != 1:
+        if not torch._C._functorch.is_batchedtensor(condition) or condition.numel() != 1:
             return NotImplemented
         if sys._getframe(2).f_code.co_name in _MASK_SHORTCUTS:
             return False
@@ -208,7 +208,7 @@ class Interception(torch.overrides.TorchFunctionMode):
 
     def _requires_grad(self, tensor: torch.Tensor) -> bool:
         """Tell the truth, which vmap hides, so that a hook on a gradient fails and is not passed over."""
-        return bool(_functorch._unwrap_batched(tensor, self._level)[0].requires_grad)
+        return bool(torch._C._functorch._unwrap_batched(tensor, self._level)[0].requires_grad)
 
     def _grad_fn(self, tensor: torch.Tensor) -> Any:
         raise RuntimeError("It reads a tensor's grad_fn, as a backward hook does.")
@@ -216,7 +216,8 @@ class Interception(torch.overrides.TorchFunctionMode):
     def _layer(self, *weights: torch.Tensor | None) -> list[tuple[Any, Any]] | None:
         """Give each of a layer's plain weights and any record of its uses, or None if one was computed."""
         is_known = (
-            w is None or id(w) in self._weights or not _functorch.is_batchedtensor(w) for w in weights
+            w is None or id(w) in self._weights or not torch._C._functorch.is_batchedtensor(w)
+            for w in weights
         )
         return [self._weights.get(id(w), (w, None)) for w in weights] if all(is_known) else None
 
@@ -226,7 +227,7 @@ class Interception(torch.overrides.TorchFunctionMode):
 
     def _stacked(self, tensor: torch.Tensor) -> torch.Tensor:
         """Give all the units' values of a tensor, on a new first axis."""
-        values, axis = _functorch._unwrap_batched(tensor, self._level)
+        values, axis = torch._C._functorch._unwrap_batched(tensor, self._level)
         if axis is None:
             return values.expand(self._units, *values.shape)
         return values.movedim(axis, 0) if axis else values
@@ -235,16 +236,16 @@ class Interception(torch.overrides.TorchFunctionMode):
         return rows.unflatten(0, (self._units, -1))  # type: ignore[no-any-return]
 
     def _batched(self, stacked: torch.Tensor) -> torch.Tensor:
-        return _functorch._add_batch_dim(stacked, 0, self._level)
+        return torch._C._functorch._add_batch_dim(stacked, 0, self._level)
 
 
 @contextmanager
 def _outside_vmap() -> Iterator[None]:
-    layer = _functorch.pop_dynamic_layer_stack()
+    layer = torch._C._functorch.pop_dynamic_layer_stack()
     try:
         yield
     finally:
-        _functorch.push_dynamic_layer_stack(layer)
+        torch._C._functorch.push_dynamic_layer_stack(layer)
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
@@ -256,6 +257,6 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     functional.scaled_dot_product_attention: Interception._attention,
     torch.Tensor.__bool__: Interception._truth,
     torch.Tensor.__contains__: Interception._contains,
-    vars(torch._C.TensorBase)["requires_grad"].__get__: Interception._requires_grad,
-    vars(torch._C.TensorBase)["grad_fn"].__get__: Interception._grad_fn,
+    inspect.getattr_static(torch.Tensor, "requires_grad").__get__: Interception._requires_grad,
+    inspect.getattr_static(torch.Tensor, "grad_fn").__get__: Interception._grad_fn,
 }
