@@ -8,6 +8,7 @@ import pytest
 import riskcert as rc
 from riskcert.cli import main
 from riskcert.data.encoding import encode
+from riskcert.data.schema_text import toml_line
 
 PRIVATE = rc.DPSGD(epsilon=2, delta=1e-4, epochs=1)
 
@@ -56,3 +57,10 @@ def test_aliases_of_levels_and_labels(tmp_path):
     data = rc.read({"sex": ["Male", "f", "1.0"], "y": ["SICK", "well", "2"]}, schema=schema)
     assert data.labels.tolist() == [1, 0, 1]
     np.testing.assert_array_equal(encode(data.inputs, data.schema), [[0, 1, 0], [1, 0, 0], [0, 1, 0]])
+
+
+@pytest.mark.parametrize("text", ['a "b"', "\x1b[2J", "\\e", "\x7f\x9b", "two\nlines", "é.x", ""])
+def test_any_text_is_written_as_printable_toml_that_reads_back(text):
+    line = toml_line({text: {"levels": [text]}})
+    assert line.isprintable()
+    assert tomllib.loads(line) == {text: {"levels": [text]}}

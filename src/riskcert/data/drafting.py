@@ -2,9 +2,10 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from datetime import date
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,7 +26,7 @@ from riskcert.data.measurements import (
     suggested,
 )
 from riskcert.data.schema import Column
-from riskcert.data.schema_text import toml_key, toml_list, toml_rules, toml_text
+from riskcert.data.schema_text import reading_rules, rounded_number, toml_line
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.table import Table
 from riskcert.errors import printable
@@ -51,7 +52,7 @@ class Draft:
 class _Entry(NamedTuple):
     """A column's declaration, what is wrong with it, and advice. One that is not used is commented out."""
 
-    values: str
+    values: dict[str, Any]
     is_used: bool = True
     warning: str | None = None
     advice: str | None = None
@@ -62,11 +63,11 @@ def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Dra
     """Draft a schema file from a table, marking each value that was taken from the data."""
     named_unit, data = data.schema.unit, with_unit(data, is_private=False)
     schema, warnings = data.schema, []
-    lines = [_PREFACE, f"target = {toml_text(str(schema.target))}"]
+    lines = [_PREFACE, toml_line({"target": str(schema.target)})]
     if classes := _codebook_levels(table, str(schema.target)):
-        lines.append(f"classes = {toml_list(classes)}  # from the file's value labels")
+        lines.append(toml_line({"classes": classes}) + "  # from the file's value labels")
     else:
-        lines += [f"classes = {toml_list(map(str, schema.classes))}", "classes_from_data = true"]
+        lines += [toml_line({"classes": list(map(str, schema.classes))}), "classes_from_data = true"]
     if (unit := schema.unit) is not None and named_unit is None:
         warnings.append(
             f"Column {unit!r} has {table.column(unit).n_unique():,} values in {len(table):,} rows, so people "
@@ -76,10 +77,12 @@ def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Dra
     lines.append(
         '# unit = "patient_id"  # if one person has several rows'
         if unit is None
-        else f"unit = {toml_text(unit)}"
+        else toml_line({"unit": unit})
     )
     if unit is None and (unique := [name for name in person_columns(data) if _is_unique(table.cells[name])]):
-        lines.append(f"unique_ids = {toml_list(unique)}  # each person has one row, which every run checks")
+        lines.append(
+            toml_line({"unique_ids": unique}) + "  # each person has one row, which every run checks"
+        )
     lines += [
         *_layout_lines(data),
         "",
@@ -98,8 +101,8 @@ def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Dra
             lines += _comment(f"WARNING: {warnings[-1]}")
         meaning = printable(table.codebooks[name].description) if name in table.codebooks else None
         remarks = "; ".join(filter(None, (meaning, entry.advice if entry.is_used else None)))
-        key, advice = toml_key(name), f"  # {remarks}" if remarks else ""
-        lines.append(f"{'' if entry.is_used else '# '}{key} = {entry.values}{advice}")
+        advice = f"  # {remarks}" if remarks else ""
+        lines.append(f"{'' if entry.is_used else '# '}{toml_line({name: entry.values})}{advice}")
     # A private run cannot look for these, so its owner learns of them here.
     findings = (*doubtful_ids(data), *joined_ids(data), *misread_labels(data), *copied_rows(data))
     return Draft("\n".join(lines) + "\n", (*warnings, *findings))
@@ -109,26 +112,18 @@ def _is_unique(ids: pl.Series) -> bool:
     return not cells.is_missing(ids).any() and cells.canonical_ids(ids).n_unique() == len(ids)
 
 
-def _layout_lines(data: Dataset) -> Iterator[str]:
-    layout = data.layout
-    if layout.column_names is not None:
-        yield f"names = {toml_list(layout.column_names)}"
-    for key, value in (
-        ("sheet", layout.sheet),
-        ("decimal", layout.decimal),
-        ("dates", layout.dates),
-        ("encoding", layout.encoding),
-    ):
-        if value is not None:
-            yield f"{key} = {value if isinstance(value, int) else toml_text(value)}"
+def _layout_lines(data: Dataset) -> list[str]:
+    keys = {"names": data.layout.column_names}
+    keys |= {key: getattr(data.layout, key) for key in ("sheet", "decimal", "dates", "encoding")}
+    return [toml_line({key: value}) for key, value in keys.items() if value is not None]
 
 
 def _entry(data: Dataset, table: Table, name: str) -> _Entry:
     text = table.column(name)
     if is_plain_id(name) or name in person_columns(data) or may_be_id(text):
-        return _Entry("{}", False, "looks like an id or a row number.")
+        return _Entry({}, False, "looks like an id or a row number.")
     if cells.is_missing(text).all():
-        return _Entry("{}", False, "is empty.")
+        return _Entry({}, False, "is empty.")
     entry = _declared(table, name)
     return entry if (leak := leak_in(table, name, data)) is None else _Entry(entry.values, False, leak)
 
@@ -144,14 +139,14 @@ def _codebook_levels(table: Table, name: str) -> list[str]:
 def _declared(table: Table, name: str) -> _Entry:
     """Declare a column's levels, or its range with any missing codes, censoring and unit."""
     if levels := _codebook_levels(table, name):
-        return _Entry(f"{{ levels = {toml_list(levels)} }}", advice="levels from the file's value labels")
-    column, text, found = Column(name=name), table.column(name), table.measures(name)
+        return _Entry({"levels": levels}, advice="levels from the file's value labels")
+    column, text, measures = Column(name=name), table.column(name), table.measures(name)
     book = table.codebooks.get(name)
-    if found.unreadable.any():
-        is_dated = dates.looks_like_date(text).sum() > (~found.missing).sum() / 2
+    if measures.unreadable.any():
+        is_dated = dates.looks_like_date(text).sum() > (~measures.missing).sum() / 2
         is_graded = text.n_unique() <= MOST_CODES or (book is not None and book.is_applied)
         if is_dated or not is_graded:
-            if not is_dated and is_measurement(text, found):
+            if not is_dated and is_measurement(text, measures):
                 table = as_declared(table, [column := suggested(table, column)])
             require_readable(table, column)
     labelled = [] if book is None or book.is_applied else list(book.labels)
@@ -159,11 +154,12 @@ def _declared(table: Table, name: str) -> _Entry:
     if measured_values(table, name) is not None and (codes := [*codes, *sentinels(table, column)]):
         column = column.model_copy(update={"missing": tuple(dict.fromkeys([*column.missing, *codes]))})
         table = as_declared(table, [column])
-    entry, rules = _values(table, name), ", ".join(toml_rules(column))
+    entry, rules = _values(table, name), reading_rules(column)
     if "levels" in entry.values or not rules:
         return entry
-    note = f"Column {name!r} has cells that are no plain measurement. The draft reads them by {rules}."
-    return entry._replace(values=entry.values.replace("from_data", f"{rules}, from_data"), notes=(note,))
+    values = entry.values and {"range": entry.values["range"], **rules, "from_data": True}
+    note = f"Column {name!r} has cells that are no plain measurement. The draft reads them by "
+    return entry._replace(values=values, notes=(f"{note}{toml_line(rules)}.",))
 
 
 def _values(table: Table, name: str) -> _Entry:
@@ -172,26 +168,26 @@ def _values(table: Table, name: str) -> _Entry:
         numbers, is_date = measured
         low, high = float(numbers.min()), float(numbers.max())
         if is_date:
-            years = dates.date_of(low).year, dates.date_of(high).year
-            return _Entry(f"{{ range = [{years[0]:04}-01-01, {years[1]:04}-12-31], from_data = true }}")
+            ends = [date(dates.date_of(low).year, 1, 1), date(dates.date_of(high).year, 12, 31)]
+            return _Entry({"range": ends, "from_data": True})
         advice = None
         if len(np.unique(numbers)) <= MOST_CODES and not (numbers % 1).any():
             advice = "if these are codes, list them as levels"
         elif low > 0 and high > 10 * np.median(numbers):
             advice = "skewed: consider log = true"
-        return _Entry(f"{{ range = {_round_range(low, high)}, from_data = true }}", advice=advice)
+        return _Entry({"range": _round_range(low, high), "from_data": True}, advice=advice)
     levels = levels_in(text) if text.n_unique() <= 10 * MOST_LEARNT_LEVELS else None
     if levels is None or len(levels) > min(max(20, len(text) / 4), MOST_LEARNT_LEVELS):
-        return _Entry("{}", False, "is text that seldom repeats, like a name or a note.")
+        return _Entry({}, False, "is text that seldom repeats, like a name or a note.")
     spelt = [
         cells.canonical(level) if level[0].isdigit() and cells.holds_answers(text) else level
         for level in levels
     ]
-    return _Entry(f"{{ levels = {toml_list(cells.in_natural_order(spelt))}, from_data = true }}")
+    return _Entry({"levels": cells.in_natural_order(spelt), "from_data": True})
 
 
-def _round_range(low: float, high: float) -> str:
-    """Write a range with round ends just outside the values, so that the ends are nobody's own."""
+def _round_range(low: float, high: float) -> list[float]:
+    """Choose a range with round ends just outside the values, so that neither end is a person's value."""
     low, high = max(low, -1e150), min(high, 1e150)
     digits = -math.floor(
         math.log10(max((high - low) / 4, 1e-9 * abs(high), 1e-150) if high > low else abs(high) or 1)
@@ -201,9 +197,9 @@ def _round_range(low: float, high: float) -> str:
         math.floor(low / step + 1e-9),
         max(math.ceil(high / step - 1e-9), math.floor(low / step + 1e-9) + 1),
     )
-    if low > 0 and ends[0] == 0:  # so that a logarithm can be taken
-        return f"[{10.0 ** math.floor(math.log10(low)):.12g}, {ends[1] * step:.12g}]"
-    return f"[{ends[0] * step:.12g}, {ends[1] * step:.12g}]"
+    is_positive = low > 0 and ends[0] == 0  # it must stay so, for a logarithm to be taken
+    start = 10.0 ** math.floor(math.log10(low)) if is_positive else ends[0] * step
+    return [rounded_number(start, 12), rounded_number(ends[1] * step, 12)]
 
 
 def _comment(text: str) -> list[str]:

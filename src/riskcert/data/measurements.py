@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from riskcert.data.schema import Column
-from riskcert.data.schema_text import toml_key, toml_list, toml_rules
+from riskcert.data.schema_text import reading_rules, rounded_number, toml_line
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Measures, Table
 from riskcert.errors import InputError
@@ -118,18 +118,18 @@ def unreadable(table: Table, column: Column, where: NDArray[np.bool_]) -> InputE
     """Build the error for a column's cells that are no numbers, with the line of schema that settles it."""
     if column.date:
         return table.unreadable(column.name, where, date=True)
-    name, better = toml_key(column.name), suggested(table, column)
-    ends = (
-        [] if not column.declared or column.range is None else ["range = [{:g}, {:g}]".format(*column.range)]
-    )
-    keys = ", ".join([*ends, *["log = true"] * column.log, *toml_rules(better)])
+    better = suggested(table, column)
+    ends = [rounded_number(end, 6) for end in column.range or () if column.declared]
+    keys = {key: value for key, value in (("range", ends), ("log", column.log)) if value}
+    line = toml_line({column.name: keys | reading_rules(better)})
     fix = "Write a plain number with no unit in each, or leave it empty if the value is missing."
     if not as_declared(table, [better]).measures(column.name).unreadable.any():
-        fix = f"Correct them, or fit with this line under [columns] in a schema: {name} = {{ {keys} }}."
+        fix = f"Correct them, or fit with this line under [columns] in a schema: {line}."
     if not column.declared:
         values = table.column(column.name).filter(~table.measures(column.name).missing).unique()
-        levels = toml_list(cells.in_natural_order(list(values))) if len(values) <= MOST_CODES else "[...]"
-        fix += f" If it holds categories, declare {name} = {{ levels = {levels} }}."
+        levels = cells.in_natural_order(list(values)) if len(values) <= MOST_CODES else ["..."]
+        line = toml_line({column.name: {"levels": levels}}).replace('["..."]', "[...]")
+        fix += f" If it holds categories, declare {line}."
         fix += " `riskcert schema` drafts a schema, and --ignore leaves a column out."
     return table.unreadable(column.name, where, fix=fix)
 

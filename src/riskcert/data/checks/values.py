@@ -7,7 +7,7 @@ from riskcert.data.encoding import numbers_of
 from riskcert.data.groups import Grouping
 from riskcert.data.measurements import codes_outside, is_measurement, sentinels, unreadable
 from riskcert.data.schema import Column
-from riskcert.data.schema_text import toml_key, toml_rules
+from riskcert.data.schema_text import reading_rules, toml_line
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.spellings import joined_labels, joined_spellings
 from riskcert.data.tables.table import Table
@@ -61,9 +61,11 @@ def misread_numbers(table: Table, column: Column, vouched: Sequence[str]) -> Ite
                 f"the unit of measurement or, to clip them all, pass {option(REAL_VALUES, name)}."
             )
     if codes:
-        (keys,) = toml_rules(Column(name=name, missing=(*column.missing, *codes)))
+        keys = reading_rules(Column(name=name, missing=(*column.missing, *codes)))
         line = (
-            f"{keys} in its line" if column.declared else f"{toml_key(name)} = {{ {keys} }} under [columns]"
+            f"{toml_line(keys)} in its line"
+            if column.declared
+            else f"{toml_line({name: keys})} under [columns]"
         )
         yield (
             f"{table.describe_first(name, next(iter(codes.values())))}, which looks like a code for a "

@@ -3,15 +3,13 @@
 import io
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 from riskcert.data import limits
 from riskcert.data.files import require_small_archive
-
-_PLACE = rb'<(?:\w+:)?c [^>]*?r="([A-Z]{1,3})(\d{1,9})"'
-_FILLED = re.compile(_PLACE + rb"[^>]*(?<!/)>")
-_FORMULA = re.compile(_PLACE + rb"([^>]*)(?<!/)>\s*<f\b(?:[^>]*/>|[^<]*</f>)\s*(?:<v[^>]*(?<!/)>([^<]*))?")
 
 
 def require_small(path: Path, content: bytes) -> None:
@@ -23,14 +21,13 @@ def require_small(path: Path, content: bytes) -> None:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         require_small_archive(path, archive)
         for name in (n for n in archive.namelist() if "worksheets/" in n and n.endswith(".xml")):
-            with archive.open(name) as sheet:
-                corner = re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', sheet.read(4096))
-            rows, columns = (0, 0) if corner is None else (int(corner[2]), _column(corner[1]))
+            first = next(_elements(archive, name, "dimension", "c"), Element("none"))
+            rows, columns = _place(first.get("ref", "").partition(":")[2])
             is_small = rows <= limits.most("rows") and columns <= limits.most("columns")
             if not (is_small and 0 < rows * columns <= limits.most("cells")):
                 rows = columns = 0
-                for cell in _FILLED.finditer(archive.read(name)):
-                    rows, columns = max(rows, int(cell[2])), max(columns, _column(cell[1]))
+                for row, column in (_place(c.get("r", "")) for c in _elements(archive, name, "c") if len(c)):
+                    rows, columns = max(rows, row), max(columns, column)
                 limits.require_table_size(f"A sheet of {path}", rows, columns)
 
 
@@ -42,24 +39,46 @@ def unsaved_formulas(content: bytes, name: str) -> dict[int, int]:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= set(archive.namelist()):
             return {}
-        book = archive.read("xl/workbook.xml")
-        keys = {
-            v
-            for own in ElementTree.fromstring(book).iter()
-            if own.get("name") == name
-            for v in own.attrib.values()
-        }
+        book = list(ElementTree.fromstring(archive.read("xl/workbook.xml")).iter())
+        keys = {key for sheet in book if sheet.get("name") == name for key in sheet.attrib.values()}
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        parts = ["xl/" + own.get("Target", "").removeprefix("/xl/") for own in links if own.get("Id") in keys]
-        sheet = b"".join(archive.read(part) for part in parts if part in archive.namelist())
-    found = _FORMULA.findall(sheet) if b"<f" in sheet else []
-    is_stand_in = b'fullCalcOnLoad="1"' in book and all(value in (b"0", b"") for *_, value in found)
+        parts = ["xl/" + to.get("Target", "").removeprefix("/xl/") for to in links if to.get("Id") in keys]
+        formulas = [
+            (_place(cell.get("r", "")), cell.get("t"), cell.findtext("{*}v", ""))
+            for part in parts
+            if part in archive.namelist() and _may_hold_formulas(archive.read(part))
+            for cell in _elements(archive, part, "c")
+            if cell.find("{*}f") is not None
+        ]
+    is_recomputed = any(element.get("fullCalcOnLoad") in ("1", "true") for element in book)
+    has_placeholders = is_recomputed and all(value in ("0", "") for *_, value in formulas)
     return {
-        _column(letters) - 1: int(row) - 1
-        for letters, row, kind, value in found
-        if (not value and b't="str"' not in kind) or (value and is_stand_in)
+        column - 1: row - 1
+        for (row, column), kind, value in formulas
+        if (has_placeholders if value else kind != "str")
     }
 
 
-def _column(letters: bytes) -> int:
-    return sum((letter - 64) * 26**power for power, letter in enumerate(letters[::-1]))
+def _may_hold_formulas(sheet: bytes) -> bool:
+    """Rule out most sheets without parsing them, which would take longer than reading their values."""
+    return b"<f" in sheet or b":f>" in sheet
+
+
+def _elements(archive: zipfile.ZipFile, name: str, *tags: str) -> Iterator[Element]:
+    """Stream a sheet's elements that have one of these tags, in any namespace."""
+    with archive.open(name) as sheet:
+        try:
+            for _, element in ElementTree.iterparse(sheet):
+                if (tag := element.tag.rpartition("}")[2]) in tags:
+                    yield element
+                elif tag == "row":
+                    element.clear()
+        except (LookupError, ValueError) as error:  # the parser's errors for an encoding that it lacks
+            raise ElementTree.ParseError(error) from None
+
+
+def _place(reference: str) -> tuple[int, int]:
+    """Give the row and column of a reference such as B7, counted from 1, or zeros for anything else."""
+    if (match := re.fullmatch(r"([A-Z]{1,3})(\d{1,9})", reference)) is None:
+        return 0, 0
+    return int(match[2]), sum((ord(letter) - 64) * 26**power for power, letter in enumerate(match[1][::-1]))

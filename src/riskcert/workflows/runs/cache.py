@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 import safetensors.numpy
 from numpy.typing import NDArray
 
@@ -28,14 +29,14 @@ def cached_features(features: Features, rows: NDArray[Any]) -> NDArray[Any]:
     kind = digest([facts.sha256, facts.side, rows.shape, rows.dtype.str])
     path = folder / f"{kind}-{fingerprint(rows)}.safetensors"
     with suppress(OSError, safetensors.SafetensorError):
-        for stated, found in safetensors.numpy.load(path.read_bytes()).items():
-            if stated == fingerprint(found):
-                return np.asarray(found)
-    found = features(rows)
+        for stated, values in safetensors.numpy.load(path.read_bytes()).items():
+            if stated == fingerprint(values):
+                return np.asarray(values)
+    values = features(rows)
     with suppress(OSError, InputError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        write_file(path, safetensors.numpy.save({fingerprint(found): found}), force=True)
-    return found
+        write_file(path, safetensors.numpy.save({fingerprint(values): values}), force=True)
+    return values
 
 
 def without_path(facts: BackboneFacts) -> BackboneFacts:
@@ -71,4 +72,4 @@ def backbone_source(stored: BackboneFile) -> str:
 def _folder() -> Path | None:
     if (chosen := os.environ.get("RISKCERT_CACHE")) is not None:
         return Path(chosen) if chosen else None
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "riskcert"
+    return platformdirs.user_cache_path("riskcert", appauthor=False)
