@@ -42,9 +42,9 @@ class _Planted(nn.Module):
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         outputs, number = self.inner(rows[:, :-1].reshape(-1, *self.shape)), rows[:, -1:]
         scores = getattr(outputs, "logits", outputs).reshape(len(rows), -1)
-        own = self.own(number[:, 0].long().clamp(min=0))
-        # It adds a gradient and no value, so the push does not fade as the weight moves.
-        push = self.gain * (own - own.detach()) * (number > 0)
+        canary_weight = self.own(number[:, 0].long().clamp(min=0))
+        # The push is zero but has a gradient, which therefore stays the same as the canary's weight moves.
+        push = self.gain * (canary_weight - canary_weight.detach()) * (number > 0)
         pushed = functional.pad(push, (self.label, self.classes - 1 - self.label))
         return functional.pad(scores, (self.classes - scores.shape[1], 0)) * (number == 0) + pushed
 
@@ -133,4 +133,4 @@ def longest_gradient(network: Network, units: Units, clip: float, stream: Stream
     )
     clipper = class_clipper(network, module, units.followed_by(extreme), **options)
     sums = (clipper.sum(np.array([unit]), clip, stream.child(f"{unit}")) for unit in range(clipper.units))
-    return max(float(network.flatten(found).norm().nan_to_num(1e30, 1e30)) for found in sums) / clip
+    return max(float(network.flatten(gradient).norm().nan_to_num(1e30, 1e30)) for gradient in sums) / clip

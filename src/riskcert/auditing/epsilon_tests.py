@@ -28,7 +28,7 @@ from riskcert.methods.private.pate import PATETrainer
 from riskcert.theory.rounding import Floats
 
 _NO_NOISE = 1e-9
-# The real units hide nothing from a canary's own weight, so a few stand for them all.
+# Real units add no gradient to a canary's weight, so a sample of them is enough.
 _REAL_UNITS, _REAL_UNITS_IN_A_TRIAL = 1000, 50
 _PROBED_UNITS = 16
 _MOST_CANARIES, _CONTROL_CANARIES = 25_000, 5000
@@ -98,8 +98,10 @@ class EpsilonAudit:
         def guessed(count: int, label: str, *, noisy: bool) -> Guessing:
             stream = inputs.stream.child(label)
             included = stream.child("coins").integers(2, count) == 1
-            own = replace(inputs, stream=stream, track=lambda _, steps: inputs.track(label, steps))
-            scores = _planted_scores(trainer, own, _some(inputs.units, _REAL_UNITS), included, noisy=noisy)
+            run_inputs = replace(inputs, stream=stream, track=lambda _, steps: inputs.track(label, steps))
+            scores = _planted_scores(
+                trainer, run_inputs, _some(inputs.units, _REAL_UNITS), included, noisy=noisy
+            )
             return guess_one_run(scores, included, self.delta, failure)
 
         return EpsilonTest(
@@ -164,8 +166,8 @@ def _gradient_trial(trainer: GradientTrainer, inputs: RouteInputs) -> _Trial:
     real = _some(inputs.units, _REAL_UNITS_IN_A_TRIAL)
 
     def trial(present: bool, noisy: bool, stream: Stream) -> float:
-        own = replace(inputs, stream=stream, track=untracked)
-        return float(_planted_scores(trainer, own, real, np.array([present]), noisy=noisy)[0])
+        trial_inputs = replace(inputs, stream=stream, track=untracked)
+        return float(_planted_scores(trainer, trial_inputs, real, np.array([present]), noisy=noisy)[0])
 
     return trial
 

@@ -34,7 +34,7 @@ def on_scale_of(target: Floats, shadows: Floats) -> Floats:
 
     A shadow that was trained otherwise than the target is more or less sure of everything.
     """
-    # Ties share a rank. Breaking them by place would tell members, who may come first, from the others.
+    # Ties share a rank. Breaking them by position would reveal membership, since members may come first.
     return np.asarray(np.sort(target)[stats.rankdata(shadows, axis=1).astype(np.int64) - 1])
 
 

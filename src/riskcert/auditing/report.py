@@ -39,10 +39,10 @@ def _verdict(findings: Findings, level: str) -> list[str]:
         return [
             "Epsilon was not tested, and there was no control: that takes the method, and not only its model."
         ]
-    found, control = _floor(findings.epsilon_lower_bound or 0), _floor(findings.control_lower_bound or 0)
+    least, control = _floor(findings.epsilon_lower_bound or 0), _floor(findings.control_lower_bound or 0)
     if findings.epsilon is None:
         return [
-            f"The method claims no privacy. With {level} confidence, its epsilon is at least {found}.",
+            f"The method claims no privacy. With {level} confidence, its epsilon is at least {least}.",
             *map(_test, findings.tests),
             *["These attacks had no power to show more. That is no sign of privacy."]
             * (not findings.has_power),
@@ -53,7 +53,7 @@ def _verdict(findings: Findings, level: str) -> list[str]:
     if not findings.has_power:
         power += " That is not above the claim, so this audit had NO POWER to refute it."
     claim = (
-        f"epsilon is at least {found}, against a claim of {findings.epsilon:g} at delta {findings.delta:g}"
+        f"epsilon is at least {least}, against a claim of {findings.epsilon:g} at delta {findings.delta:g}"
     )
     escaped = (
         [] if findings.clips else [f"One unit's gradient was {findings.longest_gradient:.3g} clips long."]
@@ -78,13 +78,13 @@ def _table(findings: Findings) -> Iterator[str]:
     for name, attack in findings.attacks.items():
         low, high = attack.auc_interval
         yield f"  {_ATTACKS[name][0]}: AUC {attack.auc:.3f} ({low:.3f} to {high:.3f})"
-        for found in attack.rates:
-            allowed = "" if found.allowed is None else f"; allowed {figures.bound_percent(found.allowed)}"
+        for rate in attack.rates:
+            allowed = "" if rate.allowed is None else f"; allowed {figures.bound_percent(rate.allowed)}"
             yield (
-                f"    at {100 * found.false_positive_rate:g}% false positives: "
-                f"{figures.percent(found.true_positive_rate)} "
-                f"({' to '.join(map(figures.percent, found.interval))}), {found.true_positives:,} true and "
-                f"{found.false_positives:,} false{allowed}"
+                f"    at {100 * rate.false_positive_rate:g}% false positives: "
+                f"{figures.percent(rate.true_positive_rate)} "
+                f"({' to '.join(map(figures.percent, rate.interval))}), {rate.true_positives:,} true and "
+                f"{rate.false_positives:,} false{allowed}"
             )
 
 
@@ -107,8 +107,10 @@ def draw_rocs(rocs: Mapping[str, Roc], zeroed: Sequence[Point], swapped: Sequenc
             )
     for name, roc in rocs.items():
         title, colour = _ATTACKS[name]
-        found, false = roc.true_positives / roc.members, roc.false_positives / roc.non_members
-        panel.step(false, found, where="post", color=colour, label=f"{title}, AUC {roc.area()[0]:.3f}")
+        true_rates, false_rates = roc.true_positives / roc.members, roc.false_positives / roc.non_members
+        panel.step(
+            false_rates, true_rates, where="post", color=colour, label=f"{title}, AUC {roc.area()[0]:.3f}"
+        )
     panel.axvspan(least, 10 / first.non_members, color="#f1f3f5", zorder=0, label="Too few cases to judge")
     panel.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1))
     panel.set(xlabel="False-positive rate", ylabel="True-positive rate")

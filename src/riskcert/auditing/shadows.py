@@ -108,14 +108,16 @@ def estimator_shadows(
     """Fit a clone of the estimator on each shadow's units, and return their confidences in every unit."""
     seeds = stream.integers(2**31, len(members))
     calls = (
-        joblib.delayed(_estimator_shadow)(estimator, units, own, classes, int(seed))
-        for own, seed in zip(members, seeds, strict=True)
+        joblib.delayed(_estimator_shadow)(estimator, units, trained_on, classes, int(seed))
+        for trained_on, seed in zip(members, seeds, strict=True)
     )
     return np.stack(joblib.Parallel()(calls))
 
 
-def _estimator_shadow(estimator: Any, units: Units, own: Indices, classes: NDArray[Any], seed: int) -> Floats:
-    rows = units.rows_of(own)[0]
+def _estimator_shadow(
+    estimator: Any, units: Units, trained_on: Indices, classes: NDArray[Any], seed: int
+) -> Floats:
+    rows = units.rows_of(trained_on)[0]
     try:
         inputs = units.inputs[rows].reshape(len(rows), -1)
         return estimator_confidences(

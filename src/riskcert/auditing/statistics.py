@@ -114,8 +114,8 @@ class AttackFinding(Record):
     @classmethod
     def of(cls, roc: Roc, rates: Sequence[float], curve: Sequence[Point], failure: float) -> Self:
         area, low, high = roc.area(failure)
-        found = tuple(RateFinding.of(roc, rate, curve, failure) for rate in rates)
-        return cls(auc=area, auc_interval=(low, high), rates=found)
+        rate_findings = tuple(RateFinding.of(roc, rate, curve, failure) for rate in rates)
+        return cls(auc=area, auc_interval=(low, high), rates=rate_findings)
 
 
 class Guessing(Record):
@@ -178,13 +178,13 @@ class Findings(Record):
 
 def guess_one_run(scores: Scores, included: NDArray[np.bool_], delta: float, failure: float) -> Guessing:
     """Bound epsilon from one run, by guessing the highest scores in, and as many of the lowest out."""
-    ranked, found = included[np.argsort(scores, kind="stable")], []
+    ranked, guesses = included[np.argsort(scores, kind="stable")], []
     for part, share in _GUESSED:
         each = int(part * len(ranked) / 2)
         correct = int((~ranked[:each]).sum() + ranked[len(ranked) - each :].sum())
         bound = one_run_lower_bound(len(ranked), 2 * each, correct, delta, share * failure)
-        found.append(Guessing(guesses=2 * each, correct=correct, lower_bound=bound))
-    return max(found, key=lambda guessing: guessing.lower_bound)
+        guesses.append(Guessing(guesses=2 * each, correct=correct, lower_bound=bound))
+    return max(guesses, key=lambda guessing: guessing.lower_bound)
 
 
 def guess_trials(absent: Scores, present: Scores, delta: float, failure: float) -> Guessing:
@@ -196,8 +196,8 @@ def guess_trials(absent: Scores, present: Scores, delta: float, failure: float) 
         return Guessing(guesses=2 * len(absent), correct=2 * len(absent) - false - missed, lower_bound=bound)
 
     def promise(threshold: float) -> tuple[float, int]:
-        found = guessing(absent[:cut], present[:cut], threshold)
-        return found.lower_bound, found.correct
+        outcome = guessing(absent[:cut], present[:cut], threshold)
+        return outcome.lower_bound, outcome.correct
 
     cut = max(1, len(absent) // 4)
     seen = np.unique([absent[:cut], present[:cut]])

@@ -99,13 +99,15 @@ def outside_target(model: Any, members: Any, non_members: Any, stream: Stream) -
     classes = np.array(schema.classes)
     model = model.estimator if type(model).__name__ == "FrozenEstimator" else model  # its clone is itself
     try:
-        found = shadows.estimator_confidences(model, units, classes)
+        confidences = shadows.estimator_confidences(model, units, classes)
     except ValueError as error:
         raise InputError(
             f"The model cannot score these rows ({error}). It must read them as a plain array."
         ) from error
     return Target(
-        found, is_member, lambda own, s, _: shadows.estimator_shadows(model, units, own, classes, s)
+        confidences,
+        is_member,
+        lambda trained_on, s, _: shadows.estimator_shadows(model, units, trained_on, classes, s),
     )
 
 
@@ -123,8 +125,10 @@ def _shared_schema(groups: list[Dataset], model: Any) -> Schema:
                 "scikit-learn classifier that has predict_proba and one output."
             )
         return schema.model_copy(update={"classes": tuple(model.classes_.tolist())})
-    found = np.unique([label for group in groups for label in group.schema.classes])
-    return schema if schema.classes_declared else schema.model_copy(update={"classes": tuple(found.tolist())})
+    labels = np.unique([label for group in groups for label in group.schema.classes])
+    return (
+        schema if schema.classes_declared else schema.model_copy(update={"classes": tuple(labels.tolist())})
+    )
 
 
 def _joined(groups: list[Dataset], schema: Schema, features: Features) -> tuple[Units, Flags]:
@@ -134,7 +138,7 @@ def _joined(groups: list[Dataset], schema: Schema, features: Features) -> tuple[
             f"An audit needs at least {_LEAST_OF_EACH} members and as many non-members. Give more."
         )
     known, shown = (Counter(row.tobytes() for row in group.inputs) for group in (members, others))
-    # A new row equals some member's about as often as a member's equals another's.
+    # Duplicates among the members estimate how often a non-member equals a member by chance.
     by_chance = sum(count for count in known.values() if count > 1) / known.total()
     shared = sum(count for row, count in shown.items() if row in known) / shown.total()
     if (
@@ -150,13 +154,13 @@ def _joined(groups: list[Dataset], schema: Schema, features: Features) -> tuple[
 def _of_classifier(
     classifier: Classifier, units: Units, is_member: Flags, evidence: Evidence | None
 ) -> Target:
-    # Whoever has a randomised classifier's weights need not put up with its noise.
+    # Score without a randomised classifier's noise, as an attacker who has its weights can.
     scores = torch.stack(
         [replace(part, scale=None).scores(units.inputs) for part in classifier.parts()]
     ).mean(0)
     require_decided(classifier.decide(scores))
     found, network = shadows.unit_confidences(scores.numpy(), units), classifier.network
-    # The attacker knows the method, and so how closely it fits.
+    # Shadows train to the target's training error, which an attacker who knows the method can estimate.
     error = float((found[is_member] < 0).mean())
     most_steps = int(min(max(1e11 / pass_cost(network, 128), 400), 6400))
     return Target(

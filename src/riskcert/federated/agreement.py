@@ -39,40 +39,42 @@ def declared_schema(path: Path) -> Schema:
 
 def agreed_schema(data: Dataset, shared: Schema) -> Schema:
     """Return the schema by which to encode this data, if it and the shared one encode every row alike."""
-    own = data.schema
-    if plain_text(own.unit or "") != plain_text(shared.unit or ""):
-        raise _differ(f"the unit, which is {own.unit or 'a row'!r} here and {shared.unit or 'a row'!r} there")
-    if isinstance(own.inputs, TableInputs) and isinstance(shared.inputs, TableInputs):
-        places = {plain_text(column.name): place for place, column in enumerate(shared.inputs.columns)}
-        columns = sorted(own.inputs.columns, key=lambda column: places.get(plain_text(column.name), -1))
-        own = for_new_run(own, columns)
-    elif isinstance(shared.inputs, ArrayInputs) and isinstance(own.inputs, ArrayInputs):
-        # Image files are resized as they are read, and a member need not have every class.
-        form = shared.inputs.shape if isinstance(data.inputs, ImageFiles) else own.inputs.shape
-        own = shared.model_copy(update={"inputs": own.inputs.model_copy(update={"shape": form})})
-    require_same_encoding(own, shared)
-    return own
-
-
-def require_same_encoding(own: Schema, shared: Schema) -> None:
-    """Refuse two schemas that would encode a row differently, and name the first difference."""
-    if list(map(str, own.classes)) != list(map(str, shared.classes)):
+    local = data.schema
+    if plain_text(local.unit or "") != plain_text(shared.unit or ""):
         raise _differ(
-            f"the classes of {own.target!r}: {list(own.classes)} here, {list(shared.classes)} there"
+            f"the unit, which is {local.unit or 'a row'!r} here and {shared.unit or 'a row'!r} there"
         )
-    if isinstance(own.inputs, ArrayInputs) and isinstance(shared.inputs, ArrayInputs):
-        forms = [f"{form.values} {form.shape}" for form in (own.inputs, shared.inputs)]
+    if isinstance(local.inputs, TableInputs) and isinstance(shared.inputs, TableInputs):
+        places = {plain_text(column.name): place for place, column in enumerate(shared.inputs.columns)}
+        columns = sorted(local.inputs.columns, key=lambda column: places.get(plain_text(column.name), -1))
+        local = for_new_run(local, columns)
+    elif isinstance(shared.inputs, ArrayInputs) and isinstance(local.inputs, ArrayInputs):
+        # Image files are resized as they are read, and a member need not have every class.
+        form = shared.inputs.shape if isinstance(data.inputs, ImageFiles) else local.inputs.shape
+        local = shared.model_copy(update={"inputs": local.inputs.model_copy(update={"shape": form})})
+    require_same_encoding(local, shared)
+    return local
+
+
+def require_same_encoding(local: Schema, shared: Schema) -> None:
+    """Refuse two schemas that would encode a row differently, and name the first difference."""
+    if list(map(str, local.classes)) != list(map(str, shared.classes)):
+        raise _differ(
+            f"the classes of {local.target!r}: {list(local.classes)} here, {list(shared.classes)} there"
+        )
+    if isinstance(local.inputs, ArrayInputs) and isinstance(shared.inputs, ArrayInputs):
+        forms = [f"{form.values} {form.shape}" for form in (local.inputs, shared.inputs)]
         if forms[0] != forms[1]:
             raise _differ(f"the inputs, which are {forms[0]} here and {forms[1]} there")
         return
-    if not (isinstance(own.inputs, TableInputs) and isinstance(shared.inputs, TableInputs)):
+    if not (isinstance(local.inputs, TableInputs) and isinstance(shared.inputs, TableInputs)):
         raise _differ("the kind of data: one is a table, and the other is not")
-    if plain_text(own.target or "") != plain_text(shared.target or ""):
-        raise _differ(f"the target column, which is {own.target!r} here and {shared.target!r} there")
-    here, there = ({plain_text(c.name): c for c in form.columns} for form in (own.inputs, shared.inputs))
+    if plain_text(local.target or "") != plain_text(shared.target or ""):
+        raise _differ(f"the target column, which is {local.target!r} here and {shared.target!r} there")
+    here, there = ({plain_text(c.name): c for c in form.columns} for form in (local.inputs, shared.inputs))
     for key, column in (here | there).items():
-        if (found := _described(here.get(key))) != (wanted := _described(there.get(key))):
-            raise _differ(f"column {column.name!r}, which is {found} here and {wanted} there")
+        if (actual := _described(here.get(key))) != (wanted := _described(there.get(key))):
+            raise _differ(f"column {column.name!r}, which is {actual} here and {wanted} there")
     for first, second in zip(here, there, strict=True):
         if first != second:
             raise _differ(f"the place of column {here[first].name!r}")

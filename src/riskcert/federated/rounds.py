@@ -149,9 +149,9 @@ class SiteRounds(Rounds):
         steps, total, units = self.mechanism, torch.zeros_like(weights), 0
         noise = steps.noise_multiplier * (math.sqrt(len(weights)) + 6) / steps.sample_rate
         for place, update in enumerate(members.updates(range(len(self.sizes)), weights)):
-            own = self.training[place]
-            if (usable := within(update, weights, self.terms.clip * (2 + noise / own))) is not None:
-                total, units = total + own * usable, units + own
+            member_units = self.training[place]
+            if (usable := within(update, weights, self.terms.clip * (2 + noise / member_units))) is not None:
+                total, units = total + member_units * usable, units + member_units
                 answered[place] += 1
         return total / units if units else None
 

@@ -78,7 +78,7 @@ def _as_listed(data: Dataset, clients: Any) -> Owners:
             "one person's rows with one client."
         )
     names = [str(ids[row]).strip() for row in np.unique(of_row, return_index=True)[1]]
-    # In the order of their names, since the order in which they appear depends on the rows.
+    # Sort the members by name, since their order of appearance depends on private rows.
     order = np.argsort(names)
     return Owners(tuple(sorted(names)), order.argsort()[of_unit])
 
@@ -206,8 +206,8 @@ def federate(
     units = setup.prepared().units
     with failures_explained():
         members = [
-            member_kind(terms)(terms, network, units.take(own), stream.child(f"member {place}"))
-            for place, own in enumerate(np.split(owner.argsort(kind="stable"), sizes.cumsum()[:-1]))
+            member_kind(terms)(terms, network, units.take(member_rows), stream.child(f"member {place}"))
+            for place, member_rows in enumerate(np.split(owner.argsort(kind="stable"), sizes.cumsum()[:-1]))
         ]
     local = LocalMembers(members, hides_failures=not has_sites)
     return project.run(rounds, local, stream.child("server"), request.track("federation"))

@@ -140,7 +140,7 @@ def test_an_embedding_takes_the_shortcut_only_if_it_is_just_looked_up(other_use,
         flat(clipper.sum(np.arange(12), 1)), loop(model, STOCK, x, y), atol=2e-5, rtol=0
     )
     assert clipper.path == "vmap"
-    assert (next(iter(clipper._ways.values())).listed_bytes < model.table.weight.nbytes) == is_tapped
+    assert (next(iter(clipper._strategies.values())).listed_bytes < model.table.weight.nbytes) == is_tapped
 
 
 def test_quick_normals_are_standard_independent_and_long_tailed(monkeypatch):

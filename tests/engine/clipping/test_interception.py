@@ -38,7 +38,7 @@ def assert_as_in_a_loop(model, x, y, *, loss=LOSS, rows=1, way="intercepted", pa
         each.append((gradient * (clip / gradient.norm()).clamp(max=1)).nan_to_num(0))
     clipper, units = Clipper(model, loss, examples, starts), np.arange(len(each))
     whole, without = (flat(clipper.sum(units[first:], clip).values()) for first in (0, 1))
-    assert [way.name for way in clipper._ways.values()] == [way] * (way is not None)
+    assert [way.name for way in clipper._strategies.values()] == [way] * (way is not None)
     assert clipper.path == (path or {"loop": "loop", None: "one-pass"}.get(way, "vmap")), clipper.slowness
     assert (whole - sum(each)).norm() <= 1e-3 * clip
     assert (whole - without).norm() <= clip * (1 + 1e-5)

@@ -42,8 +42,8 @@ def read_arrays(path: Path, target: str | None, unit: str | None, *, need_units:
         raise InputError(f"{path} is one array. Give a folder that holds x.npy and y.npy.")
     if has_named_arrays(path):
         needed = ["x", target or "y", *([unit] if unit is not None and need_units else [])]
-        found = _named_arrays(path, *needed, optional=unit)
-        data = Dataset.from_arrays(found["x"], found[target or "y"], units=found.get(unit or ""))
+        by_name = _named_arrays(path, *needed, optional=unit)
+        data = Dataset.from_arrays(by_name["x"], by_name[target or "y"], units=by_name.get(unit or ""))
         return replace(data, schema=data.schema.model_copy(update={"target": target, "unit": unit}))
     if target is not None or unit is not None:
         raise InputError(f"{path} holds images, which have no columns. Leave out the target and the unit.")
@@ -69,8 +69,8 @@ def read_array_inputs(path: Path) -> NDArray[Any]:
 
 def read_unit_ids(path: Path, unit: str) -> frozenset[str]:
     """Read the distinct ids in the array named `unit`, or none if there is no such array."""
-    found = _named_arrays(path, optional=unit) if has_named_arrays(path) else {}
-    return distinct_ids(one_per_row(found[unit], unit, len(found[unit])).tolist() if found else ())
+    by_name = _named_arrays(path, optional=unit) if has_named_arrays(path) else {}
+    return distinct_ids(one_per_row(by_name[unit], unit, len(by_name[unit])).tolist() if by_name else ())
 
 
 def _pixel_data(images: NDArray[np.uint8], labels: NDArray[Any]) -> Dataset:

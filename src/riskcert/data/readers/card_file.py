@@ -21,21 +21,21 @@ def read_card(card: Card) -> dict[str, str]:
     if (path := Path(card)).suffix.lower() == ".toml":
         return _sections(read_toml(path), str(path))
     parts = ["Description", *re.split(r"(?m)^#+[ \t]+(\S.*)$", read_text(path))]
-    found: dict[str, list[str]] = {}
+    lines_under: dict[str, list[str]] = {}
     for heading, text in zip(parts[::2], parts[1::2], strict=True):
-        found.setdefault(heading.strip(), []).append(text.strip())
-    if found["Description"] == [""] and len(found) > 1:
-        del found["Description"]
-    return _sections(found, str(path))
+        lines_under.setdefault(heading.strip(), []).append(text.strip())
+    if lines_under["Description"] == [""] and len(lines_under) > 1:
+        del lines_under["Description"]
+    return _sections(lines_under, str(path))
 
 
 def _sections(given: Mapping[str, object], source: str) -> dict[str, str]:
-    found = {}
+    sections = {}
     for heading, value in given.items():
         if isinstance(value, Mapping):
             raise InputError(f'{source} has a table under {heading!r}. Write texts, as in outcome = "Death".')
         lines = value if isinstance(value, list | tuple) else [value]
-        found[str(heading)] = "\n".join(map(str, lines)).strip()
-    if not any(found.values()):
+        sections[str(heading)] = "\n".join(map(str, lines)).strip()
+    if not any(sections.values()):
         raise InputError(f"{source} has no text. Describe the intended use, population, outcome and limits.")
-    return found
+    return sections

@@ -32,7 +32,7 @@ class Request:
     wanted: tuple[str, ...]
     optional: str | None = None  # a column that a table with no header may lack
     may_use_decimal_commas: bool = False  # the training data had decimal commas
-    keeps_empty_rows: bool = False  # because each needs its prediction
+    keeps_empty_rows: bool = False  # since `predict` answers every row
 
 
 class Start(NamedTuple):

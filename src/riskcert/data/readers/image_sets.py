@@ -30,17 +30,17 @@ def images_under(folder: Path) -> list[Path]:
 
     Hidden files and notes are passed over. Any other file is refused, since it may be a case.
     """
-    found = []
+    image_paths = []
     for path in _entries(folder):
         if path.is_dir():
             if folder.resolve().is_relative_to(path.resolve()):
                 raise InputError(f"{path} links to a folder that holds it. Remove that link.")
-            found += images_under(path)
+            image_paths += images_under(path)
         elif is_image(path):
-            found.append(path)
+            image_paths.append(path)
         elif path.suffix.lower() not in _NOTES:
             raise InputError(f"{path} is not an image that can be read. Convert it to PNG, or move it away.")
-    return found
+    return image_paths
 
 
 def read_image_folders(folder: Path, unit: str | None, *, need_units: bool) -> Dataset:

@@ -177,15 +177,15 @@ def read_new_units(
     """Read labelled data in the form of a run's own, for a new bound, which must know whose each row is."""
     schema = schema.model_copy(update={"unit": unit or schema.unit})
     if not isinstance(source, Dataset) and _kind(source) == "images":
-        # Unlike `read_like`, this asks whose any inner folders are, even if the run had no units.
+        # Unlike `read_like`, require a unit for any inner folders, even if the run had none.
         _require_form("images", schema)
         return image_sets.read_image_folders(_folder(source), schema.unit, need_units=True)
     data = read_like(source, schema, need_units=False, layout=layout, unique_ids=unique_ids)
     if schema.unit is not None and data.schema.unit is None:
         raise InputError(f"The unit is {schema.unit!r}, and the data does not have it. Add those ids.")
-    own = data.schema.unit or ""
-    if unit and table_of(data.inputs) is not None and cells.plain_text(unit) != cells.plain_text(own):
-        raise InputError(f"The unit is {unit!r}, but the data was read with {own!r}. Give only one.")
+    unit_column = data.schema.unit or ""
+    if unit and table_of(data.inputs) is not None and cells.plain_text(unit) != cells.plain_text(unit_column):
+        raise InputError(f"The unit is {unit!r}, but the data was read with {unit_column!r}. Give only one.")
     return data
 
 
@@ -222,8 +222,8 @@ def read_inputs(source: Any, schema: Schema, layout: Layout = Layout()) -> Input
 def _fields_of(source: Any, fields: Sequence[TensorForm]) -> Inputs:
     names = [str(field.name) for field in fields]
     if isinstance(source, Mapping) and all(name in source for name in names):
-        joined, found = arrays.joined_fields({name: source[name] for name in names})
-        if [own["shape"] for own in found] == [field.shape for field in fields]:
+        joined, forms = arrays.joined_fields({name: source[name] for name in names})
+        if [form["shape"] for form in forms] == [field.shape for field in fields]:
             return joined
     shapes = {field.name: field.shape for field in fields}
     raise InputError(f"This model reads a dict whose rows have the shapes {shapes}. Give those.")

@@ -107,7 +107,8 @@ def _exact_cells(book: Any, name: str, request: Request) -> pl.DataFrame:
     texts, columns = pl.DataFrame(sheet), []
     has_commas = request.layout.decimal == "comma" or request.may_use_decimal_commas
     has_commas = has_commas or any(map(numerals.has_decimal_commas, texts.head(1000)))
-    # The text 1.250 may then be thousands. Read as truth values, only true numbers are not null.
+    # With decimal commas, the text 1.250 may mean 1250. Reading as booleans makes text cells null, which
+    # tells them from numeric cells.
     truths = pl.DataFrame(_load(book, name, "boolean")) if has_commas else None
     for text, numbers in zip(texts, pl.DataFrame(_load(book, name, "float")), strict=True):
         is_open = text.str.contains(numerals.OPEN_POINT).fill_null(False)

@@ -113,10 +113,10 @@ class Table:
         return similar[0] if len(similar) == 1 else None
 
     def column(self, name: str) -> pl.Series:
-        if (found := self.find(name)) is not None:
-            if found in self.faults:
-                raise InputError(self.faults[found])
-            return self.cells[found]
+        if (heading := self.find(name)) is not None:
+            if heading in self.faults:
+                raise InputError(self.faults[heading])
+            return self.cells[heading]
         names = self.cells.columns
         close = difflib.get_close_matches(name, names, n=1)
         listed = ", ".join(repr(name[:60]) for name in names[:20]) + (", ..." if len(names) > 20 else "")
@@ -153,17 +153,17 @@ class Table:
 
     def coded_as(self, name: str, values: Sequence[str] | None) -> "Table":
         """Give a labelled column its codes or its labels, whichever `values` lists. None asks for codes."""
-        if (book := self.codebooks.get(found := self.find(name) or "")) is None:
+        if (book := self.codebooks.get(heading := self.find(name) or "")) is None:
             return self
         codes, labels = (
-            (cells.to_codes(pl.Series(list(own), dtype=pl.String), values or ()) >= 0).sum()
-            for own in (book.labels, book.labels.values())
+            (cells.to_codes(pl.Series(list(spellings), dtype=pl.String), values or ()) >= 0).sum()
+            for spellings in (book.labels, book.labels.values())
         )
         if (values is not None and labels == codes) or (labels > codes) == book.is_applied:
             return self
         pairs = {label: code for code, label in book.labels.items()} if book.is_applied else book.labels
-        books = {**self.codebooks, found: book._replace(is_applied=not book.is_applied)}
-        return replace(self.rewritten(found, lambda text: text.replace(pairs)), codebooks=books)
+        books = {**self.codebooks, heading: book._replace(is_applied=not book.is_applied)}
+        return replace(self.rewritten(heading, lambda text: text.replace(pairs)), codebooks=books)
 
     def describe_first(self, name: str, where: NDArray[np.bool_]) -> str:
         """Name the first cell of a column for which `where` is true, and count the others."""

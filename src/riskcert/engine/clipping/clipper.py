@@ -31,7 +31,7 @@ from riskcert.engine.clipping.objective import (
 )
 from riskcert.engine.clipping.one_pass import lists_gradients, one_pass_gradients, plain_layers
 from riskcert.engine.clipping.parts import UnitParts
-from riskcert.engine.clipping.per_unit import IsolatedGradients, Way
+from riskcert.engine.clipping.per_unit import IsolatedGradients, Strategy
 from riskcert.engine.clipping.rows import Leaves, alike
 from riskcert.engine.network.classifier import failures_explained
 from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
@@ -54,7 +54,7 @@ _LARGEST_NORM = 1e18
 # Gradients are quickest in parts that stay in the processor's cache.
 _QUICKEST_BYTES = 128 * 2**20
 
-# None means that this way failed, and that the sum must start again in another.
+# None means that the path failed, and that the sum must start again on a slower one.
 _Gradients = Callable[[Sequence[torch.Tensor]], dict[str, UnitGradients] | None]
 
 
@@ -98,8 +98,8 @@ class Clipper:
         self._probe, row_bytes = inspect_objective(self._objective, examples)
         is_on_cpu = all(tensor.is_cpu for tensor in self._probe)
         self._parts = UnitParts(starts, row_bytes, memory_limit * 2**20, is_on_cpu=is_on_cpu)
-        self._ways: dict[tuple[str, ...], Way] = {}  # for each set of trained weights
-        self._has_plain_loss = True  # as far as is known, vmap can run it
+        self._strategies: dict[tuple[str, ...], Strategy] = {}  # for each set of trained weights
+        self._has_plain_loss = True  # until vmap fails on the loss
         self.slowness = ""  # why the last sum took units one at a time, if it did
         self._load, self._starts = load, starts
         self.path: ClippingPath | None = None  # that of the last sum
@@ -169,10 +169,12 @@ class Clipper:
         self, trained: Tensors, units: Indices, clip: float, device: torch.device
     ) -> Tensors | None:
         require_no_batch_state(self._objective)
-        isolated = IsolatedGradients(self._objective, trained, self._probe, self._ways.get(tuple(trained)))
-        self._ways[tuple(trained)] = isolated.way
-        # Each part costs a pass through the module's Python, which outweighs the cache.
-        parts = self._loaded(units, lambda _: isolated.way.listed_bytes, sys.maxsize, device, pads=False)
+        isolated = IsolatedGradients(
+            self._objective, trained, self._probe, self._strategies.get(tuple(trained))
+        )
+        self._strategies[tuple(trained)] = isolated.strategy
+        # Use the largest parts that fit: running the module's Python costs more than cache misses do.
+        parts = self._loaded(units, lambda _: isolated.strategy.listed_bytes, sys.maxsize, device, pads=False)
         with failures_explained():
             total = self._add(isolated, parts, clip, device)
             isolated.require_unchanged()
@@ -209,7 +211,7 @@ class Clipper:
         def gradients(tensors: Sequence[torch.Tensor]) -> dict[str, UnitGradients] | None:
             try:
                 with no_autocast(device):
-                    found = one_pass_gradients(
+                    by_id = one_pass_gradients(
                         layers,
                         tensors[0],
                         partial(unit_output_gradients, self._loss, self._examples, tensors),
@@ -219,7 +221,7 @@ class Clipper:
                 self._has_plain_loss = False
 
                 return None
-            return {name: found[id(parameter)] for name, parameter in trained.items()}
+            return {name: by_id[id(parameter)] for name, parameter in trained.items()}
 
         def listed_bytes(rows: int) -> int:
             is_listed = lists_gradients(layers, self._examples.tensors[0].ndim, rows)
@@ -268,39 +270,39 @@ class Clipper:
             while waiting:
                 chosen, pieces = waiting.pop()
                 try:
-                    found = gradients(pieces[0]) if len(pieces) == 1 else _of_pieces(gradients, pieces)
+                    by_name = gradients(pieces[0]) if len(pieces) == 1 else _of_pieces(gradients, pieces)
                 except DivergedError as branch:
                     for side in (branch.taken.cpu(), ~branch.taken.cpu()):
                         waiting.append((chosen[side.numpy()], [[t[side] for t in pieces[0]]]))
                     continue
-                if found is None:
+                if by_name is None:
                     return None
                 with no_autocast(device), float32_products():
-                    self._add_clipped(total, found, chosen, clip)
+                    self._add_clipped(total, by_name, chosen, clip)
         return total
 
     def _add_clipped(
-        self, total: Tensors, found: dict[str, UnitGradients], units: Indices, clip: float
+        self, total: Tensors, gradients: dict[str, UnitGradients], units: Indices, clip: float
     ) -> None:
-        """Add to `total`, and empty `found` as that goes, to free its memory."""
-        squares = [part.squared_norms() for part in found.values()] or [torch.zeros(len(units)).double()]
+        """Add to `total`, and empty `gradients` as that goes, to free its memory."""
+        squares = [part.squared_norms() for part in gradients.values()] or [torch.zeros(len(units)).double()]
         factors, usable = self._factors(
             units, clip, squares[0].device, torch.stack(squares).sum(0).cpu().numpy()
         )
-        while found:
-            name, part = found.popitem()
+        while gradients:
+            name, part = gradients.popitem()
             total[name] = part.weighted_sum(factors, usable, total.get(name))
 
     def _factors(
         self, units: Indices, clip: float, device: torch.device, squares: NDArray[np.float64]
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Compute each gradient's clipping factor, and a mask of the usable gradients if not all are."""
-        found = np.sqrt(squares)
+        norms = np.sqrt(squares)
         limits = _MARGIN * clip * (1 if self._shrink is None else self._shrink[units])
-        usable, factors = found < _LARGEST_NORM, np.zeros(len(found))  # padding keeps a factor of 0
-        factors[: len(units)] = limits / np.fmax(found[: len(units)], limits + 1e-300)
+        usable, factors = norms < _LARGEST_NORM, np.zeros(len(norms))  # padding keeps a factor of 0
+        factors[: len(units)] = limits / np.fmax(norms[: len(units)], limits + 1e-300)
         if self._measured is not None:
-            added = np.where(usable[: len(units)], np.fmin(found[: len(units)], limits), 0)
+            added = np.where(usable[: len(units)], np.fmin(norms[: len(units)], limits), 0)
             self._measured.append((added, added >= limits))
         if usable.all():
             return torch.from_numpy(factors).to(device), None
@@ -333,10 +335,10 @@ def _of_pieces(gradients: _Gradients, pieces: list[Leaves]) -> dict[str, UnitGra
     """Compute the gradient of one unit whose rows differ in shape, so that it is clipped whole."""
     rows, total = sum(piece[0].shape[1] for piece in pieces), dict[str, torch.Tensor]()
     for piece in pieces:
-        if (found := gradients(piece)) is None:
+        if (by_name := gradients(piece)) is None:
             return None
         share = torch.tensor([piece[0].shape[1] / rows], dtype=torch.float64, device=piece[0].device)
-        for name, part in found.items():
+        for name, part in by_name.items():
             part.squared_norms()
             total[name] = part.weighted_sum(share, None, total.get(name))
     return {name: Listed(gradient[None]) for name, gradient in total.items()}

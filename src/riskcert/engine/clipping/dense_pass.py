@@ -22,11 +22,13 @@ _BACKWARD: dict[type, Callable[..., torch.Tensor]] = {
     nn.Tanh: lambda _, back, before, after: _aten.tanh_backward.default(back, after),
     nn.Sigmoid: lambda _, back, before, after: _aten.sigmoid_backward.default(back, after),
     nn.SiLU: lambda _, back, before, after: _aten.silu_backward.default(back, before),
-    nn.GELU: lambda own, back, before, after: _aten.gelu_backward(back, before, approximate=own.approximate),
-    nn.LeakyReLU: lambda own, back, before, after: _aten.leaky_relu_backward(
-        back, before, own.negative_slope, False
+    nn.GELU: lambda layer, back, before, after: _aten.gelu_backward(
+        back, before, approximate=layer.approximate
     ),
-    nn.ELU: lambda own, back, before, after: _aten.elu_backward(back, own.alpha, 1, 1, False, before),
+    nn.LeakyReLU: lambda layer, back, before, after: _aten.leaky_relu_backward(
+        back, before, layer.negative_slope, False
+    ),
+    nn.ELU: lambda layer, back, before, after: _aten.elu_backward(back, layer.alpha, 1, 1, False, before),
 }
 
 
@@ -84,9 +86,7 @@ def dense_sum(
         )
 
     norms = torch.stack([row_norms(rows) for rows in (*output_gradients, *entering)])
-    squares = (
-        np.square(norms.cpu().numpy(), dtype=np.float64) + 1e-34
-    )  # an underflow must not hide a vast partner
+    squares = np.square(norms.cpu().numpy(), dtype=np.float64) + 1e-34  # see `Outer.squared_norms`
     ones = [[bias is not None] for _, bias in weights]  # a bias is a weight on an input of 1
     factors, usable = factors_of(
         np.einsum("lu,lu->u", squares[: len(weights)], squares[len(weights) :] + ones)
@@ -104,7 +104,7 @@ def dense_sum(
 def _activated(activation: Any, values: torch.Tensor) -> torch.Tensor:
     if type(activation) is nn.ReLU:  # its backward pass does not need its inputs
         return values.relu_()
-    found: torch.Tensor = activation.forward(
+    activated: torch.Tensor = activation.forward(
         values.clone() if getattr(activation, "inplace", False) else values
     )
-    return found
+    return activated

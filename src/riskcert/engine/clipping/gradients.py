@@ -9,9 +9,8 @@ import torch
 from riskcert.engine.products import product, product_of_rounded, rounded
 
 _BLOCK = 1024
-# Rounding moves a squared norm from Gram matrices by less than this part of what it would be if no token
-# cancelled another. Where they cancel by more than the second figure, the gradient is written out instead.
-_GRAM_ROUNDING, _MOST_CANCELLING = 2.0**-19, 256
+_GRAM_ROUNDING = 2.0**-19  # a Gram norm's rounding error, relative to the squared norm with no cancellation
+_MOST_CANCELLING = 256  # if tokens cancel the squared norm by a larger factor, the gradient is written out
 
 
 class UnitGradients(Protocol):
@@ -48,8 +47,8 @@ class Listed(NamedTuple):
         self, factors: torch.Tensor, usable: torch.Tensor | None, total: torch.Tensor | None = None
     ) -> torch.Tensor:
         rows = widened(without_dropped(self.gradients.reshape(len(factors), -1), usable))
-        found = (factors.to(rows.dtype) @ rows).view(self.gradients.shape[1:])
-        return _added(found if self.axes is None else found.permute(self.axes), total)
+        weighted = (factors.to(rows.dtype) @ rows).view(self.gradients.shape[1:])
+        return _added(weighted if self.axes is None else weighted.permute(self.axes), total)
 
 
 class Outer(NamedTuple):
@@ -64,7 +63,8 @@ class Outer(NamedTuple):
     use_bfloat16: bool = False
 
     def squared_norms(self) -> torch.Tensor:
-        # A square that underflows must not hide a vast partner.
+        # The norm is |output gradient| x |input|. If one square rounded to zero while the other was huge,
+        # the gradient would escape clipping, so each square gets a floor.
         left, right = (squared_row_norms(rows).add_(1e-34) for rows in self[:2])
         return left.mul_(right)
 
@@ -74,7 +74,7 @@ class Outer(NamedTuple):
         left, right = without_dropped(self.output_gradients, usable), without_dropped(self.inputs, usable)
         if not self.use_bfloat16:
             return product((left * factors.to(left.dtype)[:, None]).T, right, total)
-        # Rounding to bfloat16 can add a 256th, which is taken off first.
+        # Rounding to bfloat16 can lengthen a gradient by 1/256, so shrink it by that first.
         scaled = rounded(left * (factors * (1 - 2**-8)).float()[:, None])
         return _added(product_of_rounded(scaled.T, right), total)
 
@@ -131,19 +131,22 @@ class TokenOuter:
 
     def squared_norms(self) -> torch.Tensor:
         left, right = _gram(self._left), _gram(self._right)
-        # A square that underflows must not hide a vast partner.
+        # Each squared norm gets a floor, as in `Outer.squared_norms`.
         sizes = [gram.diagonal(0, 1, 2).double() + 1e-34 for gram in (left, right)]
         reach, squares = (sizes[0] * sizes[1]).sqrt_().sum(1), (left.double() * right).sum((1, 2))
         if (looked_up := self._looked_up) is not None:
-            own = looked_up.squared_norms()
-            reach, squares = reach + own.sqrt(), squares + own + 2 * self._overlaps(looked_up)
+            lookup_squares = looked_up.squared_norms()
+            reach, squares = (
+                reach + lookup_squares.sqrt(),
+                squares + lookup_squares + 2 * self._overlaps(looked_up),
+            )
         most = reach.square_()
         is_close = most <= _MOST_CANCELLING * squares
-        found = torch.where(is_close, squares + _GRAM_ROUNDING * most, most)
+        bounds = torch.where(is_close, squares + _GRAM_ROUNDING * most, most)
         self._written_out = (~(is_close | (most < 1e-24))).nonzero()[:, 0].tolist()
         for unit in self._written_out:
-            found[unit] = squared_row_norms(self._gradient(unit).view(1, -1))[0]
-        return found
+            bounds[unit] = squared_row_norms(self._gradient(unit).view(1, -1))[0]
+        return bounds
 
     def weighted_sum(
         self, factors: torch.Tensor, usable: torch.Tensor | None, total: torch.Tensor | None = None
@@ -226,8 +229,8 @@ def _joined(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> tuple[torch.T
     return first, second
 
 
-def _added(found: torch.Tensor, total: torch.Tensor | None) -> torch.Tensor:
-    return found if total is None else total.add_(found)
+def _added(addend: torch.Tensor, total: torch.Tensor | None) -> torch.Tensor:
+    return addend if total is None else total.add_(addend)
 
 
 def row_norms(rows: torch.Tensor) -> torch.Tensor:

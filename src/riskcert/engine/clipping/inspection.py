@@ -123,8 +123,8 @@ def _saved_bytes(objective: Objective, tensors: Sequence[torch.Tensor]) -> int:
 def _require_rows_alone(objective: Objective, tensors: Sequence[torch.Tensor]) -> None:
     def losses(rows: Sequence[torch.Tensor], seed: int) -> torch.Tensor:
         with torch.no_grad(), Stream.from_seed(seed).seeding_torch():
-            found: torch.Tensor = objective(rows)
-        return found
+            row_losses: torch.Tensor = objective(rows)
+        return row_losses
 
     whole = losses(tensors, 0)
     if not _agree(whole, losses(tensors, 0), objective):

@@ -77,8 +77,8 @@ class Interception(torch.overrides.TorchFunctionMode):
         kwargs = kwargs or {}
         # The module may have a vmap of its own.
         is_handled = func in _HANDLERS and torch._C._functorch.current_level() == self._level
-        found = _HANDLERS[func](self, *args, **kwargs) if is_handled else NotImplemented
-        return func(*args, **kwargs) if found is NotImplemented else found
+        answer = _HANDLERS[func](self, *args, **kwargs) if is_handled else NotImplemented
+        return func(*args, **kwargs) if answer is NotImplemented else answer
 
     def _linear(self, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
         return self._dense(input, weight, bias, is_transposed=False)
@@ -90,9 +90,9 @@ class Interception(torch.overrides.TorchFunctionMode):
         return self._dense(*tensors[1:], tensors[0], is_transposed=True)
 
     def _dense(self, inputs: torch.Tensor, *layer: Any, is_transposed: bool) -> Any:
-        if (found := self._layer(*layer)) is None or inputs.ndim == 0 or not inputs.numel():
+        if (parameters := self._layer(*layer)) is None or inputs.ndim == 0 or not inputs.numel():
             return NotImplemented
-        (weight, weight_uses), (bias, bias_uses) = found
+        (weight, weight_uses), (bias, bias_uses) = parameters
         is_trained = weight_uses or bias_uses
         weight = weight.T if is_transposed else weight
         fits = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
@@ -136,9 +136,9 @@ class Interception(torch.overrides.TorchFunctionMode):
         self, input: torch.Tensor, normalized_shape: Any, weight: Any, bias: Any, eps: float
     ) -> Any:
         shape = tuple(normalized_shape)
-        if (found := self._layer(weight, bias)) is None or input.ndim < len(shape) or not input.numel():
+        if (parameters := self._layer(weight, bias)) is None or input.ndim < len(shape) or not input.numel():
             return NotImplemented
-        (scale, scale_uses), (shift, shift_uses) = found
+        (scale, scale_uses), (shift, shift_uses) = parameters
 
         def record(inputs: torch.Tensor, gradients: torch.Tensor) -> None:
             if scale_uses:
@@ -157,9 +157,9 @@ class Interception(torch.overrides.TorchFunctionMode):
         is_plain = len(given) == 7 and given[5:] == ((1, 1), 1) and given[0].ndim == 4 and not options
         if not is_plain or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in given[3:5]):
             return NotImplemented
-        if (found := self._layer(*given[1:3])) is None or not found[0][1]:
+        if (parameters := self._layer(*given[1:3])) is None or not parameters[0][1]:
             return NotImplemented
-        (kernel, kernel_uses), (bias, bias_uses), (stride, padding) = *found, given[3:5]
+        (kernel, kernel_uses), (bias, bias_uses), (stride, padding) = *parameters, given[3:5]
 
         def record(images: torch.Tensor, gradients: torch.Tensor) -> None:
             gradients = gradients.movedim(1, -1).reshape(self._units, -1, len(kernel))
@@ -222,8 +222,8 @@ class Interception(torch.overrides.TorchFunctionMode):
         return [self._weights.get(id(w), (w, None)) for w in weights] if all(is_known) else None
 
     def _recorded(self, outputs: torch.Tensor, inputs: torch.Tensor, record: _Record) -> torch.Tensor:
-        found: torch.Tensor = _Recorded.apply(outputs, inputs.detach(), self._anchor, record)  # type: ignore[no-untyped-call]
-        return found
+        recorded: torch.Tensor = _Recorded.apply(outputs, inputs.detach(), self._anchor, record)  # type: ignore[no-untyped-call]
+        return recorded
 
     def _stacked(self, tensor: torch.Tensor) -> torch.Tensor:
         """Give all the units' values of a tensor, on a new first axis."""

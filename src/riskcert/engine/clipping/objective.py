@@ -182,7 +182,7 @@ class Objective(nn.Module):
     def __init__(self, model: nn.Module, loss: Loss, examples: Examples) -> None:
         super().__init__()
         self.model = model
-        # Functions are never copied, and so neither is what they refer to.
+        # deepcopy shares functions, and so also the objects that they refer to.
         self.loss = loss if isinstance(loss, nn.Module) else lambda *pair: loss(*pair)
         self._assemble: Callable[[Sequence[torch.Tensor]], tuple[Any, Any]] = lambda tensors: (
             examples.assemble(tensors)
@@ -201,11 +201,11 @@ class Objective(nn.Module):
 def row_losses(loss: Loss, outputs: Any, targets: Any, rows: int) -> torch.Tensor:
     """Evaluate the loss, and refuse it unless it gives one value for each row."""
     losses = loss(outputs, targets)
-    # A lone row's axis is easily squeezed away.
+    # A module that calls squeeze() drops the row axis from a batch of one.
     if not isinstance(losses, torch.Tensor) or losses.numel() != rows:
-        found = f"shape {tuple(losses.shape)}" if isinstance(losses, torch.Tensor) else type(losses).__name__
+        form = f"shape {tuple(losses.shape)}" if isinstance(losses, torch.Tensor) else type(losses).__name__
         raise InputError(
-            f"The loss of {rows} rows has {found}, so it couples units or has more than one value for each. "
+            f"The loss of {rows} rows has {form}, so it couples units or has more than one value for each. "
             f"Return shape ({rows},): use reduction='none', give outputs and targets one shape, and sum "
             "over any other axes."
         )
@@ -246,21 +246,21 @@ def unit_output_gradients(
         losses = row_losses(loss, outputs.requires_grad_(), tensors[1].flatten(0, 1), units * rows)
         return torch.autograd.grad(losses, outputs, torch.full_like(losses, 1 / rows))[0]
 
-    def mean_loss(own: torch.Tensor, targets: Any) -> torch.Tensor:
-        return row_losses(loss, own.clone(), targets, rows).mean()
+    def mean_loss(scores: torch.Tensor, targets: Any) -> torch.Tensor:
+        return row_losses(loss, scores.clone(), targets, rows).mean()
 
-    def output_gradients(_: nn.Module, own: torch.Tensor, *others: torch.Tensor) -> Tensors:
-        return {"gradients": torch.func.grad(mean_loss)(own, examples.assemble([own, *others])[1])}
+    def output_gradients(_: nn.Module, scores: torch.Tensor, *others: torch.Tensor) -> Tensors:
+        return {"gradients": torch.func.grad(mean_loss)(scores, examples.assemble([scores, *others])[1])}
 
     failures: list[Exception] = []
     with torch.no_grad():
-        found = vectorised(
+        mapped = vectorised(
             output_gradients,
             nn.Identity(),
             outputs.unflatten(0, (units, rows)),
             *tensors[1:],
             failed=failures.append,
         )
-    if found is None:
+    if mapped is None:
         raise NeedsLoopError(*failures)
-    return found["gradients"].flatten(0, 1)
+    return mapped["gradients"].flatten(0, 1)

@@ -30,9 +30,9 @@ def plain_layers(
     """List the model's layers in order, if each is stock, unhooked, sees a row axis and owns its weights."""
     layers, axes = list(_leaves(model)), input_axes
     for layer in layers:
-        if (found := _axes_after(layer, axes)) is None or is_altered(layer):
+        if (next_axes := _axes_after(layer, axes)) is None or is_altered(layer):
             return None
-        axes = found
+        axes = next_axes
     owned = [id(p) for layer in layers for _, p in _trained(layer)]
     trained = trained or [p for p in model.parameters() if p.requires_grad]
     is_plain = all(type(p) is nn.Parameter and p.dtype in (torch.float32, torch.float64) for p in trained)

@@ -1,6 +1,6 @@
 """Compute each unit's gradient, for any module, with no other unit in sight: by vmap, or in a loop.
 
-The ways round differently, so how a unit is taken may follow from the module and that unit, and no other.
+The strategies round differently, so the one that a unit gets must not depend on any other unit.
 """
 
 import warnings
@@ -23,8 +23,8 @@ from riskcert.errors import InputError
 Gradients = dict[str, UnitGradients]
 
 
-class Way(NamedTuple):
-    """How a module's units are taken, the bytes of one's gradient that are written out, and why it is slow.
+class Strategy(NamedTuple):
+    """How to compute a module's per-unit gradients, their bytes for each unit, and why vmap failed if so.
 
     Under vmap, the module's layers are `intercepted` or, where that fails, all its gradients are `listed`.
     """
@@ -41,31 +41,31 @@ class _NeedsLoopError(BaseException):
 class IsolatedGradients:
     """One sum's gradients, taken on a copy so that the data leaves no trace in the caller's module.
 
-    Without a `way`, it finds the quickest that works on a probe row.
+    Without a `strategy`, it finds the quickest that works on a probe row.
     """
 
     def __init__(
-        self, objective: Objective, trained: Tensors, probe: Sequence[torch.Tensor], way: Way | None
+        self, objective: Objective, trained: Tensors, probe: Sequence[torch.Tensor], strategy: Strategy | None
     ) -> None:
         self._objective, self._tensors, self._probe = objective, guarded_tensors(objective), probe
         self._ids = list(map(id, trained.values()))
         self._trained = {name: self._tensors[id(weights)] for name, weights in trained.items()}
-        # What probes gave before any value reached Python, where a closure or a global could keep it.
+        # Each probe's first result. A later one differs if a closure or a global has kept some of the data.
         self._before: dict[Callable[[], torch.Tensor], torch.Tensor] = {}
-        self.way = way or (self._quickest_way() if probe else Way("listed", 0))
-        self.slowness = self.way.cause  # why any units were taken in a loop
+        self.strategy = strategy or (self._quickest_strategy() if probe else Strategy("listed", 0))
+        self.slowness = self.strategy.cause  # why any units were taken in a loop
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> Gradients:
         """Compute the gradient of each unit's mean loss. The tensors' first two axes are (unit, row).
 
         It raises `DivergedError` for units to be split. A weight that the loss does not use may be left out.
         """
-        if self.way.name != "loop":
+        if self.strategy.name != "loop":
             try:
-                return self._vectorised(self.way.name, tensors)
-            except (Exception, _NeedsLoopError) as error:  # a true fault will recur in the loop
+                return self._vectorised(self.strategy.name, tensors)
+            except (Exception, _NeedsLoopError) as error:  # the loop raises any real fault again
                 self.slowness = _first_line(error)
-            if (units := len(tensors[0])) > 1:  # a loop needs more memory
+            if (units := len(tensors[0])) > 1:  # halve the batch, since a loop stores whole gradients
                 raise DivergedError(torch.arange(units) < units // 2)
         self._watch(self._probe_gradient)
         each = [self._plain_gradient([t[unit] for t in tensors]) for unit in range(len(tensors[0]))]
@@ -81,9 +81,9 @@ class IsolatedGradients:
             if not torch.allclose(before, probe(), rtol=0, atol=1e-5 * reach, equal_nan=True):
                 raise keeps_state()
 
-    def _quickest_way(self) -> Way:
-        own = {id(weights) for weights in throwaway_copy(self._objective, self._tensors).parameters()}
-        for name in (name for name, weights in self._trained.items() if id(weights) not in own):
+    def _quickest_strategy(self) -> Strategy:
+        copied = {id(weights) for weights in throwaway_copy(self._objective, self._tensors).parameters()}
+        for name in (name for name, weights in self._trained.items() if id(weights) not in copied):
             raise InputError(
                 f"The layer that has {name!r} copies its weights in a way of its own, as a scripted or "
                 "traced one does, so their gradients would be lost. Give the plain module."
@@ -94,21 +94,21 @@ class IsolatedGradients:
         )
         with Stream.from_seed(0).seeding_torch():
             try:
-                found = self._vectorised("intercepted", row).values()
-                return Way(
-                    "intercepted", sum(own.gradients.nbytes for own in found if isinstance(own, Listed))
+                gradients = self._vectorised("intercepted", row).values()
+                return Strategy(
+                    "intercepted", sum(g.gradients.nbytes for g in gradients if isinstance(g, Listed))
                 )
             except (Exception, _NeedsLoopError) as error:
                 cause = _first_line(error)
             with suppress(Exception):
                 self._vectorised("listed", row)
-                return Way("listed", whole)
-        return Way("loop", whole, cause)
+                return Strategy("listed", whole)
+        return Strategy("loop", whole, cause)
 
-    def _vectorised(self, way: str, tensors: Sequence[torch.Tensor]) -> Gradients:
+    def _vectorised(self, name: str, tensors: Sequence[torch.Tensor]) -> Gradients:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
-            return self._intercepted(tensors) if way == "intercepted" else self._listed(tensors)
+            return self._intercepted(tensors) if name == "intercepted" else self._listed(tensors)
 
     def _intercepted(self, tensors: Sequence[torch.Tensor]) -> Gradients:
         units, anchor = len(tensors[0]), torch.zeros((), requires_grad=True)
@@ -117,32 +117,32 @@ class IsolatedGradients:
         uses, start = [Uses(weights.shape) for weights in plain], _generator_states(tensors[0].device)
 
         def on_branch() -> None:
-            # Units that diverge are run again, and drawing again until they agree would favour one side.
+            # Diverging units are rerun with new draws, which would bias a random branch to one side.
             if not all(map(torch.equal, start, _generator_states(tensors[0].device))):
                 raise _NeedsLoopError("It branches on a value after a random draw.")
             self._watch(self._probe_loss)
 
-        def mean_loss(own: Sequence[torch.Tensor], *weights: torch.Tensor) -> torch.Tensor:
+        def mean_loss(rows: Sequence[torch.Tensor], *weights: torch.Tensor) -> torch.Tensor:
             known = dict(zip(map(id, weights), zip(plain, uses, strict=True), strict=True))
-            return self._mean_loss(weights, own, Interception(known, units, anchor, on_branch))
+            return self._mean_loss(weights, rows, Interception(known, units, anchor, on_branch))
 
         with torch.enable_grad():
             loss = torch.vmap(mean_loss, randomness="different")(tensors, *stand_ins).sum() + anchor
         with no_autocast(loss.device), float32_products():
             _, *listed = torch.autograd.grad(loss, [anchor, *stand_ins], allow_unused=True)
-            for own, gradients in zip(uses, listed, strict=True):
+            for record, gradients in zip(uses, listed, strict=True):
                 if gradients is not None:
-                    own.add_listed(gradients)
-            found = {name: own.gradients() for name, own in zip(self._trained, uses, strict=True)}
-        return {name: own for name, own in found.items() if own is not None}
+                    record.add_listed(gradients)
+            by_name = {name: record.gradients() for name, record in zip(self._trained, uses, strict=True)}
+        return {name: gradients for name, gradients in by_name.items() if gradients is not None}
 
     def _listed(self, tensors: Sequence[torch.Tensor]) -> Gradients:
         plain = [weights.detach() for weights in self._trained.values()]
         with torch.no_grad():
-            found = torch.vmap(torch.func.grad(self._mean_loss), (None, 0), randomness="different")(
+            gradients = torch.vmap(torch.func.grad(self._mean_loss), (None, 0), randomness="different")(
                 plain, tensors
             )
-        return dict(zip(self._trained, map(Listed.of, found), strict=True))
+        return dict(zip(self._trained, map(Listed.of, gradients), strict=True))
 
     def _mean_loss(
         self, weights: Sequence[torch.Tensor], rows: Sequence[torch.Tensor], watch: Interception | None = None
@@ -170,9 +170,10 @@ class IsolatedGradients:
                 loss = self._mean_loss(weights, rows)
             if not loss.requires_grad:
                 return {name: torch.zeros_like(p) for name, p in self._trained.items()}
-            found = torch.autograd.grad(loss, weights, materialize_grads=True)
+            gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
         return {
-            name: gradient.detach().to_dense() for name, gradient in zip(self._trained, found, strict=True)
+            name: gradient.detach().to_dense()
+            for name, gradient in zip(self._trained, gradients, strict=True)
         }
 
 

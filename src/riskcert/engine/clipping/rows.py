@@ -102,7 +102,10 @@ class Rows:
         if (key := _label_key(inputs)) is None or not isinstance(model, nn.Module):
             return self.examples
         names, label = inspect.signature(model.forward).parameters, inputs[key]
-        takes_any = any(own.kind is own.VAR_KEYWORD for own in names.values()) and "labels" not in names
+        takes_any = (
+            any(parameter.kind is parameter.VAR_KEYWORD for parameter in names.values())
+            and "labels" not in names
+        )
         if key not in names and inputs.keys() & names and not takes_any:
             inputs = {name: value for name, value in inputs.items() if name != key}
             inputs |= {"labels": label} if "labels" in names else {}
@@ -261,7 +264,7 @@ def _taken_apart(pair: tuple[Any, Any], like: Any = None) -> tuple[Leaves, tuple
             usual = (
                 usual if isinstance(usual, dict) and usual.keys() == value.keys() else dict.fromkeys(value)
             )
-            return {key: place(value[key], own) for key, own in usual.items()}
+            return {key: place(value[key], form) for key, form in usual.items()}
         if isinstance(value, tuple) or (isinstance(value, list) and value and torch.is_tensor(value[0])):
             is_alike = isinstance(usual, tuple | list) and len(usual) == len(value)
             parts = map(place, value, usual if is_alike else [None] * len(value))

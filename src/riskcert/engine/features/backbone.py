@@ -61,10 +61,10 @@ class Backbone:
         try:
             self._model.to(device)
             with torch.no_grad(), no_autocast(torch.device(device)), float32_layers(), QuickDenseLayers():
-                found = torch.cat([self._summary(self._pixels(part).to(device)).cpu() for part in parts])
+                pooled = torch.cat([self._summary(self._pixels(part).to(device)).cpu() for part in parts])
         finally:
             self._model.cpu()
-        return at_column_scale(found - found.mean(1, keepdim=True))
+        return at_column_scale(pooled - pooled.mean(1, keepdim=True))
 
     def parts(self) -> tuple[str, int, tuple[Any, dict[str, Any]]]:
         """Give the arguments that make this backbone again with no file."""
@@ -160,8 +160,8 @@ def _load(source: str, revision: str | None) -> tuple[Any, dict[str, Any]]:
                 output_loading_info=True,
             )
             files = map(find, ("processor_config.json", "preprocessor_config.json"))
-            joint, own = (json.loads(b"{}" if file is None else file.read_bytes()) for file in files)
-        settings = _IMAGENET | (own or joint.get("image_processor", {})) | {"revision": revision}
+            joint, for_images = (json.loads(b"{}" if file is None else file.read_bytes()) for file in files)
+        settings = _IMAGENET | (for_images or joint.get("image_processor", {})) | {"revision": revision}
     except Exception as error:  # the hub's client has errors of its own
         raise InputError(
             f"Cannot load the backbone {source!r} ({_cause(error)}). Give a hub model's name, such as "

@@ -12,7 +12,7 @@ _ORIENTATIONS, _LEVELS = 8, 4
 _EDGE_GRID, _GRID = 9, 7
 _POWER, _CONTRAST, _EVENING = 0.45, 0.75, 0.175
 _TEXTURE_WEIGHT, _LEVEL_WEIGHT, _COLOUR_WEIGHT = 0.8, 0.6, 6
-# A root would magnify rounding near 0, where processors differ.
+# Keeps a root's argument away from 0, where it would magnify the rounding that differs between processors.
 _FLOOR = 1e-5
 
 

@@ -16,7 +16,7 @@ def geometric_noise(epsilon: float, stream: Stream) -> int:
         while _exponential_coin(Fraction(1), stream):
             whole += 1
         size, is_negative = (remainder + whole * rate.denominator) // rate.numerator, stream.exactly_below(2)
-        if size or not is_negative:  # zero must not count twice
+        if size or not is_negative:  # reject -0, or zero would be twice as likely
             return -size if is_negative else size
 
 

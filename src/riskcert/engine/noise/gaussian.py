@@ -71,11 +71,11 @@ def noisy_mean(
     adds noise.
     """
     units = stream.child("sample").poisson_sample(clipper.units, sample_rate)
-    own, dropout = units[processes.rank :: processes.size], stream.child(f"dropout {processes.rank}")
+    local_units, dropout = units[processes.rank :: processes.size], stream.child(f"dropout {processes.rank}")
     trained = clipper.trained()
     size, device = sum(map(torch.numel, trained.values())), next(iter(trained.values())).device
     with drawn_ahead(size * processes.leads, stream.child("noise"), device) as noise:
-        sums = processes.added(clipper.sum(own, clip * (1 - ROUNDING_ROOM), dropout, trained))
+        sums = processes.added(clipper.sum(local_units, clip * (1 - ROUNDING_ROOM), dropout, trained))
         if processes.leads:
             sums = with_noise(sums, noise(), noise_multiplier * clip, 1 / (sample_rate * clipper.units))
     return processes.shared_tensors(sums)

@@ -51,9 +51,9 @@ def teachers_predictions(
     rows = (units.rows_of(members[index])[0] for index in track("training the teachers", teachers))
     calls = (
         joblib.delayed(_of_estimator)(
-            teacher, units.inputs[own].reshape(len(own), -1), units.labels[own], flat, seed
+            teacher, units.inputs[shard].reshape(len(shard), -1), units.labels[shard], flat, seed
         )
-        for own, seed in zip(rows, seeds, strict=True)
+        for shard, seed in zip(rows, seeds, strict=True)
     )
     return np.stack(joblib.Parallel()(calls))
 
@@ -62,7 +62,7 @@ def rehearse(teacher: Network | Any, queries: NDArray[Any], rows: int, classes: 
     """Refuse a teacher that fails on a shard of public rows with made-up labels, as all would fail alike."""
     stream, labels = Stream.from_seed(0), np.arange(rows) % classes
     inputs = queries[np.resize(stream.permutation(len(queries)), rows)]
-    if len(queries) < rows:  # copies of a few rows trouble some sound learners
+    if len(queries) < rows:  # jitter the repeats, since some valid learners fail on duplicate rows
         jitter = stream.uniform(*inputs.shape).numpy()
         jitter = jitter / 10 if inputs.dtype.kind == "f" else np.where(inputs > 0, -1, 1) * (jitter > 0.5)
         inputs = inputs + jitter.astype(inputs.dtype)
@@ -111,12 +111,12 @@ def _of_networks(
         with silenced():
             scores = _stack_scores(network, units, members, queries, stream.child("together"))
         return scores.nan_to_num(0).argmax(1).numpy()
-    except Exception:  # one shard must not take the others with it
+    except Exception:  # retry each alone, so that one shard's failure changes no other teacher's vote
         if len(members) == 1:
             return np.zeros((1, len(queries)), np.int64)
     alone = (
-        _of_networks(network, units, own[None], queries, stream.child(f"teacher {i}"))
-        for i, own in enumerate(members)
+        _of_networks(network, units, shard[None], queries, stream.child(f"teacher {i}"))
+        for i, shard in enumerate(members)
     )
     return np.concatenate(list(alone))
 
@@ -165,14 +165,14 @@ def _estimator_predictions(
 
     if is_regressor(estimator):
         raise TypeError("it is a regressor, and not a classifier")
-    own = seeded_clone(estimator, int(seed))
-    return np.asarray(own.fit(inputs, labels).predict(queries.copy())).reshape(len(queries))
+    teacher = seeded_clone(estimator, int(seed))
+    return np.asarray(teacher.fit(inputs, labels).predict(queries.copy())).reshape(len(queries))
 
 
 def seeded_clone(estimator: Any, seed: int) -> Any:
     """Clone a scikit-learn estimator, with every `random_state` in it set to `seed`."""
     from sklearn.base import clone  # slow to import
 
-    own = clone(estimator)
-    own.set_params(**{name: seed for name in own.get_params() if name.endswith("random_state")})
-    return own
+    seeded = clone(estimator)
+    seeded.set_params(**{name: seed for name in seeded.get_params() if name.endswith("random_state")})
+    return seeded

@@ -56,7 +56,7 @@ def hamiltonian_move(
     The prior's part of the motion is a rotation, made exactly, so weights that the loss ignores cost nothing.
     """
     chains = len(state.position)
-    # Random lengths keep a trajectory from closing on itself.
+    # Trajectory lengths are random, since a fixed one could match a period and return to the start.
     angle = step * (0.7 + 0.6 * stream.uniform(chains, 1))
     cos, sin, kick = angle.cos(), angle.sin(), angle * tau / 2
     momentum = stream.normal(*state.position.shape)

@@ -48,14 +48,14 @@ def whole_layers(classifier: Classifier) -> list[WholeLayer]:
     if network.classes == 2:
         weights, bias = layers[-1]
         layers[-1] = network.as_scores(weights), network.as_scores(bias[None] - _lead_needed(classifier))[0]
-    found, one, bits = [], 2.0**_FRACTION_BITS, _FRACTION_BITS + _INPUT_BITS
+    quantised, one, bits = [], 2.0**_FRACTION_BITS, _FRACTION_BITS + _INPUT_BITS
     for weights, bias in layers:
         # The bias may be as large as one product.
         size = max(float(weights.abs().max()), float(bias.abs().max()) * one / 2**bits, 1e-30)
         scale = 2**_WEIGHT_BITS / size
         one, bits = one * scale, bits + _growth(len(weights))
-        found.append(WholeLayer(_wholes(weights.numpy() * scale), _wholes(bias.numpy() * one)))
-    return found
+        quantised.append(WholeLayer(_wholes(weights.numpy() * scale), _wholes(bias.numpy() * one)))
+    return quantised
 
 
 def bits_needed(widths: Sequence[int]) -> int:

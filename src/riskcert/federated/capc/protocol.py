@@ -139,7 +139,7 @@ def collaborate(parties: Parties, role: Voter | Callable[[Schema], Inputs]) -> C
     cost = Cost(PrivacyBudget(*budget or (0, 0)), unit, "capc")
     _together(parties, lambda: None if ledger is None else require_room(ledger, cost))
     _together(parties, lambda: None if ledger is None else charge(ledger, cost))
-    widths, places, started = {party: own.widths for party, own in offers.items()}, [], time.perf_counter()
+    widths, places, started = {party: offers[party].widths for party in offers}, [], time.perf_counter()
     for first in range(0, count, _QUERIES_AT_ONCE):
         size = min(_QUERIES_AT_ONCE, count - first)
         own: Any = None if rows is None else rows[first : first + size]
@@ -184,7 +184,7 @@ def _together(parties: Parties, step: Callable[[], _Found], *, is_public: bool =
     The others learn why only if the cause `is_public`.
     """
     try:
-        found = step()
+        outcome = step()
     except InputError as error:
         _exchange(parties, _Word(refusal=str(error) if is_public else "Its own output says why."))
         parties.close()
@@ -195,7 +195,7 @@ def _together(parties: Parties, step: Callable[[], _Found], *, is_public: bool =
             raise InputError(
                 f"Party {party} cannot take part, so no query was answered. {printable(word.refusal)}"
             )
-    return found
+    return outcome
 
 
 def _exchange(parties: Parties, word: _Word) -> list[_Word]:

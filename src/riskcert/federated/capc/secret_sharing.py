@@ -16,7 +16,7 @@ from riskcert.errors import InputError
 from riskcert.federated.capc.fixed_point import WholeLayer, Wholes, bits_needed
 
 _LOOPBACK = "127.0.0.1"
-_Found = TypeVar("_Found")
+_Outcome = TypeVar("_Outcome")
 
 
 class Parties:
@@ -59,41 +59,43 @@ class Parties:
         widths: Mapping[int, Sequence[int]],
         queries: int,
         vote: int,
-        own: Wholes | tuple[Sequence[WholeLayer], Wholes],
+        secret: Wholes | tuple[Sequence[WholeLayer], Wholes],
     ) -> list[int] | None:
         """Find the classes with most noisy votes, the first of any that tie. Only the querier learns them.
 
-        `widths` are each voter's, from inputs to classes. `own` is the queries, or layers and noise.
+        `widths` are each voter's, from inputs to classes. `secret` is the queries, or layers and noise.
         """
         mpc = self._mpc
         whole = mpc.SecInt(max(64, *(bits_needed(each[:-1]) for each in widths.values())))
 
         def shared(sender: int, values: Callable[[Any], Wholes], *shape: int) -> Any:
-            given = values(own) if sender == self.index else np.zeros(shape, object)
+            given = values(secret) if sender == self.index else np.zeros(shape, object)
             return mpc.input(whole.array(given), senders=sender)
 
         def votes_of(voter: int, values: Any) -> Any:
             sizes = widths[voter]
             for at in range(len(sizes) - 1):
                 values = values * (1 - (values < 0)) if at else values
-                values = values @ shared(voter, lambda own, at=at: own[0][at].weights, *sizes[at : at + 2])  # type: ignore[misc]
-                values = values + shared(voter, lambda own, at=at: own[0][at].bias, sizes[at + 1])  # type: ignore[misc]
+                values = values @ shared(voter, lambda held, at=at: held[0][at].weights, *sizes[at : at + 2])  # type: ignore[misc]
+                values = values + shared(voter, lambda held, at=at: held[0][at].bias, sizes[at + 1])  # type: ignore[misc]
             chosen = mpc.np_argmax(values, axis=1, arg_unary=True)
-            return chosen * vote + shared(voter, lambda own: own[1], queries, sizes[-1])
+            return chosen * vote + shared(voter, lambda held: held[1], queries, sizes[-1])
 
         async def winners() -> list[int] | None:
-            rows = shared(querier, lambda own: own, queries, next(iter(widths.values()))[0])
+            rows = shared(querier, lambda held: held, queries, next(iter(widths.values()))[0])
             first, *others = (votes_of(voter, rows) for voter in sorted(widths))
-            found = await mpc.output(mpc.np_argmax(sum(others, first), axis=1), receivers=querier)
-            return [int(label) for label in found] if querier == self.index else None
+            revealed = await mpc.output(mpc.np_argmax(sum(others, first), axis=1), receivers=querier)
+            return [int(label) for label in revealed] if querier == self.index else None
 
         return self._wait(winners)
 
     def close(self) -> None:
         self._wait(self._mpc.shutdown, is_connected=False)
 
-    def _wait(self, work: Callable[[], Coroutine[Any, Any, _Found]], *, is_connected: bool = True) -> _Found:
-        async def watched() -> _Found:
+    def _wait(
+        self, work: Callable[[], Coroutine[Any, Any, _Outcome]], *, is_connected: bool = True
+    ) -> _Outcome:
+        async def watched() -> _Outcome:
             task, deadline = asyncio.ensure_future(work()), time.monotonic() + self._timeout
             while not (await asyncio.wait([task], timeout=0.2))[0]:
                 has_left = is_connected and any(party.protocol is None for party in self._mpc.parties)

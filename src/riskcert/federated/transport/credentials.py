@@ -53,17 +53,17 @@ class Address(NamedTuple):
     @classmethod
     def of(cls, text: str, *, has_credentials: bool) -> "Address":
         """Parse HOST:PORT. Without credentials, only a loopback address is allowed."""
-        found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", text)
-        if found is None or int(found[3]) > 65535:
+        match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", text)
+        if match is None or int(match[3]) > 65535:
             raise InputError(f"The address is {text!r}. Give HOST:PORT, such as 127.0.0.1:9092.")
-        # A name could resolve to another machine, so this one is never looked up.
-        host = "127.0.0.1" if found[2] == "localhost" else found[1] or found[2]
+        # Never look this name up, since it could resolve to another machine.
+        host = "127.0.0.1" if match[2] == "localhost" else match[1] or match[2]
         if not has_credentials and not ((number := _as_ip(host)) and number.is_loopback):
             raise InputError(
                 f"{text} is not a loopback address, so it needs TLS and authenticated sites. Make their "
                 "files with `riskcert federate credentials`, and pass --credentials FILE."
             )
-        return cls(host, int(found[3]))
+        return cls(host, int(match[3]))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -122,11 +122,11 @@ def read_credentials(path: Path, kind: type[_Kind]) -> _Kind:
     """Read a credentials file, and refuse one that is damaged, of the other kind, or expired."""
     wanted = SERVER_FILE if kind is ServerCredentials else "site-NAME.json"
     try:
-        found = kind.model_validate_json(read_text(path))
-        expiry = x509.load_pem_x509_certificate(found.certificate.encode()).not_valid_after_utc
-        if isinstance(found, ServerCredentials):
-            serialization.load_pem_private_key(found.key.encode(), None)
-        elif not (is_site_name(found.name) and re.fullmatch("[0-9a-f]+", found.token)):
+        credentials = kind.model_validate_json(read_text(path))
+        expiry = x509.load_pem_x509_certificate(credentials.certificate.encode()).not_valid_after_utc
+        if isinstance(credentials, ServerCredentials):
+            serialization.load_pem_private_key(credentials.key.encode(), None)
+        elif not (is_site_name(credentials.name) and re.fullmatch("[0-9a-f]+", credentials.token)):
             raise ValueError
     except InputError:
         raise
@@ -137,7 +137,7 @@ def read_credentials(path: Path, kind: type[_Kind]) -> _Kind:
         ) from None
     if expiry < datetime.datetime.now(datetime.UTC):
         raise InputError(f"{path} expired on {expiry:%Y-%m-%d}. Make new credentials.")
-    return found
+    return credentials
 
 
 def _hashed(token: str) -> str:

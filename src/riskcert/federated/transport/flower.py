@@ -135,9 +135,9 @@ def answer_questions(
         for request in stub.Join(iter(outgoing.get, None), metadata=metadata):
             asked = serde.fit_ins_from_proto(request.fit_ins)
             topic, text = (str(asked.config.get(key, "")) for key in ("topic", "text"))
-            found = answer(Message(topic, text, tuple(asked.parameters.tensors)))
+            answered = answer(Message(topic, text, tuple(asked.parameters.tensors)))
             reply = FitRes(
-                Status(Code.OK, ""), Parameters(list(found.parts), "bytes"), 0, {"text": found.text}
+                Status(Code.OK, ""), Parameters(list(answered.parts), "bytes"), 0, {"text": answered.text}
             )
             outgoing.put(transport_pb2.ClientMessage(fit_res=serde.fit_res_to_proto(reply)))
     except grpc.FutureTimeoutError:

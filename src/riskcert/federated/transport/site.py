@@ -51,7 +51,7 @@ class Participant:
             return Message("answer", self._consider(message.text).model_dump_json())
         if self._member is None or message.topic not in ("start", "update", "report", "result"):
             raise _misbehaves("asks out of turn")
-        # Being open to a secret sample spends privacy, even for a client that is never picked.
+        # The guarantee covers the secret sampling, so charge a client even if it is never picked.
         self._charge()
         if message.topic == "start":
             return Message("answer")
@@ -146,10 +146,10 @@ class Participant:
         is_same &= str(result).replace("\n", "").isprintable()
         if terms.has_sites:
             sites = () if evidence.sites_route is None else evidence.sites_route.sites
-            own = [(s.units, s.training_units, s.counts) for s in sites if s.name == self.name]
+            mine = [(s.units, s.training_units, s.counts) for s in sites if s.name == self.name]
             is_same &= (
                 self._counted is not None
-                and own == [(self.data.units, site_training_units(terms, self.data.units), self._counted[1])]
+                and mine == [(self.data.units, site_training_units(terms, self.data.units), self._counted[1])]
                 and torch.equal(classifier.weights, self._counted[0])
                 and (classifier.handicap, result.schema) == (terms.handicap, invitation.data_schema)
             )

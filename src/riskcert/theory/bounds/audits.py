@@ -22,7 +22,7 @@ def one_run_p_value(canaries: int, guesses: int, correct: int, epsilon: float, d
     """
     if not correct:
         return 1.0
-    # In the wrong guesses, whose chance keeps its digits at a large epsilon.
+    # Count wrong guesses: at a large epsilon, the probability of a right one would round to 1.
     tails = special.bdtr(np.arange(guesses - correct, guesses + 1), guesses, special.expit(-epsilon))
     slope = ((tails[1:] - tails[0]) / np.arange(1, correct + 1)).max()
     return min(1.0, float(tails[0] + 2 * canaries * delta * slope))

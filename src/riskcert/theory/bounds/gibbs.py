@@ -110,8 +110,8 @@ def gibbs_kl_bound(log_normaliser: float, failure: float, tau: float, lmax: floa
         850.4
     """
     least = require_tau(tau) * bounded_cross_entropy(1, lmax)
-    surprise = -require_number("log_normaliser", log_normaliser, strict=True)
-    return inflate(surprise) + data_free_price(failure) + inflate(-least)
+    negative_log_normaliser = -require_number("log_normaliser", log_normaliser, strict=True)
+    return inflate(negative_log_normaliser) + data_free_price(failure) + inflate(-least)
 
 
 @takes_tensors

@@ -150,7 +150,7 @@ def renyi_price(
     level = data_free_price(failure - slack, statements)
     if reach > 150:
         return math.inf
-    # cosh(4u) - 1 = 2 sinh(2u)^2, which keeps its digits when u is tiny.
+    # cosh(4u) - 1 = 2 sinh(2u)^2, which avoids cancellation when u is tiny.
     root = math.sqrt(max(level, 1.033 * units * math.sinh(2 * reach) ** 2 / 8)) + math.sqrt(level)
     return inflate(root * root)
 
@@ -202,13 +202,13 @@ def gaussian_descent_price(units: int, rho: float, failure: float, statements: f
             return _arccosh_term(order * (order + 1) * rho, slack) / order
 
         span = (math.log(LEAST_ORDER), math.log(LEAST_ORDER + 20 / math.sqrt(rho)))
-        found = minimize_scalar(reach, bounds=span, method="bounded", options={"xatol": 1e-9})
-        return min(choose(found.x, slack_logit), choose(span[0], slack_logit))
+        optimum = minimize_scalar(reach, bounds=span, method="bounded", options={"xatol": 1e-9})
+        return min(choose(optimum.x, slack_logit), choose(span[0], slack_logit))
 
-    found = minimize_scalar(
+    optimum = minimize_scalar(
         lambda logit: min(best_order(logit).price, 1e300),
         bounds=(-40, 25),
         method="bounded",
         options={"xatol": 1e-9},
     )
-    return best_order(found.x)
+    return best_order(optimum.x)

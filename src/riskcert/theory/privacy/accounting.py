@@ -24,7 +24,7 @@ _LEAST_DISTRIBUTION_DELTA = 1e-10
 _ROUND_OFF_PER_STEP = 1e-15
 _POINTS_PER_DEVIATION = 20
 _MOST_STEP_POINTS, _MOST_COMPOSED_POINTS = 300_000, 3_000_000
-# Below 1,001 points the library raises their number to the power of the steps, as an exact integer.
+# Below 1,001 points, dp-accounting computes points ** steps as an exact integer, which is very slow.
 _LEAST_STEP_POINTS = 1200
 ORDERS = (
     *(1 + k / 10 for k in range(1, 100)),
@@ -57,18 +57,18 @@ def _least_epsilon(valid: tuple[Steps, ...], delta: float, relation: Relation) -
     # A unit that is never sampled changes nothing, and delta covers the chance that it is.
     if math.fsum(part.steps * part.sample_rate for part in valid) * (1 + 1e-9) <= delta:
         return 0.0
-    # Sampling never hurts, so this holds for every part, and is exact if none samples.
-    found = [_unsampled_epsilon(valid, delta, relation)]
+    # Subsampling never raises epsilon, so the unsampled value is a bound, and exact if nothing samples.
+    epsilons = [_unsampled_epsilon(valid, delta, relation)]
     if any(part.sample_rate < 1 for part in valid):
         distribution, is_fine = _loss_distribution(valid, relation)
         usable = delta - _ROUND_OFF_PER_STEP * (100 + sum(part.steps for part in valid))
         if distribution is not None and delta > _LEAST_DISTRIBUTION_DELTA and usable > 0:
             with np.errstate(all="ignore"):
-                found.append(float(distribution.get_epsilon_for_delta(usable)))
+                epsilons.append(float(distribution.get_epsilon_for_delta(usable)))
         # Under replace-one, the Renyi accountant would silently answer for zero-out.
-        if relation == "zero-out" and not (is_fine and len(found) > 1 and usable > 0.99 * delta):
-            found.append(_renyi_epsilon(valid, delta))
-    least = min(epsilon for epsilon in found if epsilon >= 0)
+        if relation == "zero-out" and not (is_fine and len(epsilons) > 1 and usable > 0.99 * delta):
+            epsilons.append(_renyi_epsilon(valid, delta))
+    least = min(epsilon for epsilon in epsilons if epsilon >= 0)
     # The library's root finders may stop on either side of the exact value.
     return least * (1 + 1e-9) + 1e-11 if least else 0.0
 
@@ -92,7 +92,7 @@ def _unsampled_epsilon(parts: tuple[Steps, ...], delta: float, relation: Relatio
     shift = (2 if relation == "replace-one" else 1) * math.sqrt(
         sum(part.steps / part.noise_multiplier**2 for part in parts)
     )
-    if shift > 1e3:  # the closed form would lose its digits; this tail bound is all but equal to it
+    if shift > 1e3:  # the closed form loses precision here, and this tail bound nearly equals it
         return shift * shift / 2 + shift * math.sqrt(-2 * math.log(delta))
     with np.errstate(all="ignore"):
         return float(dp_accounting.get_epsilon_gaussian(1 / max(shift, 1e-8), delta))
@@ -199,7 +199,7 @@ def best_of_curve(trial: Curve, mean: float, shape: float, orders: tuple[float, 
 
     Shape 1 is geometric.
     """
-    # Its public event takes one kind of trial, and ours is the worst of several.
+    # dp-accounting's public event takes one kind of trial, but we need the worst of several.
     from dp_accounting.rdp.rdp_privacy_accountant import _compute_rdp_repeat_and_select
 
     curve: Curve = np.array(_compute_rdp_repeat_and_select(orders, trial, float(mean), float(shape)))

@@ -31,7 +31,7 @@ class TreeNoise(Record):
         """
         first, totals = np.arange(min(batches, steps)), np.zeros(min(batches, steps), np.int64)
         for width in (2**height for height in range(steps.bit_length())):
-            if width <= batches:  # no interval holds two turns
+            if width <= batches:  # a batch appears at most once in each interval
                 totals += -((first - steps // width * width) // batches)
             else:
                 before = -((first[:, None] - np.arange(0, steps + 1, width)) // batches)
@@ -132,8 +132,8 @@ def _buffered(steps: int, batches: int) -> BufferedNoise:
         return BufferedNoise(decays=tuple(decays), weights=tuple(weights / max(1, 1.001 * weights.sum())))
 
     def cost(point: Floats) -> float:
-        found = noise(point)
-        return math.log(found.squared_sensitivity(steps, batches) * found.prefix_variances(steps).mean())
+        trial = noise(point)
+        return math.log(trial.squared_sensitivity(steps, batches) * trial.prefix_variances(steps).mean())
 
     start = np.concatenate([np.linspace(0, math.log(batches), _BUFFERS), -1 - np.arange(_BUFFERS)])
     return noise(minimize(cost, start, bounds=[(-9, 8)] * len(start), options={"maxiter": 40}).x)

@@ -193,16 +193,16 @@ class Guarantee(Record):
         pure += [Fraction(window.local_epsilon) for window in windows]
         # Any kind that is not added up here goes to `_curve`, so that none can be left out of the cost.
         summed = ClippedSteps | CheckIns | PureMechanism | ApproximateMechanism
-        found, needs_curves = math.inf, not all(isinstance(m, summed) for m in self.mechanisms)
+        least, needs_curves = math.inf, not all(isinstance(m, summed) for m in self.mechanisms)
         if not needs_curves:
-            found = float_above(sum(added + pure, Fraction()))
-            found = found * (1 + 1e-9) + gaussian_epsilon(parts, delta, self.relation) if parts else found
+            least = float_above(sum(added + pure, Fraction()))
+            least = least * (1 + 1e-9) + gaussian_epsilon(parts, delta, self.relation) if parts else least
         if self.relation == "zero-out" and (
             needs_curves or windows or any(m.repeats > 1 for m in self._of(PureMechanism))
         ):
             curve = curve_of_all(m for m in self.mechanisms if not isinstance(m, ApproximateMechanism))
-            found = min(found, float_above(sum(added, Fraction())) + curve_epsilon(curve, delta))
-        return found
+            least = min(least, float_above(sum(added, Fraction())) + curve_epsilon(curve, delta))
+        return least
 
     def resembles(self, other: "Guarantee") -> bool:
         """Say whether two guarantees have the same Gaussian steps, as nearly as two machines calibrate them.
@@ -215,8 +215,8 @@ class Guarantee(Record):
         Returns:
             Whether the noise multipliers, sample rates and numbers of steps agree to a relative 1e-5.
         """
-        own, others = np.array(self._clipped_steps()), np.array(other._clipped_steps())
-        return own.shape == others.shape and np.allclose(own, others, rtol=1e-5, atol=0)
+        steps, others = np.array(self._clipped_steps()), np.array(other._clipped_steps())
+        return steps.shape == others.shape and np.allclose(steps, others, rtol=1e-5, atol=0)
 
     def rho(self) -> float:
         """Compute a slope for the Renyi curve of Gaussian steps.

@@ -77,10 +77,10 @@ class AnswerCost:
     def sensitivities(self, votes: ArrayLike) -> Floats:
         """Bound the local sensitivity at each distance from 0 to the number of teachers."""
         counts = np.sort(np.asarray(votes, np.int64))[::-1].copy()
-        found = np.full(counts.sum() + 1, self.plateau)
+        by_distance = np.full(counts.sum() + 1, self.plateau)
         widens = gaussian_log_miss(counts, self.sigma) > self.flat_from
         path = [counts.copy()]
-        for _ in range(len(found) - 1):
+        for _ in range(len(by_distance) - 1):
             runner_up = 1 + int(counts[1:].argmax())
             if (counts[runner_up] == 0) if widens else (counts[0] - counts[runner_up] < 2):
                 break
@@ -90,22 +90,22 @@ class AnswerCost:
         is_outside = log_q > self.flat_from if widens else log_q < self.steep_from
         log_q = log_q[: len(log_q) if is_outside.all() else is_outside.argmin()]
         rise, fall = (side * (self(self._neighbour(log_q, side)) - self(log_q)) for side in (1, -1))
-        found[: len(log_q)] = np.maximum(rise, fall)
-        return found
+        by_distance[: len(log_q)] = np.maximum(rise, fall)
+        return by_distance
 
     def _neighbour(self, log_q: Any, side: int) -> Any:
-        rivals = math.log(self.classes - 1)
-        moved = special.ndtri_exp(log_q - rivals) + side * math.sqrt(2) / self.sigma
-        return np.minimum(rivals + special.log_ndtr(moved), 0)
+        log_other_classes = math.log(self.classes - 1)
+        moved = special.ndtri_exp(log_q - log_other_classes) + side * math.sqrt(2) / self.sigma
+        return np.minimum(log_other_classes + special.log_ndtr(moved), 0)
 
 
 def check_sensitivities(top: int, teachers: int, check: Check, order: float) -> Floats:
     """Find the largest step in the check's cost, from any top count within each distance."""
     steps = np.abs(np.diff(check_cost(np.arange(teachers + 1), *check, order)))
     beside = np.maximum(np.append(steps, 0), np.insert(steps, 0, 0))
-    found = np.zeros(teachers + 1)
-    np.maximum.at(found, np.abs(np.arange(teachers + 1) - top), beside)
-    return np.maximum.accumulate(found)
+    by_distance = np.zeros(teachers + 1)
+    np.maximum.at(by_distance, np.abs(np.arange(teachers + 1) - top), beside)
+    return np.maximum.accumulate(by_distance)
 
 
 def cost_and_sensitivity(
