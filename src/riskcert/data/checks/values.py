@@ -18,7 +18,7 @@ from riskcert.data.measurements import (
     unreadable,
 )
 from riskcert.data.schema import Column
-from riskcert.data.schema_text import toml_key, toml_rules
+from riskcert.data.schema_text import reading_rules, toml_line
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.spellings import joined_labels, joined_spellings
 from riskcert.data.tables.table import Table
@@ -75,11 +75,11 @@ def misread_numbers(table: Table, column: Column, vouched: Sequence[str]) -> Ite
                 f"the unit of measurement or, to clip them all, pass {option(REAL_VALUES, name)}."
             )
     if codes:
-        (keys,) = toml_rules(Column(name=name, missing=(*column.missing, *codes)))
+        keys = reading_rules(Column(name=name, missing=(*column.missing, *codes)))
         line = (
-            f"{keys} in its line"
+            f"{toml_line(keys)} in its line"
             if column.declared
-            else f"{toml_key(name)} = {{ {keys} }} among the other [columns]"
+            else f"{toml_line({name: keys})} among the other [columns]"
         )
         yield (
             f"{table.describe_first(name, next(iter(codes.values())))}, which looks like a code for a "

@@ -49,14 +49,14 @@ def whole_layers(classifier: Classifier) -> list[WholeLayer]:
             np.pad(last[0], ((0, 0), (1, 0))),
             np.pad(last[1] - _lead_of(classifier.decision), (1, 0)),
         )
-    wholes, one, bits = [], 2.0**_FRACTION_BITS, _FRACTION_BITS + _INPUT_BITS
+    quantised, one, bits = [], 2.0**_FRACTION_BITS, _FRACTION_BITS + _INPUT_BITS
     for weights, bias in layers:
         # The bias may be as large as one product.
         size = max(float(np.abs(weights).max()), float(np.abs(bias).max()) * one / 2**bits, 1e-30)
         scale = 2**_WEIGHT_BITS / size
         one, bits = one * scale, bits + _growth(len(weights))
-        wholes.append(WholeLayer(_wholes(weights * scale), _wholes(bias * one)))
-    return wholes
+        quantised.append(WholeLayer(_wholes(weights * scale), _wholes(bias * one)))
+    return quantised
 
 
 def bits_needed(widths: Sequence[int]) -> int:

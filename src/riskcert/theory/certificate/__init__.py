@@ -3,7 +3,3 @@
 Start with `certificate.issue`, which calls `claims.claims_of`. Each kind of evidence is in `routes`,
 and each claim about risk in `risk_claims`.
 """
-
-from riskcert._moved import forwarding
-
-__getattr__ = forwarding(__name__)
