@@ -18,7 +18,7 @@ import polars as pl
 from processes import measured
 
 import riskcert as rc
-from riskcert.engine.features.features import apply_features
+from riskcert.engine.features.computing import apply_features
 
 
 @cache

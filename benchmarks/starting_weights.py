@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import init
 
 from riskcert.engine.network.network import Network
-from riskcert.models.classifier import Classifier
+from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.workflows.pipeline.starting_weights import module_findings, unlikely_accuracy
 
 
@@ -63,7 +63,7 @@ INITIALISERS = (
 def is_accurate(module, x, y):
     network = Network(module, x.shape[1:], torch.float32, 2)
     return any(
-        unlikely_accuracy(network, lambda w: Classifier(network, w).rough_scores(x.numpy()), y.numpy())
+        unlikely_accuracy(network, lambda w: WeightedNetwork(network, w).rough_scores(x.numpy()), y.numpy())
     )
 
 

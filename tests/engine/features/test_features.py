@@ -5,7 +5,8 @@ from examples import bars
 
 from riskcert import InputError
 from riskcert.engine.features import features as computed
-from riskcert.engine.features.features import apply_features, choose_features
+from riskcert.engine.features.computing import apply_features
+from riskcert.engine.features.features import choose_features
 from riskcert.engine.network.images import standard_images
 
 

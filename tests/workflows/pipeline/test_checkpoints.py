@@ -8,7 +8,7 @@ from examples import bars, noisy_halfspace
 
 import riskcert as rc
 from riskcert.cli import main
-from riskcert.engine.features import features
+from riskcert.engine.features import computing
 from riskcert.methods.private import steps as private_steps
 from riskcert.workflows.pipeline.checkpoints import open_checkpoint
 
@@ -150,9 +150,9 @@ def test_a_finished_run_needs_the_features_of_its_held_out_units_alone(tmp_path,
         rc.Dataset.from_arrays(*bars(200), classes=[0, 1, 2]),
         rc.DPSGD(epsilon=8, delta=1e-4, epochs=1),
     )
-    first, seen, compute = rc.fit(data, method, checkpoint=tmp_path / "ck"), [], features.apply_features
+    first, seen, compute = rc.fit(data, method, checkpoint=tmp_path / "ck"), [], computing.apply_features
     monkeypatch.setattr(
-        features, "apply_features", lambda *given: seen.append(len(given[1])) or compute(*given)
+        computing, "apply_features", lambda *given: seen.append(len(given[1])) or compute(*given)
     )
     assert rc.fit(data, method, checkpoint=tmp_path / "ck").certificate == first.certificate
     assert max(seen) == first.certificate.claims.units == 60
