@@ -12,7 +12,8 @@ from riskcert.methods.private import releasing
 
 TRUTH = np.array(["ill", "well", "well", "well"] * 100)
 ANSWERS = np.where(np.arange(400) < 12, np.where(TRUTH == "ill", "well", "ill"), TRUTH)
-ROWS = pd.DataFrame({"truth": TRUTH, "prediction": ANSWERS, "who": np.arange(400) // 4})
+ROWS = pd.DataFrame({"truth": TRUTH, "prediction": ANSWERS, "who": np.arange(400)})
+VISITS = ROWS.assign(who=np.arange(400) // 4)
 PRIVATE = {"target": "truth", "classes": ["well", "ill"], "epsilon": 0.5}
 
 
@@ -31,7 +32,7 @@ def test_12_mistakes_in_400_give_the_clopper_pearson_limit(tmp_path, capsys):
 
 
 def test_people_are_counted_once():
-    certificate = rc.certify(ROWS, target="truth", unit="who", per_class=False).certificate
+    certificate = rc.certify(VISITS, target="truth", unit="who", per_class=False).certificate
     assert (certificate.units, certificate.error_bound) == (
         100,
         pytest.approx(rc.theory.mean_bound(0.03, 100, 0.05)),

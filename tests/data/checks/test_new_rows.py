@@ -83,3 +83,11 @@ def test_a_few_wrong_values_in_the_certified_data_hide_no_other_unit():
     result = rc.fit(rc.read(table, target="y"), rc.HoldOut(steps=5))
     with pytest.raises(rc.InputError, match="'pressure'"):
         result.predict(table | {"pressure": table["pressure"] / 7.5})
+
+
+def test_the_long_tail_of_the_certified_data_is_not_marked():
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame({"marker": rng.lognormal(0, 1, 3000), "y": rng.integers(0, 2, 3000)})
+    result = rc.fit(rc.read(rows, target="y"), rc.HoldOut(), seed=0)
+    assert not any(result.doubts(rows))
+    assert result.doubts(pl.DataFrame({"marker": [500.0]})) == [{"marker": "far out of range"}]

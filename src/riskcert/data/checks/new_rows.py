@@ -171,7 +171,12 @@ def _widened(values: NDArray[np.float64]) -> tuple[float, float]:
     margin = most - least or abs(most) or 1
     # A positive measurement in a larger unit is a small part of its usual values.
     low = max(least - margin, min(least / 2, middle / 5)) if least >= 0 else least - margin
+    high = most + margin
+    # A long tail has real values a little past these limits, which then move out by one more step.
+    lower, higher = low / 3 if low > 0 else low - 3 * margin, high + 3 * margin
+    low = lower if least < middle / 5 and ((lower <= values) & (values < low)).any() else low
+    high = higher if ((high < values) & (values <= higher)).any() else high
     return (
         float(Context(2, ROUND_FLOOR).create_decimal(low)),
-        float(Context(2, ROUND_CEILING).create_decimal(most + margin)),
+        float(Context(2, ROUND_CEILING).create_decimal(high)),
     )
