@@ -47,7 +47,7 @@ def test_standard_output_on_a_full_disk():
 
 @pytest.mark.parametrize("allocate", [lambda: bytearray(2**60), lambda: torch.empty(2**58)])
 def test_running_out_of_memory(patients, tmp_path, monkeypatch, capsys, allocate):
-    monkeypatch.setattr(hold_out, "train", lambda *_: allocate())
+    monkeypatch.setattr(hold_out, "answers_of", lambda *_: allocate())
     assert fit(patients, tmp_path / "run") == 2
     assert "not enough memory" in capsys.readouterr().err
 

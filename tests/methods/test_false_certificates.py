@@ -16,7 +16,8 @@ from torch import nn
 
 import riskcert as rc
 from riskcert import theory
-from riskcert.methods import hold_out
+from riskcert.models.logistic import LogisticRegression
+from riskcert.models.network import NetworkLearner
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.claims import claims_of
 
@@ -202,16 +203,21 @@ def test_no_two_uses_of_randomness_share_a_stream(patients, monkeypatch):
     certificate = rc.fit(rc.read(patients, target="outcome"), method, seed=5).certificate
     probe_key = Stream.from_seed(0).key
     assert len({*keys} - {probe_key}) == len([key for key in keys if key != probe_key])
+    del uses[probe_key]
     assert sorted(uses.values()) == [1] * 7 + [3]  # each noisy step, and the draws
     assert certificate.evidence.routes[0].origin.guarantee.mechanisms[0].steps == 7
 
 
 @pytest.mark.parametrize("name", ["hold-out", "split"])
 def test_training_never_sees_a_counted_unit_and_the_split_ignores_the_labels(name, monkeypatch, tmp_path):
-    seen, train = [], hold_out.train
-    monkeypatch.setattr(
-        hold_out, "train", lambda n, units, *a: seen.append(units.inputs[:, 0]) or train(n, units, *a)
-    )
+    seen = []
+    for learner in (LogisticRegression, NetworkLearner):
+
+        def spy(self, units, *others, fit=learner.fit):
+            seen.append(units.inputs[:, 0])
+            return fit(self, units, *others)
+
+        monkeypatch.setattr(learner, "fit", spy)
     rows = np.arange(100)
     for labels in (rows % 2, rows < 20):
         result = rc.fit(rc.Dataset.from_arrays(rows, labels), METHODS[name], seed=0)

@@ -8,7 +8,7 @@ from scipy import stats
 
 import riskcert as rc
 from riskcert.cli import main
-from riskcert.methods.private import releasing
+from riskcert.methods import counting
 
 TRUTH = np.array(["ill", "well", "well", "well"] * 100)
 ANSWERS = np.where(np.arange(400) < 12, np.where(TRUTH == "ill", "well", "ill"), TRUTH)
@@ -60,7 +60,7 @@ def test_a_threshold_turns_probabilities_into_predictions():
 
 def test_a_private_release_has_its_noise_and_no_exact_fact(tmp_path, monkeypatch):
     spent = []
-    monkeypatch.setattr(releasing, "geometric_noise", lambda epsilon, _: spent.append(epsilon) or 5)
+    monkeypatch.setattr(counting, "geometric_noise", lambda epsilon, _: spent.append(epsilon) or 5)
     found = rc.certify(ROWS, **PRIVATE)
     certificate, data = found.certificate, found.certificate.evidence.data
     assert (certificate.epsilon, certificate.delta, spent) == (0.5, 0, [0.25] * 5)

@@ -66,8 +66,9 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         result_: What `riskcert.fit` returned, to print or save.
 
     Examples:
+        >>> import numpy as np
+        >>> from riskcert import CertifiedClassifier, HoldOut
         >>> x = np.random.default_rng(0).normal(size=(500, 3))
-        >>> from riskcert import HoldOut
         >>> CertifiedClassifier(HoldOut(), random_state=0).fit(x, x[:, 0] > 0).certificate_.error_bound < 0.1
         True
     """

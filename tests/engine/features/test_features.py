@@ -4,6 +4,7 @@ import torch
 from examples import bars
 
 from riskcert import InputError
+from riskcert.engine.features import computing
 from riskcert.engine.features import features as computed
 from riskcert.engine.features.computing import apply_features
 from riskcert.engine.features.features import choose_features
@@ -61,4 +62,4 @@ def test_upright_features_see_one_image_alone_and_hardly_see_a_shift_or_a_slant(
 def test_fixed_features_stay_on_the_images_device(name, channels):
     """The meta device, like a GPU, refuses to mix with the CPU's tensors."""
     images = standard_images(torch.empty(2, channels, 28, 28, device="meta"))
-    assert computed._COMPUTED[name][0](images).is_meta
+    assert computing._COMPUTED[name][0](images).is_meta

@@ -23,9 +23,9 @@ def adopted(module):
 def test_an_outlier_cannot_change_another_rows_scores(name):
     network = adopted(SLY[name]())
     classifier = WeightedNetwork(network, network.start)
-    together = classifier.scores(np.vstack([ROWS * 1000, ROWS]))
-    torch.testing.assert_close(together[5:], classifier.scores(ROWS))
-    torch.testing.assert_close(together[2:3], classifier.scores(ROWS[2:3] * 1000))
+    together = classifier.exact_scores(np.vstack([ROWS * 1000, ROWS]))
+    torch.testing.assert_close(together[5:], classifier.exact_scores(ROWS))
+    torch.testing.assert_close(together[2:3], classifier.exact_scores(ROWS[2:3] * 1000))
 
 
 def test_a_module_that_rewrites_a_buffer_on_an_outlier_is_refused():

@@ -91,7 +91,9 @@ def test_auto_picks_routes_by_size_and_gives_each_an_equal_part(units, weights, 
     planned = plan(
         rc.PACBayes(randomised=randomised),
         0.95,
-        PlanInputs(schema=None, units=units, network=SimpleNamespace(size=weights)),
+        PlanInputs(
+            schema=None, units=units, blueprint=SimpleNamespace(network=SimpleNamespace(size=weights))
+        ),
     )
     assert list(planned.routes) == routes
     for route in routes:

@@ -17,6 +17,7 @@ from riskcert.cli import main
 from riskcert.data.encoding import missing_places
 from riskcert.data.units import Units
 from riskcert.engine.clipping.clipper import Clipper
+from riskcert.methods import counting
 from riskcert.methods.private import dp_sgd, recalibration, releasing, standardising
 from riskcert.methods.private import steps as private_steps
 from riskcert.methods.private.dp_sgd import standardise
@@ -56,7 +57,7 @@ def test_what_ran_is_what_is_charged(big_study, monkeypatch, hold_out):
         return noisy_mean(clipper, clip, noise, rate, stream)
 
     monkeypatch.setattr(private_steps, "noisy_mean", spy)
-    monkeypatch.setattr(releasing, "geometric_noise", lambda epsilon, stream: counts.append(epsilon) or 0)
+    monkeypatch.setattr(counting, "geometric_noise", lambda epsilon, stream: counts.append(epsilon) or 0)
     evidence = rc.fit(big_study, quick(hold_out=hold_out)).certificate.evidence
     (route,), training = evidence.routes, evidence.privacy.training
     centring, _, descent = training.mechanisms
@@ -72,19 +73,19 @@ def test_what_ran_is_what_is_charged(big_study, monkeypatch, hold_out):
 def test_held_out_people_are_never_trained_on(monkeypatch):
     people = np.repeat(np.arange(100), 3)
     data = rc.Dataset.from_arrays(people[:, None] * 1.0, people % 2, units=people, classes=[0, 1])
-    trained, counted, total, sample = set(), [], Clipper.sum, releasing.sampled_mistakes
+    trained, counted, total, sample = set(), [], Clipper.sum, counting.Answers.mistakes
 
     def spy_on_sum(self, units, *others):
         assert set(self._parts._sizes) == {3}
         trained.update(self._examples.tensors[0].flatten().tolist())
         return total(self, units, *others)
 
-    def spy_on_count(classifier, units, stream):
-        counted.extend(np.unique(units.inputs))
-        return sample(classifier, units, stream)
+    def spy_on_count(answers, stream):
+        counted.extend(np.unique(answers.units.inputs))
+        return sample(answers, stream)
 
     monkeypatch.setattr(Clipper, "sum", spy_on_sum)
-    monkeypatch.setattr(releasing, "sampled_mistakes", spy_on_count)
+    monkeypatch.setattr(counting.Answers, "mistakes", spy_on_count)
     certificate = rc.fit(data, quick(epochs=1)).certificate
     assert (len(trained), len(counted), len(trained | set(counted)), certificate.units) == (70, 30, 100, 30)
     assert certificate.evidence.privacy.training.unit == "unit id"
@@ -131,7 +132,7 @@ def test_the_files_and_the_progress_hold_no_seed_hash_or_exact_statistic(tmp_pat
 
 
 def test_the_published_counts_have_noise(halfspace, monkeypatch):
-    monkeypatch.setattr(releasing, "geometric_noise", lambda epsilon, stream: 1000)
+    monkeypatch.setattr(counting, "geometric_noise", lambda epsilon, stream: 1000)
     (route,) = rc.fit(halfspace, quick(epochs=1)).certificate.evidence.routes
     assert min(route.overall.mistakes, *route.by_class.mistakes, *route.by_class.successes) >= 1000
 

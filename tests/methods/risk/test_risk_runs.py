@@ -1,5 +1,6 @@
 """Claims about risk, from the options to what `predict`, `check` and the report then do."""
 
+import dataclasses
 import json
 import pickle
 import shutil
@@ -17,8 +18,8 @@ from sklearn.metrics import roc_auc_score
 import riskcert as rc
 from riskcert.cli import main
 from riskcert.data.readers.card_file import read_card
-from riskcert.engine.training.supervised import train
-from riskcert.models.classifier import Classifier
+from riskcert.models.classifier import Decision
+from riskcert.models.logistic import LogisticRegression
 from riskcert.theory.bounds.risk import threshold_rank
 from riskcert.theory.certificate.risk import NOBODY
 from riskcert.theory.certificate.risk_claims.auc import ranking_of
@@ -152,7 +153,7 @@ def test_a_call_with_no_new_option_pays_no_share_for_them(data):
 def test_what_cannot_be_certified_is_refused_before_training_or_charging(
     data, method, options, cause, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("riskcert.methods.hold_out.train", None)
+    monkeypatch.setattr("riskcert.models.kinds.Blueprint.learner", None)
     ledger = rc.Ledger.create(tmp_path / "ledger.json", epsilon=9, delta=1e-4)
     with pytest.raises(rc.InputError, match=cause):
         rc.fit(data, method, **options, ledger=ledger if method.is_private else None)
@@ -232,11 +233,11 @@ def test_probabilities_are_the_populations(data, method):
 
 @pytest.mark.slow
 def test_the_default_keeps_no_model_that_ranks_badly_for_its_tight_bound(schema, monkeypatch):
-    def backwards(network, units, *others):
-        trained = train(network, units, *others)
-        return trained.with_state({"1.weight": -trained.trained["1.weight"], "1.bias": torch.tensor([9.0])})
+    def backwards(*given, fit=LogisticRegression.fit):
+        ((weights, _),) = (stack := fit(*given)).layers
+        return dataclasses.replace(stack, layers=((-weights, np.float32([9])),))
 
-    monkeypatch.setattr("riskcert.methods.hold_out.train", backwards)
+    monkeypatch.setattr(LogisticRegression, "fit", backwards)
     data = rc.read(clinic(4000, intercept=-4.5), schema=schema)
     result = rc.fit(data, rc.PACBayes(steps=50, draws=5), seed=0)
     assert roc_auc_score(IS_ILL, result.predict_proba(NEW)[:, 0]) > 0.55
@@ -325,8 +326,7 @@ def test_a_goals_threshold_keeps_a_tie_on_its_side_however_it_is_applied(goal, t
 
 @pytest.mark.parametrize(("threshold", "answer"), [(0, 1), (NOBODY, 0), (0.5, -1)])
 def test_a_threshold_that_is_sure_of_its_goal_answers_rows_with_no_score_too(threshold, answer):
-    classifier = Classifier(None, None, cutoff=(1, threshold))
-    assert classifier.decide(torch.full((1, 2), torch.nan)).tolist() == [answer]
+    assert Decision(cutoff=(1, threshold)).classes(np.full((1, 2), np.nan)).tolist() == [answer]
 
 
 def test_validate_refuses_a_dataset_that_was_read_with_another_unit(goal_run, schema):

@@ -48,7 +48,8 @@ def screen(
 
 def unit_findings(data: Dataset, *, is_private: bool) -> Iterator[str]:
     """Give the findings about units and labels, which matter to any bound, whoever trained the model."""
-    yield from misread_labels(data)
+    if data.schema.classes:  # rows under a named loss have no labels
+        yield from misread_labels(data)
     if is_private:
         yield from doubtful_id_names(data)
     else:
