@@ -32,6 +32,7 @@ from riskcert.engine.samplers.langevin import Schedule, run_langevin
 from riskcert.engine.training.posterior import Gaussian, natural_scale
 from riskcert.methods.measuring import measure
 from riskcert.models.classifier import Classifier
+from riskcert.models.network import NetworkScorer
 from riskcert.progress import untracked
 from riskcert.randomness import Stream
 
@@ -142,7 +143,7 @@ def one_by_one(work: Workload, models: int) -> Epoch:
 
 def randomised_error(work: Workload) -> Epoch:
     network, units = prepared(work)
-    classifier = Classifier(network, network.start, natural_scale(network) / 3)
+    classifier = Classifier(NetworkScorer(network, network.start, natural_scale(network) / 3))
     return lambda: measure(classifier, units, Stream.from_seed(None), 150_000)
 
 

@@ -12,7 +12,6 @@ import pytest
 import torch
 from examples import edit_certificate, saved_route, write_patients
 from scipy.stats import binom
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import riskcert as rc
