@@ -1,6 +1,7 @@
 """Every parameter of the public API has an entry in its docstring."""
 
 import inspect
+import typing
 
 import docstring_parser
 import pydantic
@@ -28,7 +29,7 @@ def public_callables():
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isclass(value):
-                if is_constructed(value):
+                if is_constructed(value) and not typing.is_typeddict(value):
                     yield path, value
                 for member, method in inspect.getmembers(value, is_own):
                     if not member.startswith("_"):

@@ -25,6 +25,7 @@ from .methods.settings.priors import SplitPrior as SplitPrior
 from .methods.settings.private import DPFTRL as DPFTRL
 from .methods.settings.private import DPSGD as DPSGD
 from .methods.settings.private import PATE as PATE
+from .methods.settings.risk import ClaimOptions as ClaimOptions
 from .theory.certificate.budget import FailureBudget as FailureBudget
 from .theory.certificate.certificate import Certificate as Certificate
 from .theory.privacy.guarantee import Guarantee as Guarantee

@@ -107,3 +107,8 @@ def test_the_models_file_is_bound_and_an_earlier_runs_weights_go(private_result,
 def test_bad_predictions_name_the_cause(changes, options, message):
     with pytest.raises(rc.InputError, match=message):
         rc.certify(ROWS.assign(**changes), target="truth", **options)
+
+
+def test_a_misspelt_keyword_is_named():
+    with pytest.raises(TypeError, match="'sensitivty'"):
+        rc.certify(ROWS, target="truth", sensitivty=0.9)

@@ -19,17 +19,17 @@ from riskcert.data.readers.card_file import Card
 from riskcert.data.readers.predictions import predicted_labels, probabilities, read_predictions
 from riskcert.data.readers.schema_file import Declaration
 from riskcert.data.schema import Label
-from riskcert.data.tables.layout import Layout, LayoutOptions
+from riskcert.data.tables.layout import Layout
 from riskcert.data.tables.spellings import as_written, forgiven_predictions
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, Vouch, statements
 from riskcert.errors import InputError, warn_of
 from riskcert.methods.risk.recounting import stated_task
 from riskcert.methods.settings.decisions import ThresholdSetting, require_threshold, threshold_of
-from riskcert.methods.settings.risk import Groups, RiskRequest, RiskTask
+from riskcert.methods.settings.risk import RiskRequest, RiskTask
 from riskcert.theory.certificate.certificate import Certificate, issue
 from riskcert.theory.certificate.routes.base import ModelFacts, Threshold
-from riskcert.workflows.held_out import HeldOut, Release
+from riskcert.workflows.held_out import HeldOut, HeldOutOptions, Release, claims_and_layout
 from riskcert.workflows.ledger import Ledger
 from riskcert.workflows.remeasure import recounted
 from riskcert.workflows.runs.certification import Certification
@@ -48,10 +48,6 @@ def certify(
     classes: Sequence[Label] | None = None,
     threshold: ThresholdSetting = None,
     probability: str | Callable[[Any], Any] | None = None,
-    positive: Label | None = None,
-    sensitivity: float | None = None,
-    specificity: float | None = None,
-    by: Groups = (),
     card: Card = None,
     vouch: Vouch = (),
     loss: "NamedLoss" = None,
@@ -63,7 +59,7 @@ def certify(
     ledger: PathLike | Ledger | None = None,
     seed: int | None = None,
     insecure_noise: bool = False,
-    **layout: Unpack[LayoutOptions],
+    **options: Unpack[HeldOutOptions],
 ) -> Certification:
     """Certify any model by its mistakes on units that it never saw.
 
@@ -80,10 +76,6 @@ def certify(
         probability: In place of `prediction`, the column of each row's probability of the condition, or a
             function that gives it. It asks for claims about risk. With no goal or threshold, a row is
             positive above 0.5.
-        positive: As in `fit`.
-        sensitivity: As in `fit`.
-        specificity: As in `fit`.
-        by: As in `fit`.
         card: As in `fit`.
         vouch: As in `read`.
         loss: For a module, as in `PrivateLoop.certify`.
@@ -95,7 +87,7 @@ def certify(
         ledger: The held-out data's `Ledger`, to charge `epsilon` to.
         seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
         insecure_noise: As in `fit`.
-        layout: How a table is written, as in `read`.
+        options: Claims about risk, as in `fit`, and how a table is written, as in `read`.
 
     Returns:
         The certificate, to print or save.
@@ -119,8 +111,7 @@ def certify(
         insecure_noise=insecure_noise,
         vouched=statements(vouch, [EQUAL_ROWS, NOT_A_PERSON]),
     )
-    asked = RiskRequest(positive=positive, sensitivity=sensitivity, specificity=specificity, by=by)
-    words = card_of(card)
+    (asked, layout), words = claims_and_layout(options), card_of(card)
     if probability is not None and prediction != "prediction":
         raise InputError("Give either the model's predictions or its probabilities, and not both.")
     is_module = hasattr(prediction if probability is None else probability, "state_dict")
@@ -149,7 +140,7 @@ def certify(
         )
     prediction = prediction if probability is None else probability
     listed = None if classes is None else listed_classes(classes)
-    declared = Declaration(target=target, classes=listed, unit=unit, layout=Layout(**layout))
+    declared = Declaration(target=target, classes=listed, unit=unit, layout=layout)
     data, table, column = read_predictions(source, declared, prediction)
     truth = written_labels(data)
     if isinstance(source, Dataset) and listed is not None:

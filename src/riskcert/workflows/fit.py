@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.hashing import digest
 from riskcert.data.images import ImageFiles
 from riskcert.data.readers.card_file import Card
-from riskcert.data.schema import Label
 from riskcert.data.units import Indices
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.errors import InputError, MixingWarning, failures_explained, warn_of
@@ -19,7 +18,7 @@ from riskcert.methods.plans import plan
 from riskcert.methods.settings.base import Method, PrivateMethod
 from riskcert.methods.settings.non_private import PACBayes
 from riskcert.methods.settings.private import DPSGD
-from riskcert.methods.settings.risk import Groups, RiskRequest
+from riskcert.methods.settings.risk import ClaimOptions, RiskRequest
 from riskcert.models.kinds import named_loss
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import SearchEvidence
@@ -52,10 +51,6 @@ def fit(
     features: str = "auto",
     image_size: int | None = None,
     confidence: float = 0.95,
-    positive: Label | None = None,
-    sensitivity: float | None = None,
-    specificity: float | None = None,
-    by: Groups = (),
     card: Card = None,
     loss: NamedLoss = None,
     test: Any = None,
@@ -67,6 +62,7 @@ def fit(
     checkpoint: PathLike | None = None,
     ledger: PathLike | Ledger | None = None,
     distributed: bool = False,
+    **claims: Unpack[ClaimOptions],
 ) -> Result:
     """Train a classifier and certify its error.
 
@@ -83,12 +79,6 @@ def fit(
         image_size: The side, in pixels, of what the model or the backbone gets. By default a backbone's own,
             or the image files' commonest size up to 64. A private run takes 64.
         confidence: The probability with which all the certificate's bounds hold together.
-        positive: Of two classes, the one that is the condition. It, or any of the next three, asks for claims
-            about risk. By default a label that plainly names a condition, such as yes or 1.
-        sensitivity: Choose the threshold so that at least this part of the cases is certified to be found.
-        specificity: The same for the units that are not cases. Give only one of the two.
-        by: Columns within whose levels to bound sensitivity and specificity. They need not be inputs. A dict
-            also lists each one's levels, which a private run needs unless the schema declares them.
         card: The owner's words for a model card: a TOML or Markdown file, or a dict of texts by heading.
         loss: A function of a batch's logits and class numbers, with a value from 0 to 1 for each row, to
             certify in place of the error. The certificate takes its name, or the key of {"name": function}.
@@ -104,6 +94,7 @@ def fit(
         ledger: For a private method, the data's `Ledger`. The run is charged to it first, or refused.
         distributed: For `DPSGD`, share each step among the processes that torchrun started. Every one makes
             the same call and gets the same result. Only rank 0 keeps the checkpoint.
+        claims: Ask for claims about risk with `positive`, `sensitivity`, `by` and the other `ClaimOptions`.
 
     Returns:
         The predictor and its certificate, to use, print or save.
@@ -128,7 +119,7 @@ def fit(
         confidence=confidence,
         test=test,
         public=public,
-        risk=RiskRequest(positive=positive, sensitivity=sensitivity, specificity=specificity, by=by),
+        risk=RiskRequest.of(claims),
         card=card_of(card),
         loss=named_loss(loss),
         seed=seed,
@@ -210,7 +201,7 @@ def _identity(request: FitRequest) -> dict[str, Any]:
     A new module has new starting weights, which the checkpoint replaces, so only its form counts.
     """
     assert isinstance(request.method, DPSGD)
-    model, risk, goal = request.model, request.risk, request.risk.goal()
+    model = request.model
     return {
         "data or schema": data_fingerprint(request.data),
         "settings": changed_settings(
@@ -222,11 +213,7 @@ def _identity(request: FitRequest) -> dict[str, Any]:
         or ("fixed" if isinstance(request.data.inputs, ImageFiles) else None),
         "confidence": float(request.confidence),
         "loss": None if request.loss is None else request.loss.name,
-        "claims about risk": [
-            str(risk.positive),
-            goal and [goal.rate, goal.at_least],
-            list(risk.columns().items()),
-        ],
+        "claims about risk": request.risk.identity(),
         # Steps whose noise a seed fixed must not be resumed as private ones.
         "seed": digest(request.seed if request.seeded or request.seed is None else ["split", request.seed]),
     }

@@ -1,6 +1,6 @@
 """Certify a finished model from its answers on unseen units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,12 +14,13 @@ from riskcert.data.checks.values import joined_groups
 from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.files import PathLike
 from riskcert.data.hashing import fingerprint
+from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import as_in_table
 from riskcert.errors import refuse, require_flag, require_number, require_seeding, warn_of
 from riskcert.methods.counting import Answers, count_held_out, hold_out_name
 from riskcert.methods.risk.counting import require_units
-from riskcert.methods.settings.risk import RiskTask
+from riskcert.methods.settings.risk import ClaimOptions, RiskRequest, RiskTask
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget, Shares, require_confidence, split_budget
 from riskcert.theory.certificate.evidence import Evidence
@@ -28,6 +29,15 @@ from riskcert.theory.privacy.guarantee import Guarantee
 from riskcert.workflows.ledger import Cost, Ledger, open_ledger
 from riskcert.workflows.pipeline.checkpoints import pay
 from riskcert.workflows.runs.facts import evidence_of, public_facts, with_exact_facts
+
+
+class HeldOutOptions(ClaimOptions, LayoutOptions):
+    """The keywords that ask for claims about risk, and those that say how a table is written."""
+
+
+def claims_and_layout(options: Mapping[str, Any]) -> tuple[RiskRequest, Layout]:
+    of_layout = {name: value for name, value in options.items() if name in LayoutOptions.__annotations__}
+    return RiskRequest.of({name: options[name] for name in options.keys() - of_layout}), Layout(**of_layout)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, Unpack
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
-from riskcert.data.schema import Label
 from riskcert.errors import InputError, require_flag, warn_of
 from riskcert.methods.base import Checkpoint, Trainer
 from riskcert.methods.choosing import shortfall
@@ -18,7 +17,7 @@ from riskcert.methods.plans import trainer_for
 from riskcert.methods.private.route import PrivateRoute, hold_out_shares
 from riskcert.methods.private.search import Search, scoring_units
 from riskcert.methods.settings.base import Method, PrivateMethod
-from riskcert.methods.settings.risk import Groups, RiskRequest
+from riskcert.methods.settings.risk import ClaimOptions, RiskRequest
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import split_budget
 from riskcert.theory.certificate.evidence import SearchEvidence
@@ -59,10 +58,6 @@ def select(
     *,
     pretrained: bool = False,
     confidence: float = 0.95,
-    positive: Label | None = None,
-    sensitivity: float | None = None,
-    specificity: float | None = None,
-    by: Groups = (),
     card: Card = None,
     test: Any = None,
     public: Any = None,
@@ -71,6 +66,7 @@ def select(
     device: str = "cpu",
     progress: bool = False,
     ledger: PathLike | Ledger | None = None,
+    **claims: Unpack[ClaimOptions],
 ) -> Result:
     """Fit the candidates, and return the best, with a certificate that pays for the choice.
 
@@ -83,10 +79,6 @@ def select(
         candidates: Methods, or `Candidate`s that also name a model and its features.
         pretrained: As in `fit`, for every candidate's module.
         confidence: As in `fit`.
-        positive: As in `fit`.
-        sensitivity: As in `fit`.
-        specificity: As in `fit`.
-        by: As in `fit`.
         card: As in `fit`.
         test: As in `fit`.
         public: As in `fit`.
@@ -95,6 +87,7 @@ def select(
         device: As in `fit`.
         progress: As in `fit`.
         ledger: As in `fit`. The whole search is one charge.
+        claims: As in `fit`.
 
     Returns:
         The winner's predictor and certificate.
@@ -105,26 +98,21 @@ def select(
     """
     if not isinstance(candidates, Sequence) or not candidates:
         raise InputError("There are no candidates. Give a list of methods, or of riskcert.Candidate.")
-    shared: dict[str, Any] = {
-        "confidence": confidence,
-        "test": test,
-        "public": public,
-        "risk": RiskRequest(positive=positive, sensitivity=sensitivity, specificity=specificity, by=by),
-        "card": card_of(card),
-        "device": str(device),
-        "progress": progress,
-    }
-    requests = [
-        FitRequest(
-            data=data,
-            seed=seed,
-            insecure_noise=insecure_noise,
-            **shared,
-            **vars(c if isinstance(c, Candidate) else Candidate(c)),
-        )
-        for c in candidates
-    ]
     require_flag("pretrained", pretrained)
+    common = partial(
+        FitRequest,
+        data=data,
+        confidence=confidence,
+        test=test,
+        public=public,
+        risk=RiskRequest.of(claims),
+        card=card_of(card),
+        seed=seed,
+        insecure_noise=insecure_noise,
+        device=str(device),
+        progress=progress,
+    )
+    requests = [common(**vars(c if isinstance(c, Candidate) else Candidate(c))) for c in candidates]
     requests = [replace(request, pretrained=True) if pretrained else request for request in requests]
     if public is not None and not any(request.method.uses_public_data for request in requests):
         warn_of(["No candidate uses the public data, which is only for PATE. Leave it out."])
@@ -191,8 +179,8 @@ def _select_privately(requests: list[FitRequest], admission: Admission, stream: 
     outcome = whole.outcome(
         trained, search.training(first.unit), route_inputs[winner], search.scoring(first.unit)
     )
-    found = SearchEvidence(candidates=len(requests), winner=winner + 1, paid_by=search.payment)
-    evidence = setups[winner].evidence(budget, [outcome], prepared[alike[winner]], warnings, found)
+    searched = SearchEvidence(candidates=len(requests), winner=winner + 1, paid_by=search.payment)
+    evidence = setups[winner].evidence(budget, [outcome], prepared[alike[winner]], warnings, searched)
     return setups[winner].result(
         evidence, [outcome], route_inputs[winner].units, tests[alike[winner]], stream.child("test")
     )

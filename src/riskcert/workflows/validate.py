@@ -11,21 +11,20 @@ from riskcert.data.readers.card_file import Card
 from riskcert.data.readers.predictions import read_predictions
 from riskcert.data.readers.schema_file import Declaration
 from riskcert.data.readers.sources import read_new_units
-from riskcert.data.schema import Label
-from riskcert.data.tables.layout import Layout, LayoutOptions
+from riskcert.data.tables.layout import Layout
 from riskcert.data.units import Units
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, option, statements
 from riskcert.errors import InputError, warn_of
 from riskcert.methods.measuring import answers_of
 from riskcert.methods.risk.recounting import stated_columns
-from riskcert.methods.settings.risk import Groups, RiskRequest, RiskTask
+from riskcert.methods.settings.risk import RiskRequest, RiskTask
 from riskcert.models.kinds import named_loss
 from riskcert.theory.certificate.certificate import Certificate, as_earlier_run, issue
 from riskcert.theory.certificate.risk import condition_of
 from riskcert.theory.certificate.routes.base import DataFacts
 from riskcert.workflows.certify import answer_findings, read_answers
 from riskcert.workflows.check import examine
-from riskcert.workflows.held_out import HeldOut, Release
+from riskcert.workflows.held_out import HeldOut, HeldOutOptions, Release, claims_and_layout
 from riskcert.workflows.ledger import Ledger
 from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.runs.certification import Certification
@@ -51,8 +50,6 @@ def validate(
     data: Any,
     *,
     unit: str | None = None,
-    positive: Label | None = None,
-    by: Groups = (),
     card: Card = None,
     vouch: Vouch = (),
     confidence: float = 0.95,
@@ -65,7 +62,7 @@ def validate(
     columns: Any = None,
     seed: int | None = None,
     insecure_noise: bool = False,
-    **layout: Unpack[LayoutOptions],
+    **options: Unpack[HeldOutOptions],
 ) -> Certification:
     """Certify a saved run on units that it never saw, and set its own claims beside the new ones.
 
@@ -78,8 +75,6 @@ def validate(
             answers in the same column. For a module that you trained yourself, a torch Dataset or (inputs,
             targets).
         unit: The column that says whose row each is, if one person has several. By default the run's own.
-        positive: As in `fit`. By default the run's own.
-        by: As in `fit`.
         card: As in `fit`. By default the run's own.
         vouch: As in `read`.
         confidence: The probability with which all the new bounds hold together.
@@ -92,7 +87,8 @@ def validate(
         columns: For such a module, as in `PrivateLoop.certify`.
         seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
         insecure_noise: As in `fit`.
-        layout: How `data` is written, as in `read`.
+        options: Claims about risk, as in `fit` but with no goal, and how `data` is written, as in `read`.
+            `positive` is by default the run's own.
 
     Returns:
         A new certificate, to print or save. The run is not changed.
@@ -111,7 +107,9 @@ def validate(
         insecure_noise=insecure_noise,
         vouched=statements(vouch, [EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE]),
     )
-    asked, words = RiskRequest(positive=positive, by=by), card_of(card)
+    (asked, layout), words = claims_and_layout(options), card_of(card)
+    if goal := asked.goal():
+        raise InputError(f"validate keeps the run's threshold, so it takes no goal. Leave out {goal.rate}.")
     certificate, problems, files = examine(run)
     require_no_problems(problems)
     earlier, claims = certificate.evidence, certificate.claims
@@ -124,7 +122,7 @@ def validate(
             "Give loss= exactly if the run names a loss and holds its model. Otherwise use certify."
         )
     if files is None:
-        held_out, findings = _outside_answers(certificate, data, unit, Layout(**layout), asked, release)
+        held_out, findings = _outside_answers(certificate, data, unit, layout, asked, release)
         findings += seen_before(held_out.data, None, read_traces(run), earlier.data.rows)
     else:
         predictor, named = restore_predictor(files, model, backbone), named_loss(loss)
@@ -133,9 +131,7 @@ def validate(
         elif units is not None or columns is not None:
             raise InputError("units and columns are for a module that you trained. Name a column with unit=.")
         else:
-            held_out, inputs = _fitted_answers(
-                files, predictor, named, data, unit, Layout(**layout), asked, release
-            )
+            held_out, inputs = _fitted_answers(files, predictor, named, data, unit, layout, asked, release)
         _require_new(earlier.data, held_out.fingerprint)
         findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
     is_same_size = earlier.privacy is not None and earlier.data.units == held_out.data.units

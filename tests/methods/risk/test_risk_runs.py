@@ -413,3 +413,8 @@ def test_a_drafted_schema_settles_a_unique_id_and_a_repeat_is_then_refused(schem
 def test_a_markdown_card_keeps_every_word(tmp_path):
     (path := tmp_path / "card.md").write_text("First.\n\n# Limits\nOne.\n## Funding\nNone.\n# Limits\nTwo.")
     assert read_card(path) == {"Description": "First.", "Limits": "One.\nTwo.", "Funding": "None."}
+
+
+def test_validate_takes_no_goal(tmp_path):
+    with pytest.raises(rc.InputError, match="keeps the run's threshold"):
+        rc.validate(tmp_path, {}, sensitivity=0.9)

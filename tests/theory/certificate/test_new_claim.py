@@ -80,9 +80,16 @@ class RiskEpsilons(RiskEpsilons):
     agreement: float | None = Field(default=None, gt=0)
 """
 OPTION = """
+class ClaimOptions(ClaimOptions, total=False):
+    agrees_with: str
+
 @dataclass(frozen=True, kw_only=True)
 class RiskRequest(RiskRequest):
-    claim_columns: Mapping[str, str] = field(default_factory=lambda: {"agreement": "ward"})
+    agrees_with: str | None = None
+
+    def __post_init__(self):
+        super().__post_init__()
+        self.claim_columns.update({"agreement": self.agrees_with} if self.agrees_with else {})
 """
 ADDITIONS = {
     "theory/bounds/risk.py": INEQUALITY,
@@ -94,10 +101,10 @@ PROGRAM = """
 import json, pathlib, sys
 import riskcert as rc
 
-asked = {"target": "ill", "classes": [0, 1], "probability": "risk", "positive": 1, "seed": 0}
+asked = {"target": "ill", "classes": [0, 1], "probability": "risk", "agrees_with": "ward", "seed": 0}
 rc.certify("patients.csv", **asked).save("exact")
 rc.certify("patients.csv", epsilon=1, insecure_noise=True, **asked).save("noisy")
-rc.fit(rc.read("patients.csv", target="ill"), rc.HoldOut(), positive=1, seed=0).save("fitted")
+rc.fit(rc.read("patients.csv", target="ill"), rc.HoldOut(), agrees_with="ward", seed=0).save("fitted")
 problems = {
     "exact": rc.check("exact", "patients.csv"),
     "noisy": rc.check("noisy"),

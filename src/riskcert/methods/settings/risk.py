@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypedDict
+from typing import Any, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +57,16 @@ class RiskTask:
 
 
 class ClaimOptions(TypedDict, total=False):
-    """The keywords that ask for claims about risk. They are `RiskRequest`'s fields."""
+    """The keywords that ask for claims about risk, in `fit`, `select`, `certify` and the loops.
+
+    Attributes:
+        positive: Of two classes, the one that is the condition. It, or any of the others, asks for claims
+            about risk. By default a label that plainly names a condition, such as yes or 1.
+        sensitivity: Choose the threshold so that at least this part of the cases is certified to be found.
+        specificity: The same for the units that are not cases. Give only one of the two.
+        by: Columns within whose levels to bound sensitivity and specificity. They need not be inputs. A dict
+            also lists each one's levels, which a private run needs unless the schema declares them.
+    """
 
     positive: Label | None
     sensitivity: float | None
@@ -67,13 +76,19 @@ class ClaimOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class RiskRequest:
-    """The options of `fit` that ask for claims about risk."""
+    """`ClaimOptions`, checked and with their defaults."""
 
     positive: Label | None = None
     sensitivity: float | None = None
     specificity: float | None = None
     by: Groups = ()
     claim_columns: Mapping[str, str] = field(default_factory=dict)  # names, as for `ClaimColumns`
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        if unknown := sorted(options.keys() - ClaimOptions.__annotations__):
+            raise TypeError(f"There is no keyword argument {unknown[0]!r}.")
+        return cls(**options)
 
     def __post_init__(self) -> None:
         if self.sensitivity is not None and self.specificity is not None:
@@ -86,6 +101,11 @@ class RiskRequest:
         return (
             self.positive is not None or self.goal() is not None or bool(self.columns() or self.claim_columns)
         )
+
+    def identity(self) -> list[Any]:
+        """Describe the request as a checkpoint stores it."""
+        goal, columns = self.goal(), list(self.columns().items())
+        return [str(self.positive), goal and [goal.rate, goal.at_least], columns, *self.claim_columns.items()]
 
     def goal(self) -> Goal | None:
         rate: Rate = "sensitivity" if self.specificity is None else "specificity"

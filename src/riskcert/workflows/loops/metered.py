@@ -198,7 +198,7 @@ class MeteredLoop:
         """
         require_flag("per_class", per_class)
         named, data, network = BoundedLoss.of(loss), self._data, self._as_it_stands()
-        asked, words, confidence = RiskRequest(**claims), card_of(card), require_confidence(confidence)
+        asked, words, confidence = RiskRequest.of(claims), card_of(card), require_confidence(confidence)
         is_changed = self._final is not None and not torch.equal(network.start, self._final.start)
         if self._metered is not None and is_changed:
             raise InputError(

@@ -119,7 +119,7 @@ def certify_posterior(
     require_flag("pretrained", pretrained)
     vouched = statements(vouch, [_UNMOVED, EQUAL_ROWS]) + ("pretrained",) * pretrained
     draws, named, stream = require_count("draws", draws), BoundedLoss.of(loss), Stream.from_seed(seed)
-    mean, asked, words = as_network(model), RiskRequest(**claims), card_of(card)
+    mean, asked, words = as_network(model), RiskRequest.of(claims), card_of(card)
     if asked and randomised:
         raise InputError("Claims about risk need one fixed network. Leave out them or randomised.")
     if isinstance(prior, MeteredLoop | PrivateLoop):

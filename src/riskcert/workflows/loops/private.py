@@ -368,7 +368,7 @@ class PrivateLoop:
         """
         require_flag("per_class", per_class)
         require_confidence(confidence)
-        named, asked, words = BoundedLoss.of(loss), RiskRequest(**claims), card_of(card)
+        named, asked, words = BoundedLoss.of(loss), RiskRequest.of(claims), card_of(card)
         vouched = statements(vouch, [CHANGED_WEIGHTS])
         self._require_own_steps()
         if CHANGED_WEIGHTS not in vouched and self._has_changed_since_the_end():

@@ -20,7 +20,7 @@ from riskcert.workflows.pipeline.request import FitRequest
 
 JUDGED_ROWS = 1000
 _LEAST_DEVIATIONS = 4
-_RIVALS = 999
+_RANDOM_DRAWS = 999
 _SETTLE = (
     "If it learnt from these units, no claim would hold, so build a new one. If it learnt only from other "
     "data, say so with {}."
@@ -83,20 +83,20 @@ def accuracy_findings(request: FitRequest, network: Network, units: Units) -> It
 def unlikely_accuracy(
     network: Network, scores_at: Callable[[torch.Tensor], torch.Tensor], labels: Indices
 ) -> Iterator[str]:
-    """Find starting weights that rank the classes better than chance, and than any of many random rivals.
+    """Find starting weights that rank the classes better than chance, and than any of many random draws.
 
-    On easy data a random draw often beats chance, but it beats all its rivals about once in a thousand.
+    On easy data a random draw often beats chance, but it beats all the others about once in a thousand.
     """
     stream = Stream.from_seed(0)
     with failures_explained():
         if (lead := _lead_over_chance(scores_at(network.start), labels)) < _LEAST_DEVIATIONS:
             return
-        rivals = (scores_at(_redrawn(network, stream)) for _ in range(_RIVALS))
-        if any(_lead_over_chance(scores, labels) >= lead for scores in rivals):
+        of_draws = (scores_at(_redrawn(network, stream)) for _ in range(_RANDOM_DRAWS))
+        if any(_lead_over_chance(scores, labels) >= lead for scores in of_draws):
             return
     yield (
-        f"Before any training, the module tells the classes apart better than chance, and than {_RIVALS} "
-        f"random draws of its weights. {_SETTLE.format('pretrained=True')}"
+        f"Before any training, the module tells the classes apart better than chance, and than "
+        f"{_RANDOM_DRAWS} random draws of its weights. {_SETTLE.format('pretrained=True')}"
     )
 
 
