@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from torch import nn
-
 from riskcert.data.arrays import image_shape
 from riskcert.data.dataset import Dataset
 from riskcert.data.encoding import encoded_shape
@@ -41,7 +39,7 @@ def migrate_request(checkpoint: Checkpoint, request: FitRequest) -> FitRequest:
     return request
 
 
-def former_features(features: str, data: Dataset, model: str | nn.Module) -> str:
+def former_features(features: str, data: Dataset, model: object) -> str:
     """Resolve `auto` as earlier releases did: hog for any image, under the linear and mlp presets."""
     is_image = image_shape(encoded_shape(data.schema)) is not None
     return "hog" if features == "auto" and is_image and model in ("linear", "mlp") else features
