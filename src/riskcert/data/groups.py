@@ -54,7 +54,8 @@ def groupings_of(
     if (table := table_of(data.inputs)) is None:
         if by:
             raise InputError(
-                "Groups are the levels of a table's column, and this data has none. Leave out by."
+                "Groups are the levels of a table's column, and this data has none. Leave out by or, with "
+                "a loop, give that table as columns=."
             )
         return ()
     columns = (*getattr(data.schema.inputs, "columns", ()), *data.ignored_columns, *known)

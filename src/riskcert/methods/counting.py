@@ -14,7 +14,7 @@ from riskcert.methods.risk.counting import Sample, keyed_rows, require_cases
 from riskcert.methods.risk.noisy import release_risk
 from riskcert.methods.settings.risk import RiskTask
 from riskcert.methods.tallying import tally_errors
-from riskcert.models.classifier import Classifier, Decision, Scores
+from riskcert.models.classifier import Classifier, Decision, Scores, require_decided
 from riskcert.randomness import Stream, geometric_noise
 from riskcert.theory.bounds.noisy_counts import hold_out_epsilons
 from riskcert.theory.certificate.budget import FailureBudget
@@ -114,7 +114,12 @@ def with_claims(
     """Add claims about risk to one network's exact counts, at the threshold that any goal chooses."""
     key, is_hold_out = stream.child("counted rows").key[:16].hex(), route.kind == "hold-out"
     rows, task = keyed_rows(answers.units, key), answers.task
-    if task is not None and (goal := task.goal) is not None:
+    assert task is not None
+    assert answers.risks is not None
+    require_decided(np.where(np.isnan(answers.risks), -1, 0))
+    if route.kind != "hold-out":  # the bounds on slices pay for a choice of temperature, made or not
+        route = route.model_copy(update={"calibrations": max(route.calibrations, 1 if task.goal else 2)})
+    if (goal := task.goal) is not None:
         failure = budget.share(f"{route.name}/{goal.rate}")
         require_cases(task, answers.units.labels[rows], failure, "Lower the goal, or give more rows.")
         if route.kind == "hold-out":

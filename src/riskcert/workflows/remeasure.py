@@ -15,7 +15,7 @@ from riskcert.data.readers.sources import read_like
 from riskcert.data.tables.layout import Layout
 from riskcert.data.units import Units
 from riskcert.engine.features.features import Features
-from riskcert.errors import InputError
+from riskcert.errors import InputError, warn_of
 from riskcert.methods.counting import Answers
 from riskcert.methods.measuring import answers_of, measure
 from riskcert.methods.risk.counting import keyed_rows
@@ -115,7 +115,8 @@ def _remeasure_module(
             data.tally(scorer.outputs, counted, loss, passes, _sampling(files)), None, evidence
         )
         return
-    # These rows come without the columns that made any groups, so those are taken as stated.
+    if saved.counts.groups:
+        warn_of(["The groups' counts were not made again, since a module's rows have no such columns."])
     saved = saved.model_copy(update={"counts": saved.counts.model_copy(update={"groups": ()})})
     scored = data.scored(scorer.outputs, counted, None)
     answers = scored.answers(stated_task(saved.counts, data.dataset(scored)), classifier.decision)

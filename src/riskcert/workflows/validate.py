@@ -39,12 +39,6 @@ if TYPE_CHECKING:
     from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 
 
-_SAME_SIZE = (
-    "This data has as many units as the run had, and a private run keeps nothing by which to know its own. "
-    f"If these are other people, pass {option(OTHER_PEOPLE)}."
-)
-
-
 def validate(
     run: PathLike,
     data: Any,
@@ -117,25 +111,34 @@ def validate(
         raise InputError(
             "validate is for one fixed network, and this run's is randomised. Give its answers to certify."
         )
-    if (loss is None) != (earlier.model.loss is None) or (files is None and loss is not None):
+    named, takes_tensors = named_loss(loss), files is not None and files.model.data_schema.takes_tensors
+    if (named and named.name) != earlier.model.loss or (files is None and named is not None):
         raise InputError(
-            "Give loss= exactly if the run names a loss and holds its model. Otherwise use certify."
+            f"This run's named loss is {earlier.model.loss!r}. Give loss= exactly if it has one, by that "
+            "name, and the run holds its model. Otherwise use certify."
         )
+    if takes_tensors and unit is not None:
+        raise InputError("This run's module takes tensors, which have no columns. Give the ids as units=.")
+    if not takes_tensors and (units is not None or columns is not None):
+        raise InputError("units and columns are for a module that you trained. Name a column with unit=.")
     if files is None:
         held_out, findings = _outside_answers(certificate, data, unit, layout, asked, release)
         findings += seen_before(held_out.data, None, read_traces(run), earlier.data.rows)
     else:
-        predictor, named = restore_predictor(files, model, backbone), named_loss(loss)
-        if files.model.data_schema.takes_tensors:
-            held_out, inputs = _module_answers(files, predictor, named, data, units, columns, asked, release)
-        elif units is not None or columns is not None:
-            raise InputError("units and columns are for a module that you trained. Name a column with unit=.")
-        else:
-            held_out, inputs = _fitted_answers(files, predictor, named, data, unit, layout, asked, release)
+        predictor = restore_predictor(files, model, backbone)
+        held_out, inputs = (
+            _module_answers(files, predictor, named, data, units, columns, asked, release)
+            if takes_tensors
+            else _fitted_answers(files, predictor, named, data, unit, layout, asked, release)
+        )
         _require_new(earlier.data, held_out.fingerprint)
         findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
-    is_same_size = earlier.privacy is not None and earlier.data.units == held_out.data.units
-    findings += [_SAME_SIZE] * (is_same_size and OTHER_PEOPLE not in held_out.data.vouched)
+    if _may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in held_out.data.vouched:
+        findings.append(
+            "These may be the run's own people: it keeps nothing by which to know them"
+            + (", and this data has as many units as it had" if earlier.privacy else "")
+            + f". If they are other people, pass {option(OTHER_PEOPLE)}."
+        )
     update = {"trained_weights": None, "preset": False}
     evidence = release.evidence(
         held_out,
@@ -145,6 +148,18 @@ def validate(
         validates=as_earlier_run(certificate),
     )
     return Certification(issue(evidence, {file.name: file.sha256 for file in certificate.files}))
+
+
+def _may_be_the_runs_own(certificate: Certificate, files: RunFiles | None, data: Dataset) -> bool:
+    """Judge new data for a run that has no traces of its units, as private runs and older loops have none."""
+    whole, counted = certificate.evidence.data.units, certificate.units
+    is_private = certificate.evidence.privacy is not None
+    if files is None or not data.schema.takes_tensors:
+        return is_private and data.units == whole
+    # A loop's user holds its training and its held-out data apart.
+    return (
+        data.units in (whole, counted, whole - counted) if is_private else "trace_key" not in files.workings
+    )
 
 
 def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: Release) -> RiskTask | None:

@@ -33,7 +33,11 @@ def joined_ids(data: Dataset) -> Iterator[str]:
             "The ids of rows {} and {}, counted from 0, differ only in leading zeros, letter case or "
             "spacing, and are read as the same person. If they are different people, give each a number."
         ).format(*data.joined_ids)
-    if (table := table_of(data.inputs)) is None or (name := data.schema.unit) is None:
+    if (
+        (table := table_of(data.inputs)) is None
+        or (name := data.schema.unit) is None
+        or data.schema.takes_tensors
+    ):
         return
     if joined := table.column(name).n_unique() - data.units:
         first, second = table.row_numbers[list(joined_rows(table.column(name), data.unit_of_row))]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
 from riskcert.data.checks.copies import copies_among
+from riskcert.data.checks.ids import is_named_like_an_id
 from riskcert.data.checks.overlap import require_other_units, require_unseen_rows, traces_of
 from riskcert.data.dataset import Dataset, Inputs, distinct_ids, one_per_row, units_from_ids
 from riskcert.data.hashing import fingerprint
@@ -17,6 +18,7 @@ from riskcert.data.readers.header import Request
 from riskcert.data.readers.sources import open_table
 from riskcert.data.schema import ArrayInputs, Schema
 from riskcert.data.tables.layout import Layout
+from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import EQUAL_ROWS
 from riskcert.engine.clipping.rows import SAMPLED_ROWS, Rows
@@ -168,12 +170,19 @@ class OwnData:
             raise InputError(
                 f"columns has {len(inputs):,} rows, and the data {len(self.rows):,}. Give one for each."
             )
+        if isinstance(inputs, Table) and (ids := list(filter(is_named_like_an_id, inputs.cells.columns))):
+            raise InputError(
+                f"columns has {ids[0]!r}, which is named like an id. If it says whose each row is, give it "
+                "as units=, and not among the columns. If not, rename it or leave it out."
+            )
         labels = np.zeros(len(self.rows), np.int64)
         labels[scored.units.inputs] = scored.units.labels
         form, classes = ArrayInputs(shape=(), values="tensors"), tuple(range(scored.scores.shape[1]))
         schema = Schema(inputs=form, target=None, classes=classes, classes_declared=True, unit=self.unit)
-        ids = frozenset() if self.ids is None else distinct_ids(self.ids.tolist())
-        return Dataset(schema, inputs, labels, self.unit_of_row.copy(), unit_ids=ids, vouched=tuple(vouched))
+        people = frozenset() if self.ids is None else distinct_ids(self.ids.tolist())
+        return Dataset(
+            schema, inputs, labels, self.unit_of_row.copy(), unit_ids=people, vouched=tuple(vouched)
+        )
 
     def held_out(
         self,

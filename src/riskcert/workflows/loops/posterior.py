@@ -166,6 +166,7 @@ def certify_posterior(
 
     whole = data.held_out(at_mean, named, asked, columns=columns)
     facts, task = whole.facts(exact=True), whole.answers.task
+    task = task and task.take(whole.answers.units.inputs.argsort())  # back into the rows' own order
     shares = task.shares(has_calibration=False) if task else Shares(per_class and named is None, randomised)
     budget = split_budget(confidence, {name: shares})
 
