@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riskcert import FailureBudget, InputError
-from riskcert.theory.certificate.budget import RiskShares, Statement, share_weights, split_budget
+from riskcert.theory.certificate.budget import RiskShares, Shares, Statement, split_budget
 
 
 @given(st.floats(1e-6, 1 - 1e-9), st.lists(st.floats(1e-3, 1e3), min_size=1, max_size=12))
@@ -17,7 +17,7 @@ def test_shares_use_the_budget_and_never_exceed_it(confidence, weights):
 
 @given(st.booleans(), st.booleans(), st.integers(2, 50))
 def test_a_routes_statements_spend_no_more_than_the_budget(per_class, randomised, classes):
-    budget = FailureBudget.split(0.95, share_weights("r", per_class=per_class, sampled=randomised))
+    budget = split_budget(0.95, {"r": Shares(per_class, randomised)})
     statements = [Statement.overall(budget, "r")]
     statements += [Statement.of_one_class(budget, "r", classes)] * classes if per_class else []
     spent = sum(Fraction(s.failure) + Fraction(s.sampling_failure or 0) for s in statements)

@@ -3,14 +3,12 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from riskcert.errors import InputError, require_count, require_number
 from riskcert.theory.bounds.tails import kl_inverse
-from riskcert.theory.rounding import inflate
+from riskcert.theory.rounding import Floats, inflate
 from riskcert.theory.tensors import takes_tensors
-
-Vector = NDArray[np.float64]
 
 
 @takes_tensors
@@ -101,7 +99,7 @@ def gaussian_log_ratio(
 
 def _standardise(
     mean: ArrayLike, scale: ArrayLike, prior_mean: ArrayLike, prior_scale: ArrayLike
-) -> tuple[Vector, Vector]:
+) -> tuple[Floats, Floats]:
     """Express the posterior's mean and scale in units of the prior's scale."""
     size = np.size(mean)
     spread, prior_spread = _vector("scale", scale, size), _vector("prior_scale", prior_scale, size)
@@ -111,13 +109,13 @@ def _standardise(
     return shift / prior_spread, spread / prior_spread
 
 
-def _vector(name: str, values: ArrayLike, size: int) -> Vector:
+def _vector(name: str, values: ArrayLike, size: int) -> Floats:
     vector = np.asarray(values, dtype=np.float64).ravel()
     if vector.size != size or not np.isfinite(vector).all():
         raise InputError(f"{name} is not {size} finite numbers. Give one for every trained weight.")
     return vector
 
 
-def _sum_from_above(*terms: Vector) -> float:
+def _sum_from_above(*terms: Floats) -> float:
     # The terms cancel, so the rounding margin follows their sizes, not their sum's.
     return float(np.sum(sum(terms)) + 1e-14 * sum(np.abs(term).sum() for term in terms))

@@ -7,7 +7,7 @@ A route that makes claims about risk owns a share for each topic of those claims
 """
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple, Self
@@ -112,28 +112,23 @@ def _total(confidence: float) -> Fraction:
     return 1 - max(Fraction(confidence), Fraction(repr(confidence)))
 
 
-def share_weights(
-    route: str, *, per_class: bool, sampled: bool, others: Sequence[str] = ()
-) -> dict[str, float]:
-    """Name and weight one route's shares. The weights have the same total for every route."""
-    weights = {"error": 80.0, "classes": 20.0} if per_class else {"error": 100.0}
-    parts = {"": 0.75, "-sampling": 0.25} if sampled else {"": 1.0}
-    left = 1 - len(others) / 8
-    weights = {
-        name + end: weight * part * left for name, weight in weights.items() for end, part in parts.items()
-    }
-    return {f"{route}/{name}": weight for name, weight in (weights | dict.fromkeys(others, 12.5)).items()}
-
-
 class Shares(NamedTuple):
-    """The shares that a route needs, as the arguments of `share_weights`."""
+    """The shares that a route needs. `others` names those beside its errors' and their sampling's."""
 
     per_class: bool
     sampled: bool = False
     others: tuple[str, ...] = ()
 
     def weights(self, route: str) -> dict[str, float]:
-        return share_weights(route, **self._asdict())
+        """Name and weight one route's shares. The weights have the same total for every route."""
+        topics = {"error": 80.0, "classes": 20.0} if self.per_class else {"error": 100.0}
+        parts = {"": 0.75, "-sampling": 0.25} if self.sampled else {"": 1.0}
+        left = 1 - len(self.others) / 8
+        weights = {
+            name + end: weight * part * left for name, weight in topics.items() for end, part in parts.items()
+        }
+        weights |= dict.fromkeys(self.others, 12.5)
+        return {f"{route}/{name}": weight for name, weight in weights.items()}
 
 
 class RiskShares(Asked):

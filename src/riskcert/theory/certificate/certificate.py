@@ -134,9 +134,8 @@ def bound_parts(certificate: Certificate) -> dict[BoundPart, float]:
     claim = next(claim for claim in certificate.claims.routes if claim.name == route.name)
     reached = min(claim.measured_error, bound)
     parts: dict[BoundPart, float] = {"measured": reached}
-    for part, level in route.margins(
-        claim, Statement.overall(certificate.evidence.budget, route.name).failure
-    ).items():
+    failure = Statement.overall(certificate.evidence.budget, route.name).failure
+    for part, level in route.margins(claim, failure).items():
         parts[part] = min(max(level, reached), bound) - reached
         reached += parts[part]
     return parts

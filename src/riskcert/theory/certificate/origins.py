@@ -89,7 +89,14 @@ class SplitOrigin(_Origin):
         return frozenset()
 
 
-class PureOrigin(_Origin):
+class _PrivateOrigin(_Origin):
+    """A prior that learnt from the counted units. Its price pays for that, so they stay in the bound."""
+
+    def uncounted_units(self, set_aside: int) -> int:
+        return set_aside
+
+
+class PureOrigin(_PrivateOrigin):
     """The user's own mechanism made the prior, and the user declares it pure-DP."""
 
     kind: Literal["pure-dp"] = "pure-dp"
@@ -107,14 +114,11 @@ class PureOrigin(_Origin):
             units, self.pure_epsilon(units), failure, statements, choices_outside=self.choices_outside
         )
 
-    def uncounted_units(self, set_aside: int) -> int:
-        return set_aside
-
     def assumption_names(self) -> frozenset[str]:
         return frozenset({"pure-dp-prior"})
 
 
-class GibbsOrigin(_Origin):
+class GibbsOrigin(_PrivateOrigin):
     """The prior's mean is a draw from a Gibbs law with a data-free base: the exponential mechanism."""
 
     kind: Literal["gibbs"] = "gibbs"
@@ -138,9 +142,6 @@ class GibbsOrigin(_Origin):
             units, self.pure_epsilon(units), failure, statements, choices_outside=self.choices_outside
         )
 
-    def uncounted_units(self, set_aside: int) -> int:
-        return set_aside
-
     def assumption_names(self) -> frozenset[str]:
         if self.wasserstein:
             return frozenset({"prior-nearly-converged"})
@@ -153,7 +154,7 @@ class GibbsOrigin(_Origin):
         return None if self.mixing is None else self.mixing.warning()
 
 
-class RenyiOrigin(_Origin):
+class RenyiOrigin(_PrivateOrigin):
     """Noisy clipped gradient descent made the prior. Every statement uses the one order and slack."""
 
     kind: Literal["renyi"] = "renyi"
@@ -167,22 +168,16 @@ class RenyiOrigin(_Origin):
         divergence = inflate((self.order + 1) * self.guarantee.rho())
         return prices.renyi_price(units, divergence, failure, statements, order=self.order, slack=self.slack)
 
-    def uncounted_units(self, set_aside: int) -> int:
-        return set_aside
-
     def assumption_names(self) -> frozenset[str]:
         return frozenset()
 
 
-class _MeteredOrigin(_Origin):
+class _MeteredOrigin(_PrivateOrigin):
     """What every origin that is priced by its meter records."""
 
     guarantee: Guarantee = Field(description="What holds at the least noise that any step was allowed.")
     tilt: float = Field(gt=0, le=1, description="The s of the meter and the price, fixed from sizes.")
     meter: float = Field(ge=0, description="The measured sum over all steps, in nats.")
-
-    def uncounted_units(self, set_aside: int) -> int:
-        return set_aside
 
     def price(self, units: int, failure: float, statements: float) -> float:
         _require_relation(self.guarantee, "zero-out")

@@ -7,12 +7,11 @@ from pydantic import Field
 from riskcert.errors import InputError
 from riskcert.theory.bounds.noisy_counts import noisy_count_bound
 from riskcert.theory.bounds.risk import complement_below
-from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
 from riskcert.theory.certificate.budget import RETEST
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.certificate.risk import Rate
 from riskcert.theory.certificate.routes.base import RouteClaim
-from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
+from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence, held_out_bound
 from riskcert.theory.certificate.routes.noisy import PrivateHoldOutEvidence
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence, RiskEvidence
 from riskcert.theory.certificate.slices import SliceBound, exact_bound, noisy_bound
@@ -52,10 +51,8 @@ def retest_of(evidence: Evidence, claim: RouteClaim) -> Retest | None:
         raise InputError("A goal is tested by a hold-out's counts about risk, and this evidence has none.")
     if route.counts.goal is not None:
         raise InputError("A validation keeps the run's threshold, and this one chose another.")
-    lower, upper = (
-        getattr(claim.risk, goal.rate),
-        bound(route.counts.answers.of(goal.rate).flipped(), failure),
-    )
+    lower = getattr(claim.risk, goal.rate)
+    upper = bound(route.counts.answers.of(goal.rate).flipped(), failure)
     verdict = _verdict(lower >= goal.at_least, upper < goal.at_least)
     return Retest(verdict=verdict, rate=goal.rate, stated=goal.at_least, lower=lower, upper=upper)
 
@@ -69,10 +66,7 @@ def _most_right(evidence: Evidence, failure: float) -> float:
     route = evidence.saved.route if isinstance(evidence.saved, RiskEvidence) else evidence.saved
     units = route.counted_units(evidence.data)
     if isinstance(route, HoldOutEvidence):
-        right = route.errors.overall.flipped()
-        if evidence.data.unit is None and right.resolution == 1:
-            return clopper_pearson(right.mistakes, units, failure)
-        return mean_bound(right.error, units, failure)
+        return held_out_bound(route.errors.overall.flipped(), evidence.data, failure)
     if isinstance(route, PrivateHoldOutEvidence):
         # The noise is symmetric, so this is a noisy count of the successes.
         return noisy_count_bound(units - route.overall.mistakes, units, route.overall.epsilon, failure)

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.noisy_counts import sum_margin
+from riskcert.theory.bounds.risk import complement_below
 from riskcert.theory.bounds.tails import clopper_pearson
 from riskcert.theory.record import Count, Record
 from riskcert.theory.rounding import float_above, float_below
@@ -70,4 +71,4 @@ def noisy_bound(epsilon: float) -> SliceBound:
 def interval(bound: SliceBound, counts: Slice, failure: float) -> tuple[float, float]:
     """Bound a slice's rate on both sides."""
     each = part_of(failure, 2)
-    return float_below(1 - Fraction(bound(counts.flipped(), each))), bound(counts, each)
+    return complement_below(bound(counts.flipped(), each)), bound(counts, each)

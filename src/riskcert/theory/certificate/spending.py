@@ -106,14 +106,12 @@ def total_of(runs: Sequence[Evidence]) -> Total | None:
 
     Return None if one claims no privacy, or they protect different units.
     """
-    groups = []
-    for run in runs:
-        if run.privacy is None or run.seeded:
-            return None
-        groups.append(run.spending())
+    budgets = [run.privacy for run in runs if run.privacy is not None and not run.seeded]
+    if len(budgets) < len(runs):
+        return None
+    groups = [run.spending() for run in runs]
     if len({run[0].unit for run in groups}) > 1:
         return None
-    budgets = [run.privacy for run in runs if run.privacy is not None]
     epsilon, delta = float(exact_sum(b.epsilon for b in budgets)), float(exact_sum(b.delta for b in budgets))
     return Total(epsilon, delta, min(epsilon, _worst_case(groups, min(delta, 1))), groups[0][0].unit)
 

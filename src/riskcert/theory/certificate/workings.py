@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riskcert.errors import InputError
-from riskcert.theory.bounds.pac_bayes import Vector, gaussian_kl, gaussian_log_ratio
+from riskcert.theory.bounds.pac_bayes import gaussian_kl, gaussian_log_ratio
+from riskcert.theory.rounding import Floats
 
 WEIGHTS, WORKINGS = "weights.safetensors", "workings.safetensors"
 # A randomised classifier's keys are prefixed, so that nobody loads its mean as if that were certified.
@@ -27,11 +28,11 @@ class GaussianWorkings:
     `reflections`: vectors in which each row of the span is reflected, last first, to give its weights.
     """
 
-    mean: Vector
-    scale: Vector
-    prior_mean: Vector
-    prior_scale: Vector
-    noise: Vector | None = None
+    mean: Floats
+    scale: Floats
+    prior_mean: Floats
+    prior_scale: Floats
+    noise: Floats | None = None
     reflections: Mapping[tuple[int, int], NDArray[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -66,10 +67,10 @@ class GaussianWorkings:
     def _vectors(self) -> dict[str, NDArray[Any]]:
         return {name: array for name in _VECTORS if (array := getattr(self, name)) is not None}
 
-    def coordinates(self) -> Vector:
+    def coordinates(self) -> Floats:
         return self.mean if self.noise is None else self.mean + self.scale * self.noise
 
-    def weights(self) -> Vector:
+    def weights(self) -> Floats:
         """Compute the drawn network's weights or, for the randomised classifier, their mean."""
         flat = self.coordinates().astype(np.float64)
         for (start, stop), vectors in sorted(self.reflections.items()):
@@ -78,7 +79,7 @@ class GaussianWorkings:
                 rows -= np.outer(rows @ vector, vector * (2 / (vector @ vector)))
         return flat
 
-    def rounding(self) -> Vector:
+    def rounding(self) -> Floats:
         """Bound how far each of `weights` may be from another machine's, which sums in another order."""
         room, sizes = np.zeros(self.mean.size), np.abs(self.coordinates())
         for (start, stop), vectors in self.reflections.items():
@@ -116,8 +117,8 @@ class SavedModel:
             "number of posterior arrays", 0, len(self.workings.keys() & {"prior_scale", "taus"})
         )
 
-    def least_prior_variance(self) -> float:
-        return float(self.workings["prior_scale"].min() ** 2)
+    def prior_variance_problems(self, stated: float | None) -> Iterator[str]:
+        return misstated("prior's least variance", stated, float(self.workings["prior_scale"].min() ** 2))
 
     def is_posterior(self, gaussians: GaussianWorkings) -> bool:
         """Say whether the saved weights are the drawn network, or the mean and scale, of `gaussians`."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 from riskcert.errors import InputError, require_number, require_probability
 from riskcert.theory.privacy.accounting import LEAST_NOISE, MOST_NOISE
 from riskcert.theory.privacy.correlation import MOST_STEPS, NoiseName, correlation_for
-from riskcert.theory.privacy.guarantee import CorrelatedSteps, GaussianSteps, Guarantee
+from riskcert.theory.privacy.guarantee import CorrelatedSteps, GaussianSteps, Guarantee, zero_out
 from riskcert.theory.rounding import inflate
 
 _Form = TypeVar("_Form", GaussianSteps, CorrelatedSteps)
@@ -68,7 +68,7 @@ def calibrated_turns(
 
 
 def _calibrated(form: _Form, epsilon: float, delta: float, beside: Guarantee | None) -> _Form:
-    others = beside or Guarantee(relation="zero-out", unit="row", mechanisms=())
+    others = beside or zero_out("row")
     # The search is over the accountant's own multiplier, which rounding must not take out of its range.
     sensitivity = 1 if isinstance(form, GaussianSteps) else inflate(1 / form.as_steps().noise_multiplier)
 

@@ -23,7 +23,7 @@ def check_in_epsilon(local_epsilon: float, probability: float, slots: int, delta
 def local_epsilon_for(epsilon: float, probability: float, slots: int, delta: float) -> float:
     """Find nearly the largest local epsilon that keeps to the budget.
 
-    A client is never worse off than its own epsilon.
+    Where check-ins amplify nothing, the budget itself will do: a client's randomiser alone is that private.
     """
     amplified = upper_end(lambda local: check_in_epsilon(local, probability, slots, delta) < epsilon, 0, 50)
     return min(max(amplified, epsilon), 50) * (1 - 1e-4)

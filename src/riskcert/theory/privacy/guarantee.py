@@ -239,3 +239,8 @@ class Guarantee(Record):
 
     def _of(self, kind: type[Kind]) -> list[Kind]:
         return [mechanism for mechanism in self.mechanisms if isinstance(mechanism, kind)]
+
+
+def zero_out(unit: str, *mechanisms: Mechanism | None) -> Guarantee:
+    """State what mechanisms guarantee when a unit's contribution is zeroed. None is one that did not run."""
+    return Guarantee(relation="zero-out", unit=unit, mechanisms=tuple(m for m in mechanisms if m is not None))

@@ -18,7 +18,9 @@ from riskcert.theory.tensors import takes_tensors
 
 def gaussian_log_miss(votes: ArrayLike, sigma: float) -> Floats:
     """Bound ln of the chance that Gaussian noise changes the winner. Classes are on the last axis."""
-    return _log_miss(special.log_ndtr(-_gaps(votes) / (sigma * math.sqrt(2))))
+    of_each_loser = special.log_ndtr(-_gaps(votes) / (sigma * math.sqrt(2)))
+    cap = math.log1p(-1 / (of_each_loser.shape[-1] + 1))
+    return np.asarray(np.minimum(special.logsumexp(of_each_loser, axis=-1), cap))
 
 
 def gaussian_vote_cost(log_miss: ArrayLike, sigma: float, order: float) -> Floats:
@@ -110,8 +112,3 @@ def _gaps(votes: ArrayLike) -> Floats:
             "The votes need a finite count for each of at least two classes, on their last axis."
         )
     return counts[..., -1:] - counts[..., :-1]
-
-
-def _log_miss(of_each_rival: Floats) -> Floats:
-    cap = math.log1p(-1 / (of_each_rival.shape[-1] + 1))
-    return np.asarray(np.minimum(special.logsumexp(of_each_rival, axis=-1), cap))

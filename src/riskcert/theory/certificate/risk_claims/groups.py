@@ -102,16 +102,8 @@ class Groups(Claim):
                 bound = Marked(f"groups.{place}.{rate}", lower_percent(getattr(claim, rate)))
                 row += [bound, percent(group.answers.of(rate).flipped().rate)]
             rows.append((*row, f"{group.answers.positives.units:,}", f"{claim.units:,}"))
-        estimate = stated.estimate
-        headings = (
-            "Group",
-            "Sensitivity at least",
-            estimate,
-            "Specificity at least",
-            estimate,
-            "Cases",
-            "Units",
-        )
+        of_rates = ("Sensitivity at least", stated.estimate, "Specificity at least", stated.estimate)
+        headings = ("Group", *of_rates, "Cases", "Units")
         text = (
             "A goal is for all patients together, and a group may fall short of it. A group with few cases "
             "has a low bound however well the model does in it."

@@ -17,8 +17,6 @@ from riskcert.theory.privacy.guarantee import Guarantee
 from riskcert.theory.record import Count, PositiveCount, Record
 
 PredictorKind = Literal["one-network", "randomised"]
-
-
 BoundPart = Literal["measured", "sampling", "choices", "learning", "noise", "overfitting"]
 
 

@@ -25,11 +25,17 @@ from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.record import Count
 
 
+def held_out_bound(tally: Tally, data: DataFacts, failure: float) -> float:
+    # With a declared unit, new units may have several rows even if each of these has one.
+    if data.unit is None and tally.resolution == 1:
+        return clopper_pearson(tally.mistakes, tally.units, failure)
+    return mean_bound(tally.error, tally.units, failure)
+
+
 class HoldOutEvidence(RouteRecord):
     """A network trained on `training_units` units and measured on all the others."""
 
     kind: Literal["hold-out"] = "hold-out"
-    randomised: ClassVar[bool] = False
     is_private: ClassVar[bool] = False
     name: str
     training_units: Count
@@ -46,10 +52,7 @@ class HoldOutEvidence(RouteRecord):
         require_consistent(self.name, self.errors, data, due_name="hold-out", units=units, networks=1)
 
         def bound(tally: Tally, statement: Statement) -> float:
-            # With a declared unit, new units may have several rows even if each of these has one.
-            if data.unit is None and tally.resolution == 1:
-                return clopper_pearson(tally.mistakes, tally.units, statement.failure)
-            return mean_bound(tally.error, tally.units, statement.failure)
+            return held_out_bound(tally, data, statement.failure)
 
         return RouteClaim(
             name=self.name,

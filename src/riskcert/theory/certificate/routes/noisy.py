@@ -9,11 +9,7 @@ from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.metering import data_free_meter, metered_price
-from riskcert.theory.bounds.noisy_counts import (
-    noise_margin,
-    noisy_count_bound,
-    privacy_bound,
-)
+from riskcert.theory.bounds.noisy_counts import noise_margin, noisy_count_bound, privacy_bound
 from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
@@ -28,7 +24,7 @@ from riskcert.theory.certificate.routes.base import (
 from riskcert.theory.certificate.slices import Slice, noisy_bound
 from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.privacy.accounting import Steps
-from riskcert.theory.privacy.guarantee import ClippedSteps, Guarantee, PureMechanism, keeps_order
+from riskcert.theory.privacy.guarantee import ClippedSteps, Guarantee, PureMechanism, keeps_order, zero_out
 from riskcert.theory.record import Count, Record
 from riskcert.theory.rounding import float_above, float_below, inflate
 
@@ -52,7 +48,6 @@ class NoisyRecord(RouteRecord):
     """The base of every private run's evidence. Its model is one network, with no posterior."""
 
     is_private: ClassVar[bool] = True
-    randomised: ClassVar[bool] = False
 
     @abstractmethod
     def count_epsilons(self) -> tuple[float, float]:
@@ -65,11 +60,9 @@ class NoisyRecord(RouteRecord):
     def spending(self, privacy: PrivacyEvidence) -> tuple[Guarantee, ...]:
         """List the guarantee of each disjoint group of units. The run's epsilon is the largest of theirs."""
         # Adding guarantees raises an error if their relations or units differ.
-        nothing = Guarantee(relation="zero-out", unit=privacy.training.unit, mechanisms=())
-        counts = tuple(PureMechanism(epsilon=epsilon) for epsilon in self.count_epsilons() if epsilon)
-        *trained, counted = self._exposures(
-            nothing + privacy.training, nothing.model_copy(update={"mechanisms": counts})
-        )
+        nothing = zero_out(privacy.training.unit)
+        counts = (PureMechanism(epsilon=epsilon) for epsilon in self.count_epsilons() if epsilon)
+        *trained, counted = self._exposures(nothing + privacy.training, zero_out(nothing.unit, *counts))
         return (*trained, *([] if privacy.scoring is None else [nothing + privacy.scoring]), counted)
 
     def charges_threshold(self) -> bool:
@@ -79,7 +72,27 @@ class NoisyRecord(RouteRecord):
         return saved.plain_network_problems()
 
 
-class PrivateHoldOutEvidence(NoisyRecord):
+class NoisyHoldOutRecord(NoisyRecord):
+    """Counts on units that did not train the model, so that no unit pays for both."""
+
+    def counted_units(self, data: DataFacts) -> int:
+        return data.units - self.trained_units(data)
+
+    def _exposures(self, training: Guarantee, released: Guarantee) -> tuple[Guarantee, ...]:
+        return training, released
+
+    def margins(self, claim: RouteClaim, failure: float) -> dict[BoundPart, float]:
+        mistakes = round(claim.measured_error * claim.units)
+        return {"sampling": clopper_pearson(mistakes, claim.units, failure), "noise": 1}
+
+    def assumption_names(self) -> frozenset[str]:
+        return frozenset({"independent-units"})
+
+    def warnings(self) -> tuple[str, ...]:
+        return ()
+
+
+class PrivateHoldOutEvidence(NoisyHoldOutRecord):
     """A network trained on `training_units` units, with noisy counts from all the others."""
 
     kind: Literal["private-hold-out"] = "private-hold-out"
@@ -87,9 +100,6 @@ class PrivateHoldOutEvidence(NoisyRecord):
     training_units: Count
     overall: NoisyCount
     by_class: NoisyClassCounts | None
-
-    def counted_units(self, data: DataFacts) -> int:
-        return data.units - self.training_units
 
     def trained_units(self, data: DataFacts) -> int:
         return self.training_units
@@ -105,18 +115,6 @@ class PrivateHoldOutEvidence(NoisyRecord):
 
     def count_epsilons(self) -> tuple[float, float]:
         return self.overall.epsilon, 0.0 if self.by_class is None else self.by_class.epsilon
-
-    def _exposures(self, training: Guarantee, released: Guarantee) -> tuple[Guarantee, ...]:
-        return training, released
-
-    def margins(self, claim: RouteClaim, failure: float) -> dict[BoundPart, float]:
-        return noisy_margins(claim, failure)
-
-    def assumption_names(self) -> frozenset[str]:
-        return frozenset({"independent-units"})
-
-    def warnings(self) -> tuple[str, ...]:
-        return ()
 
 
 class _TrainingCountRecord(NoisyRecord):
@@ -151,11 +149,8 @@ class GeneralisationEvidence(_TrainingCountRecord):
     overall: NoisyCount
 
     def claim(self, data: DataFacts, budget: FailureBudget, privacy: PrivacyEvidence | None) -> RouteClaim:
-        units, epsilon, delta = (
-            _checked_units(self, data, self.kind),
-            self.replace_one_epsilon,
-            self.replace_one_delta,
-        )
+        units = _checked_units(self, data, self.kind)
+        epsilon, delta = self.replace_one_epsilon, self.replace_one_delta
         if privacy is None or replace_one_epsilon(privacy.training, delta) > epsilon:
             raise InputError("The training does not have the replace-one guarantee that its bound rests on.")
         shares = budget.share(f"{self.name}/delta"), budget.share(f"{self.name}/error")
@@ -208,14 +203,6 @@ def _claim(route: CountedEvidence, bound: float, units: int, classes: tuple[Clas
 def noisy_rate(mistakes: int, units: int) -> float:
     """Estimate an error rate from a noisy count, which may be negative or above `units`."""
     return min(max(mistakes / units, 0.0), 1.0)
-
-
-def noisy_margins(claim: RouteClaim, failure: float) -> dict[BoundPart, float]:
-    """Split a noisy hold-out's margin into sampling and privacy noise, as `RouteRecord.margins` does."""
-    return {
-        "sampling": clopper_pearson(round(claim.measured_error * claim.units), claim.units, failure),
-        "noise": 1,
-    }
 
 
 def _training_error(route: CountedEvidence, units: int, budget: FailureBudget) -> float:

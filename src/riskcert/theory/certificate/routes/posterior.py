@@ -79,11 +79,11 @@ class PosteriorRecord(RouteRecord):
         """Give the error and the complexity that enter one bound."""
 
     @abstractmethod
-    def _own_problems(self, saved: SavedModel) -> Iterator[str]:
+    def _posterior_problems(self, saved: SavedModel) -> Iterator[str]:
         """Say where the run's arrays contradict the posterior."""
 
     def workings_problems(self, saved: SavedModel) -> Iterator[str]:
-        yield from self._own_problems(saved)
+        yield from self._posterior_problems(saved)
         yield from self.origin.workings_problems(saved)
 
     def counted_units(self, data: DataFacts) -> int:
@@ -220,13 +220,11 @@ class PACBayesEvidence(PosteriorRecord):
         )
         return error, self._near_private_prior(self.complexity, self.least_prior_variance, budget)
 
-    def _own_problems(self, saved: SavedModel) -> Iterator[str]:
+    def _posterior_problems(self, saved: SavedModel) -> Iterator[str]:
         yield from saved.members_problems(None)
         gaussians = GaussianWorkings.from_arrays(saved.workings)
         yield from misstated("complexity", self.complexity, gaussians.complexity())
-        yield from misstated(
-            "prior's least variance", self.least_prior_variance, saved.least_prior_variance()
-        )
+        yield from saved.prior_variance_problems(self.least_prior_variance)
         if not saved.is_posterior(gaussians):
             yield f"The weights in {WEIGHTS} are not the ones that the complexity was computed for."
 
@@ -235,6 +233,9 @@ class TranscriptEvidence(PosteriorRecord):
     """One network that is itself a function of the noisy steps, and so has no complexity."""
 
     kind: Literal["transcript"] = "transcript"
+    randomised: ClassVar[bool] = False
+    networks: ClassVar[int] = 1
+    complexity: ClassVar[float] = 0.0
     origin: MeteredOrigin | MeteredSGLDOrigin = Field(discriminator="kind")
     checkpoints: PositiveCount = Field(description="How many such networks it is the best of.")
 
@@ -242,25 +243,13 @@ class TranscriptEvidence(PosteriorRecord):
     def choices(self) -> int:
         return self.scales * self.calibrations * self.checkpoints
 
-    @property
-    def randomised(self) -> bool:
-        return False
-
-    @property
-    def networks(self) -> int | None:
-        return 1
-
-    @property
-    def complexity(self) -> float:
-        return 0.0
-
     def complexity_under(self, budget: FailureBudget) -> float:
         return self.complexity
 
     def _terms(self, tally: Tally, statement: Statement, budget: FailureBudget) -> tuple[float, float]:
         return tally.error, self.complexity
 
-    def _own_problems(self, saved: SavedModel) -> Iterator[str]:
+    def _posterior_problems(self, saved: SavedModel) -> Iterator[str]:
         yield from saved.plain_network_problems()
         if self.checkpoints * (self.origin.rivals if self.origin.kind == "metered" else 1) < 2:
             yield "The network was the best of at least two, and that choice is not paid for."
@@ -270,6 +259,8 @@ class AnnealedEvidence(PosteriorRecord):
     """One network from an annealed chain: the best of all chains, at all their stopping points."""
 
     kind: Literal["annealed"] = "annealed"
+    randomised: ClassVar[bool] = False
+    networks: ClassVar[int] = 1
     chains: PositiveCount
     stops: PositiveCount
     tau: float
@@ -280,21 +271,13 @@ class AnnealedEvidence(PosteriorRecord):
     def choices(self) -> int:
         return self.scales * self.calibrations * self.chains * self.stops
 
-    @property
-    def randomised(self) -> bool:
-        return False
-
-    @property
-    def networks(self) -> int | None:
-        return 1
-
     def complexity_under(self, budget: FailureBudget) -> float:
         return self.complexity
 
     def _terms(self, tally: Tally, statement: Statement, budget: FailureBudget) -> tuple[float, float]:
         return tally.error, self._near_private_prior(self.complexity, None, budget)
 
-    def _own_problems(self, saved: SavedModel) -> Iterator[str]:
+    def _posterior_problems(self, saved: SavedModel) -> Iterator[str]:
         yield from saved.members_problems(None)
         taus, losses = saved.workings["taus"], saved.workings["losses"]
         yield from misstated("complexity", self.complexity, annealed_complexity(taus, losses))
@@ -309,6 +292,7 @@ class LangevinEvidence(PosteriorRecord):
     """The last networks of all SGLD chains. The predictor picks one of them at random for each row."""
 
     kind: Literal["sgld"] = "sgld"
+    randomised: ClassVar[bool] = True
     chains: PositiveCount
     tau: float
     lmax: float
@@ -320,10 +304,6 @@ class LangevinEvidence(PosteriorRecord):
     @property
     def choices(self) -> int:
         return self.scales * self.calibrations
-
-    @property
-    def randomised(self) -> bool:
-        return True
 
     @property
     def networks(self) -> int | None:
@@ -346,13 +326,11 @@ class LangevinEvidence(PosteriorRecord):
     def warnings(self) -> tuple[str, ...]:
         return super().warnings() + self._unmixed("posterior", self.mixing.warning())
 
-    def _own_problems(self, saved: SavedModel) -> Iterator[str]:
+    def _posterior_problems(self, saved: SavedModel) -> Iterator[str]:
         yield from saved.members_problems(self.chains)
         log_weights = saved.workings["log_weights"]
         yield from misstated("normaliser", self.log_normaliser, log_mean_exp(log_weights))
-        yield from misstated(
-            "prior's least variance", self.least_prior_variance, saved.least_prior_variance()
-        )
+        yield from saved.prior_variance_problems(self.least_prior_variance)
         if self.normaliser != "guided":
             yield from _impossible_losses(-log_weights / self.tau, self.lmax)
 

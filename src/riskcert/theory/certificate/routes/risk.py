@@ -23,7 +23,7 @@ from riskcert.theory.certificate.routes.base import (
     RouteRecord,
 )
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
-from riskcert.theory.certificate.routes.noisy import NoisyRecord, noisy_rate
+from riskcert.theory.certificate.routes.noisy import NoisyHoldOutRecord, noisy_rate
 from riskcert.theory.certificate.routes.posterior import (
     AnnealedEvidence,
     PACBayesEvidence,
@@ -31,7 +31,6 @@ from riskcert.theory.certificate.routes.posterior import (
 )
 from riskcert.theory.certificate.slices import noisy_bound, part_of
 from riskcert.theory.certificate.workings import SavedModel
-from riskcert.theory.privacy.guarantee import Guarantee
 from riskcert.theory.record import Count
 
 OneNetworkEvidence = HoldOutEvidence | PACBayesEvidence | TranscriptEvidence | AnnealedEvidence
@@ -61,9 +60,8 @@ class RiskEvidence(RouteRecord):
 
     def _adds_up(self, units: int, data: DataFacts) -> bool:
         counts, answers = self.counts, self.counts.answers
-        if answers.positives.units + answers.negatives.units != units or not counts.is_consistent(
-            is_exact=True
-        ):
+        counted = answers.positives.units + answers.negatives.units
+        if counted != units or not counts.is_consistent(is_exact=True):
             return False
         # With one row a unit, the route's own tallies are of the same rows.
         stated = (
@@ -88,7 +86,7 @@ class RiskEvidence(RouteRecord):
         return self.route.workings_problems(saved)
 
 
-class NoisyRiskEvidence(NoisyRecord):
+class NoisyRiskEvidence(NoisyHoldOutRecord):
     """The same counts with noise, from the units beyond the first `training_units`."""
 
     kind: Literal["noisy-risk"] = "noisy-risk"
@@ -96,9 +94,6 @@ class NoisyRiskEvidence(NoisyRecord):
     training_units: Count
     epsilons: RiskEpsilons
     counts: RiskCounts
-
-    def counted_units(self, data: DataFacts) -> int:
-        return data.units - self.training_units
 
     def trained_units(self, data: DataFacts) -> int:
         return self.training_units
@@ -124,8 +119,7 @@ class NoisyRiskEvidence(NoisyRecord):
             goal=first_failure,
             goal_choices=lambda goal, group: len(EDGES),
         )
-        mistakes = counts.answers.positives.events + counts.answers.negatives.events
-        return _claim(self, limits, data, budget, noisy_rate(mistakes, units))
+        return _claim(self, limits, data, budget, noisy_rate(counts.answers.mistakes.events, units))
 
     def _mean(self, releases: tuple[str, str], total: float, terms: int, failure: float) -> float:
         each = part_of(failure, 8)
@@ -135,17 +129,8 @@ class NoisyRiskEvidence(NoisyRecord):
     def count_epsilons(self) -> tuple[float, float]:
         return 0.0, self.epsilons.spent_on(self.counts)
 
-    def _exposures(self, training: Guarantee, released: Guarantee) -> tuple[Guarantee, ...]:
-        return training, released
-
     def margins(self, claim: RouteClaim, failure: float) -> dict[BoundPart, float]:
         return {"sampling": 1}
-
-    def assumption_names(self) -> frozenset[str]:
-        return frozenset({"independent-units"})
-
-    def warnings(self) -> tuple[str, ...]:
-        return ()
 
 
 def _claim(

@@ -8,7 +8,7 @@ from riskcert.errors import InputError
 from riskcert.theory.bounds.noisy_counts import noisy_count_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
 from riskcert.theory.certificate.routes.base import (
-    BoundPart,
+    ClassClaim,
     DataFacts,
     PrivacyEvidence,
     RouteClaim,
@@ -17,13 +17,11 @@ from riskcert.theory.certificate.routes.base import (
 from riskcert.theory.certificate.routes.noisy import (
     NoisyClassCounts,
     NoisyCount,
-    NoisyRecord,
+    NoisyHoldOutRecord,
     noisy_class_claims,
-    noisy_margins,
     noisy_rate,
 )
 from riskcert.theory.certificate.slices import part_of
-from riskcert.theory.privacy.guarantee import Guarantee
 from riskcert.theory.record import Count, PositiveCount, Record
 
 
@@ -42,7 +40,7 @@ class SiteEvidence(Record):
     counts: SiteCounts | None = Field(description="Null if it gave none that could be used.")
 
 
-class SitesEvidence(NoisyRecord):
+class SitesEvidence(NoisyHoldOutRecord):
     """A network that several sites trained, each on units of its own and under the one mechanism."""
 
     kind: Literal["sites"] = "sites"
@@ -59,34 +57,25 @@ class SitesEvidence(NoisyRecord):
             raise InputError("The sites' sizes do not fit the data's.")
         if len({site.name for site in sites}) < len(sites) or self.name != self.kind:
             raise InputError("Two sites have one name, or the route has another kind's.")
+        return tuple(self._site_claim(site, data.classes, budget) for site in sites)
 
-        def part(statement: Statement) -> float:
-            return part_of(statement.failure, len(sites))
-
-        claims = []
-        for site in sites:
-            units = site.units - site.training_units
-            if site.counts is None:
-                claims.append(SiteClaim(name=site.name, error_bound=None, measured_error=None, units=units))
-                continue
-            overall, by_class = site.counts.overall, site.counts.by_class
-            failure = part(Statement.overall(budget, self.name))
-            claims.append(
-                SiteClaim(
-                    name=site.name,
-                    error_bound=noisy_count_bound(overall.mistakes, units, overall.epsilon, failure),
-                    measured_error=noisy_rate(overall.mistakes, units),
-                    units=units,
-                    classes=()
-                    if by_class is None
-                    else noisy_class_claims(
-                        by_class,
-                        data.classes,
-                        part(Statement.of_one_class(budget, self.name, len(data.classes))),
-                    ),
-                )
-            )
-        return tuple(claims)
+    def _site_claim(self, site: SiteEvidence, labels: tuple[str, ...], budget: FailureBudget) -> SiteClaim:
+        units = site.units - site.training_units
+        if site.counts is None:
+            return SiteClaim(name=site.name, error_bound=None, measured_error=None, units=units)
+        overall, by_class = site.counts.overall, site.counts.by_class
+        failure = part_of(Statement.overall(budget, self.name).failure, len(self.sites))
+        classes: tuple[ClassClaim, ...] = ()
+        if by_class is not None:
+            each = Statement.of_one_class(budget, self.name, len(labels))
+            classes = noisy_class_claims(by_class, labels, part_of(each.failure, len(self.sites)))
+        return SiteClaim(
+            name=site.name,
+            error_bound=noisy_count_bound(overall.mistakes, units, overall.epsilon, failure),
+            measured_error=noisy_rate(overall.mistakes, units),
+            units=units,
+            classes=classes,
+        )
 
     def claim(self, data: DataFacts, budget: FailureBudget, privacy: PrivacyEvidence | None) -> RouteClaim:
         """Take the worst of the sites' bounds, so that each holds at every site that reported."""
@@ -112,9 +101,6 @@ class SitesEvidence(NoisyRecord):
             if site.counts is None
         )
 
-    def counted_units(self, data: DataFacts) -> int:
-        return data.units - self.trained_units(data)
-
     def trained_units(self, data: DataFacts) -> int:
         return sum(site.training_units for site in self.sites)
 
@@ -127,9 +113,3 @@ class SitesEvidence(NoisyRecord):
 
     def assumption_names(self) -> frozenset[str]:
         return frozenset({"independent-at-each-site", "separate-sites"})
-
-    def _exposures(self, training: Guarantee, released: Guarantee) -> tuple[Guarantee, ...]:
-        return training, released
-
-    def margins(self, claim: RouteClaim, failure: float) -> dict[BoundPart, float]:
-        return noisy_margins(claim, failure)
