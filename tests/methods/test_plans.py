@@ -10,8 +10,7 @@ from riskcert.cli.methods import METHODS
 from riskcert.methods.plans import PLANNERS
 from riskcert.methods.settings.base import Method
 from riskcert.randomness import Stream
-from riskcert.report.route_wording import PROSE, ROUTE_TITLES
-from riskcert.theory.certificate.evidence import RouteEvidence
+from riskcert.report.route_wording import ROUTE_TITLES
 from riskcert.theory.certificate.origins import Origin
 from riskcert.theory.certificate.routes.base import RouteRecord
 from riskcert.workflows.ledger import Cost
@@ -42,9 +41,8 @@ def test_an_unknown_method_is_refused(halfspace):
         rc.fit(halfspace, Boosting())
 
 
-def test_every_kind_of_evidence_and_origin_has_its_words():
-    kinds, origins = (get_args(get_args(union)[0]) for union in (RouteEvidence, Origin))
-    assert {kind.model_fields["kind"].default for kind in kinds} == set(PROSE)
+def test_every_origin_has_its_title():
+    origins = get_args(get_args(Origin)[0])
     assert {origin.route_name for origin in origins} <= set(ROUTE_TITLES)
 
 

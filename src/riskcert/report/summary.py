@@ -6,6 +6,7 @@ from riskcert.report import method_wording, privacy_wording, route_wording, word
 from riskcert.report.risk import tables
 from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
+from riskcert.theory.certificate.routes.base import ClassClaim, RouteClaim, SiteClaim
 from riskcert.theory.figures import TextTable
 
 _WIDTH = 100
@@ -15,16 +16,13 @@ _MOST_CLASSES = 12
 def summarise(certificate: Certificate) -> str:
     """Summarise a certificate's claims as plain text, for a terminal."""
     claims = certificate.claims
-    claim = [
-        *wording.doubts(certificate),
-        *wording.verdict(certificate),
-        *wording.lead(certificate),
-        f"{wording.heading(certificate)}: {wording.headline(certificate)}",
-        *wording.cautions(certificate),
-    ]
     blocks = [
         _lines(
-            *claim,
+            *wording.doubts(certificate),
+            *wording.verdict(certificate),
+            *wording.lead(certificate),
+            f"{wording.heading(certificate)}: {wording.headline(certificate)}",
+            *wording.cautions(certificate),
             *wording.detection_rates(certificate),
             privacy_wording.privacy(certificate),
             *wording.measurements(certificate),
@@ -38,23 +36,18 @@ def summarise(certificate: Certificate) -> str:
         blocks += [_aligned(table) for table in parts if table.rows]
     elif claims.classes:
         worst = sorted(claims.classes, key=lambda c: -c.error_bound)[:_MOST_CLASSES]
-        rows = [_row(c.label, c.error_bound, c.measured_error, c.units) for c in claims.classes if c in worst]
+        rows = [_row(c.label, c) for c in claims.classes if c in worst]
         more = len(claims.classes) - len(worst)
         blocks.append(_table("True class", rows) + (f"\n  and {more} with lower bounds" if more else ""))
         if certificate.evidence.data.unit is not None:
             blocks.append(_lines(wording.class_note(certificate)))
     if claims.sites:
-        rows = [_row(site.name, site.error_bound, site.measured_error, site.units) for site in claims.sites]
+        rows = [_row(site.name, site) for site in claims.sites]
         blocks += [_table("Site", rows), _lines(*wording.site_notes(certificate))]
     if len(claims.routes) > 1:
         rows = [
-            _row(
-                route_wording.route_title(route.name) + (" (kept)" if route.name == claims.route else ""),
-                route.error_bound,
-                route.measured_error,
-                route.units,
-            )
-            for route in claims.routes
+            _row(route_wording.ROUTE_TITLES[r.name] + (" (kept)" if r.name == claims.route else ""), r)
+            for r in claims.routes
         ]
         blocks.append(_table("Route", rows))
     blocks.append(
@@ -74,13 +67,9 @@ def _lines(*sentences: str) -> str:
     return "\n".join(textwrap.fill(sentence, _WIDTH) for sentence in sentences)
 
 
-def _row(name: str, bound: float | None, measured: float | None, units: int) -> tuple[str, ...]:
-    return (
-        name,
-        "none" if bound is None else figures.bound_percent(bound),
-        figures.percent(measured),
-        f"{units:,}",
-    )
+def _row(name: str, claim: ClassClaim | SiteClaim | RouteClaim) -> tuple[str, ...]:
+    bound = "none" if claim.error_bound is None else figures.bound_percent(claim.error_bound)
+    return name, bound, figures.percent(claim.measured_error), f"{claim.units:,}"
 
 
 def _table(heading: str, rows: list[tuple[str, ...]]) -> str:

@@ -78,10 +78,7 @@ def lead(certificate: Certificate) -> list[str]:
     evidence = certificate.evidence
     takes_a_goal = len(evidence.data.classes) == 2 and evidence.model.trained_by in (None, "function")
     advice = " If missed cases matter, set a goal for them, as in --sensitivity 0.8 (sensitivity= in Python)."
-    return [
-        f"{finding} ({claims.majority_class!r}).{advice * takes_a_goal}",
-        *lines,
-    ]
+    return [f"{finding} ({claims.majority_class!r}).{advice * takes_a_goal}", *lines]
 
 
 def site_bound(claim: SiteClaim) -> str:

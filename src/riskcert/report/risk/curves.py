@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,16 +18,16 @@ Place = tuple[float, float]
 
 
 class Curve(NamedTuple):
-    """The model's line, dashed lines to compare it with, dots, vertical intervals, and each axis's ticks."""
+    """Each axis's title and ticks, the model's line, dashed lines to compare it with, dots and intervals."""
 
     across_title: str
     up_title: str
-    line: list[Place]
-    guides: list[list[Place]]
-    dots: list[Place]
-    intervals: list[list[Place]]
     across: list[tuple[float, str]]
     up: list[tuple[float, str]]
+    line: list[Place]
+    guides: list[list[Place]]
+    dots: Sequence[Place] = ()
+    intervals: Sequence[list[Place]] = ()
 
 
 class _Frame(NamedTuple):
@@ -82,16 +83,9 @@ def roc(certificate: Certificate) -> Curve:
         for flagged in map(_flagged, (counts.table.negatives, counts.table.positives))
     )
     dot = frame.places([counts.answers.negatives.rate or 0], [counts.answers.positives.flipped().rate or 0])
-    diagonal = frame.places([0, 1], [0, 1])
-    return Curve(
-        "False alarms (1 - specificity)",
-        "Cases found (sensitivity)",
-        frame.places(alarms, hits),
-        [diagonal],
-        dot,
-        [],
-        *frame.ticks(),
-    )
+    line, diagonal = frame.places(alarms, hits), frame.places([0, 1], [0, 1])
+    titles = "False alarms (1 - specificity)", "Cases found (sensitivity)"
+    return Curve(*titles, *frame.ticks(), line, [diagonal], dot)
 
 
 def calibration(certificate: Certificate) -> Curve:
@@ -110,7 +104,7 @@ def calibration(certificate: Certificate) -> Curve:
     claims = [(x, risk.calibration[place]) for x, _, place in shown if risk.calibration]
     intervals = [frame.places([x, x], [claim.lower, claim.upper]) for x, claim in claims]
     points, diagonal = frame.places(predicted, observed), frame.places([0, 1], [0, 1])
-    return Curve("Predicted risk", "Observed risk", points, [diagonal], points, intervals, *frame.ticks())
+    return Curve("Predicted risk", "Observed risk", *frame.ticks(), points, [diagonal], points, intervals)
 
 
 def decision(certificate: Certificate) -> Curve:
@@ -128,12 +122,5 @@ def decision(certificate: Certificate) -> Curve:
     risks = np.linspace(0, min(leaves, edges[shown][-1]), 30)
     line, nobody = frame.places(edges[shown], net), frame.places([0, frame.width], [0, 0])
     everyone = frame.places(risks, hits[0] - alarms[0] * risks / (1 - risks))
-    return Curve(
-        "Risk at which one would act",
-        "Net cases found per 100",
-        line,
-        [everyone, nobody],
-        [],
-        [],
-        *frame.ticks("{:g}"),
-    )
+    titles = "Risk at which one would act", "Net cases found per 100"
+    return Curve(*titles, *frame.ticks("{:g}"), line, [everyone, nobody])
