@@ -122,15 +122,12 @@ def with_claims(
     if (goal := task.goal) is not None:
         failure = budget.share(f"{route.name}/{goal.rate}")
         require_cases(task, answers.units.labels[rows], failure, "Lower the goal, or give more rows.")
+        sample = answers.sample(rows)
         if route.kind == "hold-out":
-            threshold = answers.sample(rows).order_threshold(goal, failure)
+            threshold = sample.order_threshold(goal, failure)
         else:
             route = route.model_copy(update={"calibrations": route.calibrations * len(EDGES)})
-            threshold = (
-                answers.sample(rows)
-                .table()
-                .threshold_for(goal, route.slice_bound(len(rows), budget), failure)
-            )
+            threshold = sample.table().threshold_for(goal, route.slice_bound(len(rows), budget), failure)
         answers = answers.at(threshold)
         route = route.model_copy(update={"errors": answers.tally()})
     counts = answers.sample(rows).pooled(is_free=is_hold_out).counts()

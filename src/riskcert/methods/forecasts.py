@@ -64,31 +64,30 @@ _Route = Callable[[int], tuple[float | None, int]]
 def forecast(study: Study, units: int, wanted: float | None) -> list[Forecast]:
     """Forecast each route's bound at `units` units, and the units that it needs for a `wanted` bound."""
     _require_study(study, units, wanted)
-    found = []
-    for name, (command, route, note) in _routes(study).items():
+
+    def of_route(name: str, command: str, route: _Route, note: str) -> Forecast:
         bound, counted = route(units)
-        found.append(
-            Forecast(
-                route=name,
-                method=command.split()[0],
-                command=f"fit {command}",
-                private=command.startswith(("dp-sgd", "pate")),
-                error_bound=bound,
-                units=counted,
-                units_needed=None if wanted is None else _units_needed(route, wanted),
-                note=note,
-            )
+        return Forecast(
+            route=name,
+            method=command.split()[0],
+            command=f"fit {command}",
+            private=command.startswith(("dp-sgd", "pate")),
+            error_bound=bound,
+            units=counted,
+            units_needed=None if wanted is None else _units_needed(route, wanted),
+            note=note,
         )
-    return found
+
+    return [of_route(name, *planned) for name, planned in _routes(study).items()]
 
 
 def recommend(forecasts: list[Forecast], study: Study) -> tuple[Forecast, str]:
     """Choose the route to take, and say why."""
     name = "hold-out" if study.epsilon is None else "private-hold-out"
     usual = next(forecast for forecast in forecasts if forecast.route == name)
-    rivals = [f for f in forecasts if f.private == usual.private and f.method != "pate" and f.error_bound]
+    eligible = [f for f in forecasts if f.private == usual.private and f.method != "pate" and f.error_bound]
     # The other forecasts rest on guesses, so they must win clearly.
-    best = min(rivals, key=lambda f: (f.error_bound or 1) * (1 if f is usual else 1.1))
+    best = min(eligible, key=lambda f: (f.error_bound or 1) * (1 if f is usual else 1.1))
     if best is not usual:
         return best, "At this size a hold-out has so few units that counting all of them is clearly tighter."
     if study.epsilon is None:

@@ -65,12 +65,13 @@ def planner_of(method: Method) -> Planner:
     return planner
 
 
-def plan(method: Method, confidence: float, sizes: PlanInputs, rivals: int = 0) -> Plan:
-    """Plan a method's routes. `rivals` are the other candidates of a search that shares the budget."""
+def plan(method: Method, confidence: float, sizes: PlanInputs, other_candidates: int = 0) -> Plan:
+    """Plan a method's routes. In a search, the `other_candidates` share the failure budget."""
     planned = planner_of(method).routes(method, sizes)
     if sizes.risk is not None:
         planned = {name: _with_risk(name, route, sizes.risk) for name, route in planned.items()}
-    budget = split_budget(confidence, {name: route.shares for name, route in planned.items()}, rivals)
+    shares = {name: route.shares for name, route in planned.items()}
+    budget = split_budget(confidence, shares, other_candidates)
     if sizes.risk is not None and isinstance(method, PrivateMethod):
         PrivateRoute.of(method, sizes.units).require_goal(sizes, budget)
     return Plan({name: route.run for name, route in planned.items()}, budget)

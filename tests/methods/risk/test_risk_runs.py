@@ -241,7 +241,7 @@ def test_the_default_keeps_no_model_that_ranks_badly_for_its_tight_bound(schema,
     result = rc.fit(data, rc.PACBayes(steps=50, draws=5), seed=0)
     assert roc_auc_score(IS_ILL, result.predict_proba(NEW)[:, 0]) > 0.55
     assert "--sensitivity" in str(result).partition("Certified")[0]
-    monkeypatch.setattr("riskcert.workflows.pipeline.setup.ranking_well", lambda outcomes, _: outcomes)
+    monkeypatch.setattr("riskcert.workflows.pipeline.setup.ranking_well", lambda outcomes, *_: outcomes)
     tightest = rc.fit(data, rc.PACBayes(steps=50, draws=5), seed=0)
     assert roc_auc_score(IS_ILL, tightest.predict_proba(NEW)[:, 0]) < 0.45
 

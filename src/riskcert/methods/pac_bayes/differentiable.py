@@ -39,17 +39,17 @@ def differentiable_kl(
     """
     means = _named(mean)
     others = [
-        dict.fromkeys(means, own) if _is_shared(own) else _named(own)
-        for own in (scale, prior_mean, prior_scale)
+        dict.fromkeys(means, weights) if _is_shared(weights) else _named(weights)
+        for weights in (scale, prior_mean, prior_scale)
     ]
-    if any(not means.keys() <= own.keys() for own in others):
+    if any(not means.keys() <= weights.keys() for weights in others):
         raise InputError(
             "The means and scales are not for the same parameters. Give all as lists, or all by name."
         )
     total = []
     for name, values in means.items():
         spread, centre, prior_spread = (
-            torch.as_tensor(own[name], dtype=torch.float64, device=values.device) for own in others
+            torch.as_tensor(weights[name], dtype=torch.float64, device=values.device) for weights in others
         )
         ratio, shift = spread / prior_spread, (values.double() - centre) / prior_spread
         total.append(((shift.square() + ratio.square() - 1) / 2 - ratio.log()).sum())
@@ -63,13 +63,9 @@ def _is_shared(weights: Weights) -> bool:
 def _named(weights: Any) -> dict[Any, Any]:
     if isinstance(weights, Mapping):
         return dict(weights)
-    return dict(
-        enumerate(
-            weights
-            if isinstance(weights, Iterable) and not torch.is_tensor(weights)
-            else [torch.as_tensor(weights)]
-        )
-    )
+    if isinstance(weights, Iterable) and not torch.is_tensor(weights):
+        return dict(enumerate(weights))
+    return {0: torch.as_tensor(weights)}
 
 
 def differentiable_bound(

@@ -16,9 +16,8 @@ _CALIBRATION_UNITS = 10_000
 
 def rough_error(scorer: NetworkScorer, units: Units) -> float:
     """Estimate the error quickly, to choose among networks."""
-    return tally_once(
-        Classifier(scorer).losses(scorer.rough_scores(units.inputs).numpy(), units.labels), units
-    ).error
+    wrong = Classifier(scorer).losses(scorer.rough_scores(units.inputs).numpy(), units.labels)
+    return tally_once(wrong, units).error
 
 
 def calibrated(scorer: NetworkScorer, units: Units, inputs: RouteInputs) -> Classifier:
@@ -31,10 +30,8 @@ def calibrated(scorer: NetworkScorer, units: Units, inputs: RouteInputs) -> Clas
         scores = scorer.exact_scores(some.inputs, inputs.stream.child("calibration"))
     else:
         scores = scorer.rough_scores(some.inputs)
-    return inputs.deciding(
-        scorer,
-        fit_temperature(scores, torch.tensor(some.labels), TEMPERATURES, weight_offsets(units.class_weights)),
-    )
+    labels, offsets = torch.tensor(some.labels), weight_offsets(units.class_weights)
+    return inputs.deciding(scorer, fit_temperature(scores, labels, TEMPERATURES, offsets))
 
 
 def affordable_visits(scorer: NetworkScorer, units: int) -> int:

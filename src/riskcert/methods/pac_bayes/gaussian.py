@@ -38,7 +38,7 @@ Bound = Callable[[float, float], float]
 def gaussian_routes(settings: PACBayes, sizes: PlanInputs) -> dict[str, PlannedRoute]:
     """Plan a route for each prior and, under "auto", a hold-out too unless the classifier is randomised."""
     if settings.prior == "auto" and sizes.risk is not None and not settings.randomised:
-        # Only a hold-out supports every claim about risk, and a rival would halve its budget.
+        # Only a hold-out supports every claim about risk, and a second route would halve its budget.
         return hold_out_routes(HoldOut(), sizes)
     routes = {
         prior.name: PlannedRoute(
@@ -61,9 +61,9 @@ def run_pac_bayes(settings: PACBayes, prior_settings: PriorSettings, inputs: Rou
     if not has_own_network:
         return outcome
     assert isinstance(prior.origin, MeteredOrigin)
-    own = certify_own_network(prior.network, [prior.gaussian.mean], prior.origin, prior.workings, inputs)
-    assert isinstance(own.evidence, TranscriptEvidence)
-    return own if route_bound(inputs, prior, 1)(own.evidence.errors.overall.error, 0) <= bound else outcome
+    mean = certify_own_network(prior.network, [prior.gaussian.mean], prior.origin, prior.workings, inputs)
+    assert isinstance(mean.evidence, TranscriptEvidence)
+    return mean if route_bound(inputs, prior, 1)(mean.evidence.errors.overall.error, 0) <= bound else outcome
 
 
 def certify_own_network(
@@ -133,9 +133,8 @@ def _certify_posterior(settings: PACBayes, prior: Prior, inputs: RouteInputs) ->
 def route_bound(inputs: RouteInputs, prior: Prior, choices: int) -> Bound:
     """Build the route's bound as a function of error and complexity, priced for `choices`."""
     units = len(prior.counted(inputs))
-    price = Statement.overall(inputs.budget, inputs.name).price(
-        prior.origin, units, choices * inputs.calibrations
-    )
+    statement = Statement.overall(inputs.budget, inputs.name)
+    price = statement.price(prior.origin, units, choices * inputs.calibrations)
     return partial(pac_bayes_bound, units=units, price=price)
 
 
@@ -171,14 +170,11 @@ def _best_draw(
     posterior: GaussianWorkings, axes: Axes, units: Units, draws: int, bound: Bound, inputs: RouteInputs
 ) -> GaussianWorkings:
     stream = inputs.stream.child("posterior draws")
-    network = axes.network
 
     def bound_of(drawn: GaussianWorkings) -> float:
         weights = axes.along(torch.from_numpy(drawn.coordinates()), back=True)
-        error = rough_error(NetworkScorer(network, weights), units)
+        error = rough_error(NetworkScorer(axes.network, weights), units)
         return bound(error, drawn.complexity())
 
-    drawing = inputs.track("drawing networks", draws)
-    return min(
-        (replace(posterior, noise=normal(stream, network.size).numpy()) for _ in drawing), key=bound_of
-    )
+    noises = (normal(stream, axes.network.size).numpy() for _ in inputs.track("drawing networks", draws))
+    return min((replace(posterior, noise=noise) for noise in noises), key=bound_of)

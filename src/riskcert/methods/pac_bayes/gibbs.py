@@ -180,9 +180,9 @@ def log_weights(
         shift = offset / prior.scale
     draws = settings.normaliser_draws or int(min(max(1e11 // pass_cost(network, units), 6), 100_000))
     at_once = min(max(_WEIGHTS_AT_ONCE // network.size, 1), 64)
-    found = []
+    parts = []
     for start in inputs.track("estimating the normaliser", -(-draws // at_once)):
         noise = normal(stream, min(at_once, draws - start * at_once), network.size)
         prior_to_proposal = -noise @ shift - shift.square().sum() / 2
-        found.append(prior_to_proposal - tau * energy.value(prior.mean + prior.scale * (shift + noise)))
-    return kind, torch.cat(found).numpy()
+        parts.append(prior_to_proposal - tau * energy.value(prior.mean + prior.scale * (shift + noise)))
+    return kind, torch.cat(parts).numpy()

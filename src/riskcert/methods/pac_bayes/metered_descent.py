@@ -31,9 +31,9 @@ _MOST_CENTRE_NOISE = 0.3
 _LINEAR_DRIFT, _DRIFT, _LARGE = 2.0, 2.5, 1e5
 # The clip follows the gradients, so that the clipped ones make up this part of the meter.
 _CLIPPED_PART = 0.7
-# So low that nearly every gradient is scaled to it, and uses all of its privacy.
+# This clip is so low that nearly every gradient reaches it, so no part of the privacy budget goes unused.
 _LOW_CLIP = 0.05
-# The noise never falls below that for this mean squared norm, in clips.
+# The least mean squared norm, in clips, that the noise is lowered to match.
 _LEAST_FULLNESS = 0.002
 _AVERAGED = 0.4
 # A stack's first layer reads inputs this much larger through weights this much smaller, so it learns faster.
@@ -195,10 +195,10 @@ def _descend(
     for step in track("learning the prior", mechanism.steps):
         clip, noise = (_LOW_CLIP, 0.0) if steering is None else (steering.clip, steering.noise_multiplier)
         noise = max(noise, mechanism.noise_multiplier)
-        found = transcript.gradient(weights, clip, mechanism, noise, statistics=steering is not None)
+        gradient = transcript.gradient(weights, clip, mechanism, noise, statistics=steering is not None)
         if steering is not None:
-            steering.update(found, noise)
-        weights.sub_(found.total, alpha=drift / math.sqrt(mechanism.steps))
+            steering.update(gradient, noise)
+        weights.sub_(gradient.total, alpha=drift / math.sqrt(mechanism.steps))
         if step + 1 > (1 - _AVERAGED) * mechanism.steps:
             averaged += 1
             mean.lerp_(weights, 1 / averaged)

@@ -36,11 +36,11 @@ def run_metered_sgld(settings: Gibbs, inputs: RouteInputs) -> Outcome:
             size = first_step / math.sqrt(math.floor(step * rate) + 1)
             # With this deviation on the sum, the step's noise is SGLD's own: sqrt(2 size).
             deviation = rate * units * math.sqrt(2 / size) / tau
-            found = transcript.gradient(
+            step_sum = transcript.gradient(
                 weights, deviation / _NOISE_MULTIPLIER, mechanism, 0, statistics=False
             )
             weights = (
-                weights - size * (weights - base.mean) / base.scale**2 - math.sqrt(2 * size) * found.total
+                weights - size * (weights - base.mean) / base.scale**2 - math.sqrt(2 * size) * step_sum.total
             )
             mean.lerp_(weights, 1 / max(step + 1 - steps // 2, 1))
         checkpoints += [weights, mean]

@@ -175,6 +175,7 @@ def draw_gibbs_prior(settings: GibbsPrior, inputs: RouteInputs, units: Units) ->
     log_tries = tau * lmax
     affordable = log_tries <= math.log(min(_MOST_REJECTION_COST / pass_cost(network, len(units)), 1e5))
     exact = affordable and not settings.wasserstein if settings.exact is None else settings.exact
+    mixing = None
     if exact:
         if log_tries > MOST_EXACT_ENERGY:
             raise InputError(
@@ -186,14 +187,11 @@ def draw_gibbs_prior(settings: GibbsPrior, inputs: RouteInputs, units: Units) ->
         mean = draw_exactly(
             network, units, base, tau=tau, lmax=lmax, most_tries=tries, stream=stream, track=inputs.track
         )
-        return Gaussian(mean, base.scale), GibbsOrigin(
-            tau=tau, lmax=lmax, mixing=None, wasserstein=0, choices_outside=True
-        )
-    epochs, schedule = langevin_schedule(settings, len(units))
-    energy, stream = Energy(network, units, lmax), inputs.stream.child("prior chain")
-    chain = run_langevin(energy, base, [tau] * epochs, 1, schedule, stream, inputs.track)
-    mixing = Mixing.of(chain.losses.numpy(), chain.spreads.numpy())
-    origin = GibbsOrigin(
+    else:
+        epochs, schedule = langevin_schedule(settings, len(units))
+        energy, stream = Energy(network, units, lmax), inputs.stream.child("prior chain")
+        chain = run_langevin(energy, base, [tau] * epochs, 1, schedule, stream, inputs.track)
+        mean, mixing = chain.weights[0], Mixing.of(chain.losses.numpy(), chain.spreads.numpy())
+    return Gaussian(mean, base.scale), GibbsOrigin(
         tau=tau, lmax=lmax, mixing=mixing, wasserstein=settings.wasserstein, choices_outside=True
     )
-    return Gaussian(chain.weights[0], base.scale), origin

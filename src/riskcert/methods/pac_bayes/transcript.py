@@ -24,7 +24,7 @@ from riskcert.methods.base import RouteInputs
 from riskcert.randomness import Stream
 from riskcert.theory.bounds.metering import best_tilt, step_meter
 from riskcert.theory.certificate.budget import Statement
-from riskcert.theory.privacy.guarantee import GaussianSteps, Guarantee
+from riskcert.theory.privacy.guarantee import GaussianSteps, Guarantee, zero_out
 from riskcert.theory.rounding import inflate
 
 # The weight of a gradient's two statistics beside the gradient itself. They take about 2% of its meter.
@@ -95,15 +95,15 @@ class MeteredSteps:
         sample = stream.child("sample").poisson_sample(self.size, rate)
         size = sum(map(torch.numel, clipper.trained().values())) + 2
         with drawn_ahead(size, stream.child("noise"), torch.device("cpu")) as drawn:
-            found = clipper.measured_sum(sample, clip * (1 - ROUNDING_ROOM), stream.child("dropout"))
+            clipped = clipper.measured_sum(sample, clip * (1 - ROUNDING_ROOM), stream.child("dropout"))
             noise = drawn()
         # In clips, and rounded up by the room that was left.
-        squares, weight = (found.norms / (clip * (1 - ROUNDING_ROOM))) ** 2, _STATISTICS * statistics
-        extras = weight * np.stack([squares, squares * found.is_clipped])
+        squares, weight = (clipped.norms / (clip * (1 - ROUNDING_ROOM))) ** 2, _STATISTICS * statistics
+        extras = weight * np.stack([squares, squares * clipped.is_clipped])
         deviation = noise_multiplier * math.sqrt(1 + 2 * weight**2)
         self._readings[-1] = step_meter((squares + (extras**2).sum(0)) / deviation**2, rate, self._tilt)
         total = torch.cat(
-            [*(part.cpu().flatten() for part in found.total.values()), torch.tensor(clip * extras.sum(1))]
+            [*(part.cpu().flatten() for part in clipped.total.values()), torch.tensor(clip * extras.sum(1))]
         )
         noisy = self._with_noise(total.div_(clip * deviation), noise)
         spread = deviation / (_STATISTICS * rate * self.size)
@@ -115,14 +115,13 @@ class MeteredSteps:
         mechanisms = (
             GaussianSteps(noise_multiplier=z, steps=n, sample_rate=q) for (z, q), n in self._steps.items()
         )
-        guarantee = Guarantee(relation="zero-out", unit=self._unit, mechanisms=tuple(mechanisms))
-        return Metered(np.array(self._readings), guarantee, self._tilt)
+        return Metered(np.array(self._readings), zero_out(self._unit, *mechanisms), self._tilt)
 
     def _next_step(self, least_noise: float, sample_rate: float) -> Stream:
         if self._is_closed:
             raise RuntimeError("The meter has been read, so a further step could follow it.")
         self._steps[least_noise, sample_rate] += 1
-        self._readings.append(0.0)  # which stays if the step is interrupted, and so publishes nothing
+        self._readings.append(0.0)  # an interrupted step publishes nothing, so its reading stays 0
         return self._stream.child(f"step {self._steps.total()}")
 
     def _with_noise(self, total: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
@@ -168,8 +167,8 @@ class Transcript(MeteredSteps):
             lengths = 0.3 * (lengths / limit).clamp(max=1)
             total[-1] += lengths.sum() / 1.05
             parts.append((rows.double().norm(dim=1) ** 4 + lengths**2).sqrt() / 1.05)
-        found = 1.05 * self._full_batch(total, torch.cat(parts), noise_multiplier)
-        return found[:-1].view(width, width), float(found[-1]) * limit / 0.3
+        means = 1.05 * self._full_batch(total, torch.cat(parts), noise_multiplier)
+        return means[:-1].view(width, width), float(means[-1]) * limit / 0.3
 
     def follow(self, network: Network, change: torch.Tensor | None = None, lmax: float | None = None) -> None:
         """Choose the network, any linear `change` of its inputs and any cap on the loss, for later steps."""

@@ -22,6 +22,7 @@ from riskcert.theory.privacy.guarantee import (
     Mechanism,
     PureMechanism,
     SmoothRelease,
+    zero_out,
 )
 from riskcert.theory.privacy.smooth_sensitivity import (
     AnswerCost,
@@ -104,7 +105,7 @@ class Aggregator:
             mechanisms.append(GaussianSteps(noise_multiplier=check.sigma, steps=self.queries))
         if self.order is not None:
             mechanisms.append(self._release(self.order))
-        return Guarantee(relation="zero-out", unit=unit, mechanisms=tuple(mechanisms))
+        return zero_out(unit, *mechanisms)
 
     def answer(self, votes: Indices, stream: Stream) -> Answers:
         assert votes.shape == (self.queries, self.classes)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
-from torch import nn
 
 from riskcert.data.encoding import numeric_places
 from riskcert.data.units import Units
@@ -33,6 +32,7 @@ from riskcert.theory.privacy.guarantee import (
     Guarantee,
     PureMechanism,
     keeps_order,
+    zero_out,
 )
 
 _CHECKPOINTS = 50
@@ -68,12 +68,8 @@ class GradientTrainer:
             )
         # Noise adds in squares, so a third of the budget raises training's by about 5%.
         recalibrator = Recalibrator.of(epsilon / 3, delta, training, sizes, asked=settings.recalibrate)
-        others = [
-            standardising,
-            recalibrator.mechanism if recalibrator else None,
-            PureMechanism(epsilon=route.count_epsilon),
-        ]
-        beside = Guarantee(relation="zero-out", unit="row", mechanisms=tuple(filter(None, others)))
+        recalibrating = recalibrator.mechanism if recalibrator else None
+        beside = zero_out("row", standardising, recalibrating, PureMechanism(epsilon=route.count_epsilon))
         descent = mechanism_for(settings, network, training, beside)
         # An optimiser that cannot work is refused now, before anything is charged.
         Descent(network.copy_module(), optimiser_for(settings, network, descent, training))
@@ -81,19 +77,44 @@ class GradientTrainer:
 
     def guarantee(self, unit: str) -> Guarantee:
         recalibrating = self.recalibrator.mechanism if self.recalibrator else None
-        mechanisms = tuple(filter(None, (self.standardising, recalibrating, self.descent)))
-        return Guarantee(relation="zero-out", unit=unit, mechanisms=mechanisms)
+        return zero_out(unit, self.standardising, recalibrating, self.descent)
 
     def train(self, units: Units, inputs: RouteInputs) -> Trained:
         _require_same_mechanisms(self.guarantee(inputs.unit), inputs)
         if keeps_order([self.descent]) and inputs.arrivals is not None:
             units = units.take(inputs.arrivals[: len(units)].argsort())
-        network = _train(self, _standardised(self, units, inputs), units, inputs)
+        network = self._descend(self._standardised(units, inputs), units, inputs)
         if not network.start.isfinite().all():
             raise NoModelError(*diverged(" Or lower learning_rate.").args)
-        return Trained(
-            network, None, self.recalibrator.run(network, units, inputs) if self.recalibrator else None
-        )
+        recalibration = self.recalibrator.run(network, units, inputs) if self.recalibrator else None
+        return Trained(network, None, recalibration)
+
+    def _standardised(self, units: Units, inputs: RouteInputs) -> Network:
+        if self.standardising is None:
+            return inputs.network
+        state = inputs.checkpoint.state
+        if state.standardisation is None:
+            noisy = standardise(units, self.numeric, self.standardising, inputs.stream.child("standardising"))
+            state.standardisation = inputs.processes.shared(noisy)
+            inputs.checkpoint.save()
+        return replace(inputs.network, standardisation=Standardisation(*state.standardisation))
+
+    def _descend(self, network: Network, units: Units, inputs: RouteInputs) -> Network:
+        """Take the steps that the checkpoint has not been charged for."""
+        settings, checkpoint = self.settings, inputs.checkpoint
+        module = train_without_batch_state(network.working_module())
+        descent = Descent(module, optimiser_for(settings, network, self.descent, len(units)))
+        if checkpoint.state.descent is not None:
+            descent.restore(checkpoint.state.descent, checkpoint.tensors)
+        if (charged := checkpoint.state.steps or 0) < self.descent.steps:
+            clipper = class_clipper(
+                network, module, units, memory_limit=settings.memory_limit, precision=settings.precision
+            )
+            clip, stream = clip_for(settings, network), inputs.stream.child("steps")
+            steps = PrivateSteps(clipper, clip, self.descent, stream, charged, inputs.processes)
+            _take_steps(steps, descent, settings.average, inputs)
+        network.set_weights(module, network.flatten(inputs.processes.shared_tensors(descent.weights())))
+        return network.with_state(module.state_dict())
 
 
 def _require_same_mechanisms(guarantee: Guarantee, inputs: RouteInputs) -> None:
@@ -104,52 +125,8 @@ def _require_same_mechanisms(guarantee: Guarantee, inputs: RouteInputs) -> None:
     inputs.checkpoint.save()
 
 
-def _standardised(trainer: GradientTrainer, training: Units, inputs: RouteInputs) -> Network:
-    if trainer.standardising is None:
-        return inputs.network
-    state = inputs.checkpoint.state
-    if state.standardisation is None:
-        found = standardise(
-            training, trainer.numeric, trainer.standardising, inputs.stream.child("standardising")
-        )
-        state.standardisation = inputs.processes.shared(found)
-        inputs.checkpoint.save()
-    return replace(inputs.network, standardisation=Standardisation(*state.standardisation))
-
-
-def _train(trainer: GradientTrainer, network: Network, units: Units, inputs: RouteInputs) -> Network:
-    settings, mechanism, checkpoint = trainer.settings, trainer.descent, inputs.checkpoint
-    module = train_without_batch_state(network.working_module())
-    descent = Descent(module, optimiser_for(settings, network, mechanism, len(units)))
-    if checkpoint.state.descent is not None:
-        descent.restore(checkpoint.state.descent, checkpoint.tensors)
-    if (checkpoint.state.steps or 0) < mechanism.steps:
-        _take_steps(trainer, network, module, descent, units, inputs)
-    network.set_weights(module, network.flatten(inputs.processes.shared_tensors(descent.weights())))
-    return network.with_state(module.state_dict())
-
-
-def _take_steps(
-    trainer: GradientTrainer,
-    network: Network,
-    module: nn.Module,
-    descent: Descent,
-    units: Units,
-    inputs: RouteInputs,
-) -> None:
-    settings, mechanism, checkpoint = trainer.settings, trainer.descent, inputs.checkpoint
-    charged = checkpoint.state.steps or 0
-    clipper = class_clipper(
-        network, module, units, memory_limit=settings.memory_limit, precision=settings.precision
-    )
-    steps = PrivateSteps(
-        clipper,
-        clip_for(settings, network),
-        mechanism,
-        inputs.stream.child("steps"),
-        charged,
-        inputs.processes,
-    )
+def _take_steps(steps: PrivateSteps, descent: Descent, average: float, inputs: RouteInputs) -> None:
+    checkpoint, total = inputs.checkpoint, steps.mechanism.steps
 
     def save(charged: int) -> None:
         if checkpoint.is_kept:
@@ -157,14 +134,14 @@ def _take_steps(
             checkpoint.state.descent, checkpoint.tensors = descent.state()
             checkpoint.save()
 
-    block = max(1, mechanism.steps // _CHECKPOINTS)
+    block = max(1, total // _CHECKPOINTS)
     try:
-        for step in inputs.track("training", mechanism.steps - charged):
+        for step in inputs.track("training", total - steps.charged):
             # Steps are charged before they are taken, so a kill forfeits them and never repeats them.
             if step % block == 0:
-                save(min(steps.charged + block, mechanism.steps))
+                save(min(steps.charged + block, total))
             steps.take()
-            descent.step(average=steps.charged > (1 - settings.average) * mechanism.steps)
+            descent.step(average=steps.charged > (1 - average) * total)
     finally:
         save(steps.charged)
 

@@ -24,7 +24,7 @@ from riskcert.models.kinds import PRESETS
 from riskcert.models.network import NetworkLearner
 from riskcert.progress import Track
 from riskcert.randomness import Stream
-from riskcert.theory.privacy.guarantee import Guarantee
+from riskcert.theory.privacy.guarantee import Guarantee, zero_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,19 +62,12 @@ class PATETrainer:
         aggregator = Aggregator.of(
             settings, units, student.classes, queries=settings.queries, most_queries=most
         )
-        return cls(
-            aggregator,
-            build_teacher(
-                settings.teacher, student, pool, round(units // aggregator.teachers * sizes.rows_per_unit)
-            ),
-            pool,
-            recalibrator,
-        )
+        shard_rows = round(units // aggregator.teachers * sizes.rows_per_unit)
+        return cls(aggregator, build_teacher(settings.teacher, student, pool, shard_rows), pool, recalibrator)
 
     def guarantee(self, unit: str) -> Guarantee:
-        votes = self.aggregator.guarantee(unit)
-        others = () if self.recalibrator is None else (self.recalibrator.mechanism,)
-        return votes.model_copy(update={"mechanisms": votes.mechanisms + others})
+        recalibrating = self.recalibrator.mechanism if self.recalibrator else None
+        return self.aggregator.guarantee(unit) + zero_out(unit, recalibrating)
 
     def train(self, units: Units, inputs: RouteInputs) -> Trained:
         classes, stream = inputs.network.classes, inputs.stream
@@ -112,19 +105,12 @@ def build_teacher(teacher: Any, student: Network, queries: NDArray[Any], rows: i
 def _teacher_for(teacher: Any, student: Network, rows: NDArray[Any]) -> Any:
     shape, classes = student.input_shape, student.classes
     if isinstance(teacher, nn.Module):
-        return replace(
-            adopt(teacher, shape, classes, integer_inputs=rows.dtype.kind != "f", fields=student.fields),
-            device=student.device,
-        )
+        network = adopt(teacher, shape, classes, integer_inputs=rows.dtype.kind != "f", fields=student.fields)
+        return replace(network, device=student.device)
     if isinstance(teacher, str) and teacher in PRESETS:
         with seeding_torch(Stream.from_seed(0)):
-            return Network(
-                build_preset(teacher, shape, classes).eval(),
-                shape,
-                torch.float32,
-                classes,
-                device=student.device,
-            )
+            preset = build_preset(teacher, shape, classes).eval()
+            return Network(preset, shape, torch.float32, classes, device=student.device)
     from sklearn import ensemble  # slow to import
 
     named = {

@@ -76,10 +76,9 @@ class Recalibrator:
         noise = self.mechanism.noise_multiplier
         scores = at_start(network).exact_scores(units.inputs).double()
         leads = (scores[:, 1] - scores[:, 0]).nan_to_num(0).clamp(-_LONGEST_LEAD, _LONGEST_LEAD).numpy()
-        found = standardise(
-            replace(units, inputs=leads[:, None] / _LONGEST_LEAD), (0,), self.mechanism, stream
-        )
-        centre, spread = (_LONGEST_LEAD * part[0] for part in found)
+        scaled = replace(units, inputs=leads[:, None] / _LONGEST_LEAD)
+        standardisation = standardise(scaled, (0,), self.mechanism, stream)
+        centre, spread = (_LONGEST_LEAD * part[0] for part in standardisation)
         edges = np.linspace(-1.3, 1.3, _RANGES + 1)
         ranges = np.searchsorted(edges[1:-1], (leads - centre) / spread)
 
@@ -112,9 +111,9 @@ def _logistic_fit(
     from scipy import optimize  # slow to import
 
     others, cases = table
-    totals, found = (cases + others).clip(0), np.array([1.0, 0.0])
+    totals, fitted = (cases + others).clip(0), np.array([1.0, 0.0])
     for _ in range(4):
-        chances = special.expit(found[0] * places + found[1])
+        chances = special.expit(fitted[0] * places + fitted[1])
         deviations = np.sqrt(totals * chances * (1 - chances) + noise**2 * (chances**2 + (1 - chances) ** 2))
 
         def residuals(
@@ -123,8 +122,8 @@ def _logistic_fit(
             missed = (cases - (cases + others) * special.expit(line[0] * places + line[1])) / deviations
             return np.append(missed, line / 10)  # a weak prior keeps the fit finite
 
-        found = optimize.least_squares(residuals, found, bounds=([0.05, -30], [100, 30])).x
-    return float(found[0]), float(found[1])
+        fitted = optimize.least_squares(residuals, fitted, bounds=([0.05, -30], [100, 30])).x
+    return float(fitted[0]), float(fitted[1])
 
 
 def _shrunk(

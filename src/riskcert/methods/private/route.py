@@ -21,7 +21,7 @@ from riskcert.methods.base import (
 )
 from riskcert.methods.counting import at_goal, count_held_out
 from riskcert.methods.measuring import answers_of
-from riskcert.methods.private import releasing
+from riskcert.methods.private.releasing import release_training_error
 from riskcert.methods.risk.counting import require_units
 from riskcert.methods.settings.base import PrivateMethod
 from riskcert.models.classifier import Classifier
@@ -148,7 +148,7 @@ def _release(
     answers, stream = answers_of(classifier, units, inputs.risk, is_private=True), inputs.stream
     if route.count_epsilon:
         wrong = answers.mistakes(stream.child("counted rows"))[0]
-        return releasing.release_training_error(
+        return release_training_error(
             inputs.name, wrong, route.count_epsilon, training, inputs.budget, stream.child("count noise")
         )
     release = count_held_out(

@@ -20,7 +20,7 @@ from riskcert.methods.settings.risk import RiskTask
 from riskcert.models.classifier import Classifier
 from riskcert.progress import untracked
 from riskcert.randomness import Stream, geometric_noise
-from riskcert.theory.privacy.guarantee import BestOf, Guarantee, PureMechanism
+from riskcert.theory.privacy.guarantee import BestOf, Guarantee, PureMechanism, zero_out
 
 Payment = Literal["composition", "random-trials"]
 
@@ -59,32 +59,28 @@ class Search:
             score = trial / 4 if payment == "random-trials" else 0.999 * epsilon / len(trainers)
             return cls(trainers, payment, score)
 
-        def spent(found: "Search") -> float:
-            return found.training("row").epsilon(delta)
+        def spent(planned: "Search") -> float:
+            return planned.training("row").epsilon(delta)
 
         trial = epsilon / 2
-        found = min((search(trial, payment) for payment in get_args(Payment)), key=spent)
+        best = min((search(trial, payment) for payment in get_args(Payment)), key=spent)
         for attempt in range(30):
-            if (ratio := epsilon / spent(found)) >= 1.0002 and (attempt > 3 or ratio < 1.03):
-                return found
-            found = search(trial := trial * min(max(ratio, 0.1), 10) * 0.99, found.payment)
+            if (ratio := epsilon / spent(best)) >= 1.0002 and (attempt > 3 or ratio < 1.03):
+                return best
+            best = search(trial := trial * min(max(ratio, 0.1), 10) * 0.99, best.payment)
         raise InputError("No share of this budget lets the candidates be searched. Raise epsilon.")
 
     def training(self, unit: str) -> Guarantee:
         each = [trainer.guarantee(unit).mechanisms for trainer in self.trainers]
         if self.payment == "composition":
-            return Guarantee(relation="zero-out", unit=unit, mechanisms=sum(each, ()))
+            return zero_out(unit, *sum(each, ()))
         best = BestOf(mean=len(each), trials=(*each, (PureMechanism(epsilon=self.score_epsilon),)))
-        return Guarantee(relation="zero-out", unit=unit, mechanisms=(best,))
+        return zero_out(unit, best)
 
     def scoring(self, unit: str) -> Guarantee | None:
         """Give the scores' guarantee, or None under random trials, whose one mechanism includes them."""
-        scores = (PureMechanism(epsilon=self.score_epsilon, repeats=len(self.trainers)),)
-        return (
-            Guarantee(relation="zero-out", unit=unit, mechanisms=scores)
-            if self.payment == "composition"
-            else None
-        )
+        scores = PureMechanism(epsilon=self.score_epsilon, repeats=len(self.trainers))
+        return zero_out(unit, scores) if self.payment == "composition" else None
 
     def run(
         self, route_inputs: Sequence[RouteInputs], training: int, scoring: int, stream: Stream
@@ -93,7 +89,8 @@ class Search:
 
         Nothing may show how many trials ran, or how they did.
         """
-        # Whether a row ends the search must not hang on the secret picks, or a second try would reveal it.
+        # Try every candidate on every row first. If a row ended the search only under some secret picks,
+        # a second try could succeed, and its winner would reveal that row.
         for place, given in enumerate(route_inputs):
             with _ending_the_search(place):
                 Trained(given.network).classifier(given).scorer.scores(given.units.inputs)
@@ -114,14 +111,10 @@ class Search:
         self, pick: int, inputs: RouteInputs, training: int, scoring: int, stream: Stream
     ) -> tuple[float, int, Trained | None]:
         fitting, rest = inputs.units.cut(training)
+        secret = replace(inputs, stream=stream.child("training"), track=untracked, checkpoint=Checkpoint())
         try:
             with _ending_the_search(pick):
-                trained = self.trainers[pick].train(
-                    fitting,
-                    replace(
-                        inputs, stream=stream.child("training"), track=untracked, checkpoint=Checkpoint()
-                    ),
-                )
+                trained = self.trainers[pick].train(fitting, secret)
                 score = self._score(trained.classifier(inputs), rest.cut(scoring)[0], inputs.risk, stream)
         except NoModelError:
             return math.inf, pick, None

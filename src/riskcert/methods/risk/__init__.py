@@ -1,1 +1,1 @@
-"""Counting for claims about risk. Start with `counting`, which `exact` and `noisy` turn into evidence."""
+"""Counting for claims about risk. Start with `counting.Sample`, whose counts `noisy` publishes privately."""

@@ -22,10 +22,10 @@ from riskcert.theory.certificate.routes.risk import RiskEvidence
 
 def stated_columns(counts: RiskCounts | None) -> list[Column]:
     """Declare each column that stored counts are grouped by, with its levels and their other spellings."""
+    if counts is None:
+        return []
     columns = []
-    for name, stated in itertools.groupby(
-        () if counts is None else counts.groups, lambda group: group.column
-    ):
+    for name, stated in itertools.groupby(counts.groups, lambda group: group.column):
         groups = [group for group in stated if group.level != NO_LEVEL]
         aliases = tuple((alias, group.level) for group in groups for alias in group.aliases)
         columns.append(Column(name=name, levels=tuple(group.level for group in groups), aliases=aliases))

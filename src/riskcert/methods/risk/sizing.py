@@ -42,19 +42,15 @@ class Sizing:
 
     def least_cases(self) -> int:
         """Count the fewest held-out units of the goal's class that can certify it."""
-        if self.epsilon is None:
+        if self._table_epsilon is None:
             return cases_needed(self.goal.most_wrong, self._failure)
-        return noisy_cases_needed(self.goal, RiskEpsilons.of(self.epsilon, self._shares).table, self._failure)
+        return noisy_cases_needed(self.goal, self._table_epsilon, self._failure)
 
     def at(self, units: int) -> Size:
         # A private run's default hold-out has a cap. The forecast uses the part held out below that cap.
         held_out = round(units * (default_hold_out(units) if self.epsilon is None else private_hold_out(1)))
         cases = round(held_out * self.part)
-        bound = (
-            exact_bound
-            if self.epsilon is None
-            else noisy_bound(RiskEpsilons.of(self.epsilon, self._shares).table)
-        )
+        bound = exact_bound if self._table_epsilon is None else noisy_bound(self._table_epsilon)
 
         def fails(missed: int) -> bool:
             counts = Slice(events=missed, others=cases - missed, cells=(len(EDGES) // 3, len(EDGES) * 2 // 3))
@@ -81,6 +77,10 @@ class Sizing:
     @property
     def _shares(self) -> RiskShares:
         return RiskShares(self.goal.rate, group_columns=1)
+
+    @property
+    def _table_epsilon(self) -> float | None:
+        return None if self.epsilon is None else RiskEpsilons.of(self.epsilon, self._shares).table
 
     @property
     def _failure(self) -> float:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from riskcert.methods.settings.decisions import ThresholdSetting
+from riskcert.errors import require_flag
+from riskcert.methods.settings.decisions import ThresholdSetting, require_class_weights, require_threshold
 
 
 class Method:
@@ -22,6 +23,11 @@ class Method:
 
     threshold: ThresholdSetting
     per_class: bool
+
+    def _require_class_settings(self) -> None:
+        require_flag("per_class", self.per_class)
+        require_class_weights(self.label_weights())
+        require_threshold(self.threshold)
 
     def label_weights(self) -> Mapping[Any, float] | None:
         """Give the weights of some labels in training, if the method takes any."""

@@ -37,10 +37,10 @@ def class_weights_of(
     """Return a weight for each class, from those that the user gave for some labels."""
     if not weights:
         return None
-    found = [1.0] * len(classes)
+    by_class = [1.0] * len(classes)
     for label, weight in weights.items():
-        found[class_place("class_weights", label, classes)] = float(weight)
-    return tuple(found)
+        by_class[class_place("class_weights", label, classes)] = float(weight)
+    return tuple(by_class)
 
 
 def weight_offsets(weights: Sequence[float] | None) -> tuple[float, ...] | None:

@@ -12,7 +12,7 @@ from riskcert.errors import (
     require_probability,
 )
 from riskcert.methods.settings.base import Method
-from riskcert.methods.settings.decisions import ThresholdSetting, require_class_weights, require_threshold
+from riskcert.methods.settings.decisions import ThresholdSetting
 from riskcert.methods.settings.priors import (
     DataFreePrior,
     PriorName,
@@ -23,8 +23,15 @@ from riskcert.methods.settings.priors import (
 from riskcert.methods.settings.training import Training, with_training_args
 
 
+class _NonPrivateMethod(Method):
+    is_private: ClassVar[bool] = False
+    uses_public_data: ClassVar[bool] = False
+    is_resumable: ClassVar[bool] = False
+    clips_gradients: ClassVar[bool] = False
+
+
 @dataclass(frozen=True, kw_only=True)
-class PACBayes(Method):
+class PACBayes(_NonPrivateMethod):
     """Train a Gaussian posterior on a PAC-Bayes bound, and certify a network drawn from it.
 
     Args:
@@ -41,10 +48,6 @@ class PACBayes(Method):
     """
 
     name: ClassVar[str] = "pac-bayes"
-    is_private: ClassVar[bool] = False
-    uses_public_data: ClassVar[bool] = False
-    is_resumable: ClassVar[bool] = False
-    clips_gradients: ClassVar[bool] = False
 
     prior: PriorName | PriorSettings = "auto"
     randomised: bool = False
@@ -57,9 +60,7 @@ class PACBayes(Method):
     def __post_init__(self) -> None:
         require_prior(self.prior, randomised=self.randomised)
         require_flag("randomised", self.randomised)
-        require_flag("per_class", self.per_class)
-        require_class_weights(self.class_weights)
-        require_threshold(self.threshold)
+        self._require_class_settings()
         require_optional_count("draws", self.draws)
         require_optional_count("steps", self.steps)
         if self.randomised and self.draws is not None:
@@ -79,7 +80,7 @@ class PACBayes(Method):
 
 
 @dataclass(frozen=True, kw_only=True)
-class HoldOut(Method, Training):
+class HoldOut(_NonPrivateMethod, Training):
     """Train on some units, and certify the network by its mistakes on the others.
 
     Args:
@@ -91,10 +92,6 @@ class HoldOut(Method, Training):
     """
 
     name: ClassVar[str] = "hold-out"
-    is_private: ClassVar[bool] = False
-    uses_public_data: ClassVar[bool] = False
-    is_resumable: ClassVar[bool] = False
-    clips_gradients: ClassVar[bool] = False
 
     hold_out: float | None = None
     steps: int | None = None
@@ -103,9 +100,7 @@ class HoldOut(Method, Training):
     per_class: bool = True
 
     def __post_init__(self) -> None:
-        require_flag("per_class", self.per_class)
-        require_class_weights(self.class_weights)
-        require_threshold(self.threshold)
+        self._require_class_settings()
         if self.hold_out is not None:
             require_probability("hold_out", self.hold_out)
         self.require_training()
@@ -137,7 +132,7 @@ SGLD_ONLY = (*OF_ANY_CHAIN, "transition_epochs", "normaliser", "normaliser_draws
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gibbs(Method):
+class Gibbs(_NonPrivateMethod):
     """Sample the Gibbs posterior exp(-tau L~) P, where L~ is the bounded cross-entropy and P is Gaussian.
 
     Args:
@@ -170,10 +165,6 @@ class Gibbs(Method):
     """
 
     name: ClassVar[str] = "gibbs"
-    is_private: ClassVar[bool] = False
-    uses_public_data: ClassVar[bool] = False
-    is_resumable: ClassVar[bool] = False
-    clips_gradients: ClassVar[bool] = False
 
     sampler: Literal["anneal", "sgld", "metered"] | None = None
     prior: PriorName | PriorSettings = "auto"
@@ -198,8 +189,7 @@ class Gibbs(Method):
             raise InputError(f"normaliser is {self.normaliser!r}. Use 'plain', 'guided' or 'annealed'.")
         require_prior(self.prior, randomised=self.sampler == "sgld")
         require_gibbs_law(self)
-        require_flag("per_class", self.per_class)
-        require_threshold(self.threshold)
+        self._require_class_settings()
         require_optional_count("temperatures", self.temperatures)
         require_optional_count("normaliser_draws", self.normaliser_draws)
         if self.chains is not None:

@@ -13,7 +13,7 @@ from riskcert.errors import (
     require_probability,
 )
 from riskcert.methods.settings.base import PrivateMethod
-from riskcert.methods.settings.decisions import ThresholdSetting, require_class_weights, require_threshold
+from riskcert.methods.settings.decisions import ThresholdSetting
 from riskcert.theory.privacy.calibration import require_budget
 from riskcert.theory.privacy.correlation import NoiseName
 
@@ -89,9 +89,7 @@ class GradientMethod(PrivateMethod):
         require_number("average", self.average, 0, 1)
         require_flag("standardise", self.standardise or False)
         require_flag("recalibrate", self.recalibrate or False)
-        require_flag("per_class", self.per_class)
-        require_class_weights(self.class_weights)
-        require_threshold(self.threshold)
+        self._require_class_settings()
         require_precision(self.precision)
 
     def label_weights(self) -> Mapping[Any, float] | None:
@@ -240,8 +238,7 @@ class PATE(PrivateMethod):
             )
         if self.hold_out is not None:
             require_probability("hold_out", self.hold_out)
-        require_threshold(self.threshold)
-        require_flag("per_class", self.per_class)
+        self._require_class_settings()
 
     def needs_pixels(self) -> bool:
         return self.teacher == "cnn" or hasattr(self.teacher, "state_dict")
