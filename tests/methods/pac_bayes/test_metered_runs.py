@@ -187,7 +187,7 @@ def test_metered_sgld_samples_the_gibbs_law():
     data = rc.Dataset.from_arrays(np.zeros((200, 4000), np.float32), np.arange(200) % 2)
     method = rc.Gibbs(sampler="metered", tau=1, scale=0.5, step_size=0.1, epochs=100)
     with patch.object(gaussian, "rough_error", return_value=0):  # the last network, and not the average
-        weights = rc.fit(data, method, seed=0).predictor._classifier.scorer.stored().weights["0.weight"]
+        weights = rc.fit(data, method, seed=0).predictor._classifier.scorer.stored().weights["1.weight"]
     assert weights.std() == pytest.approx(0.5, rel=0.06)
 
 
