@@ -12,6 +12,7 @@ import pytest
 import torch
 from examples import edit_certificate, saved_route, write_patients
 from scipy.stats import binom
+from sklearn import linear_model
 from sklearn.metrics import roc_auc_score
 
 import riskcert as rc
@@ -224,7 +225,9 @@ def test_pate_makes_the_claims_within_its_budget(data):
 def test_probabilities_are_the_populations(data, method):
     result = rc.fit(data, method, seed=0, insecure_noise=True)
     labels, risks = result.predict(NEW), result.predict_proba(NEW)[:, 0]
-    slope = LogisticRegression(C=1e6).fit(np.log(risks / (1 - risks))[:, None], IS_ILL).coef_[0, 0]
+    slope = (
+        linear_model.LogisticRegression(C=1e6).fit(np.log(risks / (1 - risks))[:, None], IS_ILL).coef_[0, 0]
+    )
     assert 0.8 < slope < 1.25
     assert risks.mean() == pytest.approx(IS_ILL.mean(), abs=0.03)
     assert ((labels == "ill") == (risks > (1 / 6 if method.class_weights else 0.5))).all()
