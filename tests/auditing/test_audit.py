@@ -94,9 +94,7 @@ def test_sound_training_passes_with_power(people, model):
 
 def no_clipping(monkeypatch):
     monkeypatch.setattr(
-        clipping.Clipper,
-        "_factors",
-        lambda self, units, clip, device, squares: (torch.ones(len(squares)), None),
+        clipping._Sum, "factors", lambda self, units, device, squares: (torch.ones(len(squares)), None)
     )
 
 

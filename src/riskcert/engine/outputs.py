@@ -15,7 +15,7 @@ from riskcert.data.units import Indices
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss
-from riskcert.engine.network.calling import arguments_for, logits_of, map_leaves
+from riskcert.engine.network.calling import logits_at
 from riskcert.engine.network.inspection import (
     close,
     evaluated_copy,
@@ -30,6 +30,7 @@ from riskcert.errors import InputError, failures_explained
 from riskcert.randomness import Stream
 
 _ROWS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22
+_NAME_A_LOSS = "To certify anything else, give a loss with values from 0 to 1 (loss=)."
 
 
 def as_network(module: nn.Module) -> Network:
@@ -57,36 +58,33 @@ class ModuleOutputs:
         # Draws are replayed by `check`, so their batches must not depend on how the rows are held.
         most = most if self.scale is None else max(1, min(_ROWS_AT_ONCE, _WEIGHTS_AT_ONCE // network.size))
 
-        def of_row(module: nn.Module, weights: Tensors, *row: torch.Tensor) -> Tensors:
-            arguments = arguments_for(module, rows.blind([tensor[None] for tensor in row])[0])
-            return {"outputs": logits_of(torch.func.functional_call(module, weights, *arguments))}
+        def of_row(module: nn.Module, weights: Tensors, *row: torch.Tensor) -> torch.Tensor:
+            return logits_at(module, weights, rows.blind([tensor[None] for tensor in row])[0])
 
         with network.guarded(self.weights) as module:
             for places, tensors in rows.batches(listed, most):
                 drawn = {}
                 if self.scale is not None:
-                    drawn = network.unflatten(
-                        self.weights + self.scale * normal(stream, len(places), network.size)
-                    )
+                    noise = normal(stream, len(places), network.size)
+                    drawn = network.unflatten(self.weights + self.scale * noise)
                 with failures_explained(), as_certified():
-                    outputs = map_alone(of_row, module, drawn, *tensors)["outputs"]
+                    outputs = map_alone(of_row, module, drawn, *tensors)
                 # A lone row's axis is easily squeezed away.
                 yield places, outputs[:, 0] if outputs.shape[1:2] == (1,) else outputs, rows.blind(tensors)[1]
 
     def require_fixed(
-        self, rows: Rows, *originals: nn.Module, gives_classes: bool, gives_risks: bool = False
+        self, rows: Rows, *originals: nn.Module, gives_classes: bool, gives_risks: bool
     ) -> None:
         """Refuse a module whose outputs are not one function of a row and of the weights that it is given.
 
         A copy may still reach the weights of one of the `originals`, or its own by another way than their
         names.
         """
-        network, inputs = self.network, rows.blind([leaf[None].cpu() for leaf in rows.leaves(0)])[0]
+        network, row = self.network, [leaf[None].cpu() for leaf in rows.leaves(0)]
         moved = self.weights + 0.01 * normal(Stream.from_seed(0), network.size)
 
         def run(module: nn.Module, weights: Tensors) -> torch.Tensor:
-            arguments = arguments_for(module, map_leaves(inputs, _copied))
-            return logits_of(torch.func.functional_call(module, weights, *arguments))
+            return logits_at(module, weights, rows.blind(row)[0])
 
         with failures_explained(), as_certified(), network.guarded(moved) as module:
             with ExitStack() as watches, (squashed := _Probabilities()):
@@ -163,10 +161,6 @@ class _Probabilities(torch.overrides.TorchFunctionMode):
         return result
 
 
-def _copied(leaf: Any) -> Any:
-    return leaf.clone() if torch.is_tensor(leaf) else leaf
-
-
 def class_scores(outputs: torch.Tensor) -> torch.Tensor:
     """Read outputs as a score for each class. One alone is the second class's, against 0 for the first."""
     if outputs.ndim > 2:
@@ -176,9 +170,6 @@ def class_scores(outputs: torch.Tensor) -> torch.Tensor:
         )
     scores = outputs.reshape(len(outputs), -1)
     return functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
-
-
-_NAME_A_LOSS = "To certify anything else, give a loss with values from 0 to 1 (loss=)."
 
 
 def _class_labels(targets: Any, rows: int, classes: int) -> Indices:

@@ -13,6 +13,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 # Below this many weights, a product takes less time than choosing a better route to it.
 LARGE = 2**16
+_BACKENDS: Any = torch.backends  # its types leave out the settings of precision
 
 
 @cache
@@ -37,38 +38,35 @@ def uses_bfloat16(precision: Precision) -> bool:
     return precision == "bfloat16" or (precision == "auto" and _has_bfloat16())
 
 
-@contextmanager
-def float32_products(factors: str = "ieee") -> Iterator[None]:
+def float32_products(factors: str = "ieee") -> AbstractContextManager[None]:
     """Set the precision of float32 matrix products, to full by default, whatever the caller set.
 
     torch.set_float32_matmul_precision would round where nothing allows for it.
     """
-    backends: tuple[Any, ...] = (torch.backends.mkldnn.matmul, torch.backends.cuda.matmul)  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    backends[0].fp32_precision, backends[1].fp32_precision = factors, "ieee"
+    return _precisions((_BACKENDS.mkldnn.matmul, factors), (_BACKENDS.cuda.matmul, "ieee"))
+
+
+def float32_layers() -> AbstractContextManager[None]:
+    """Keep products, convolutions and recurrent layers in float32. By default cuDNN rounds to TF32."""
+    backends = _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn, _BACKENDS.mkldnn.matmul, _BACKENDS.cuda.matmul
+    return _precisions(*((backend, "ieee") for backend in backends))
+
+
+@contextmanager
+def _precisions(*settings: tuple[Any, str]) -> Iterator[None]:
+    before = [(backend, backend.fp32_precision) for backend, _ in settings]
+    for backend, precision in settings:
+        backend.fp32_precision = precision
     try:
         yield
     finally:
-        for backend, precision in zip(backends, before, strict=True):
+        for backend, precision in before:
             backend.fp32_precision = precision
 
 
 def no_autocast(device: torch.device) -> AbstractContextManager[Any]:
     is_on = torch.is_autocast_enabled(device.type)
     return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
-
-
-@contextmanager
-def float32_layers() -> Iterator[None]:
-    """Keep cuDNN's convolutions and recurrent layers in float32. By default it rounds them to TF32."""
-    backends: tuple[Any, ...] = (torch.backends.cudnn.conv, torch.backends.cudnn.rnn)  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    backends[0].fp32_precision = backends[1].fp32_precision = "ieee"
-    try:
-        with float32_products():
-            yield
-    finally:
-        backends[0].fp32_precision, backends[1].fp32_precision = before
 
 
 @contextmanager
@@ -88,10 +86,10 @@ def product(left: torch.Tensor, right: torch.Tensor, total: torch.Tensor | None 
     if not _takes_onednn(left, right):
         return left @ right if total is None else total.addmm_(left, right)
     if not left.is_contiguous() and len(left) > 2 * right.shape[1]:  # oneDNN would copy the wider factor
-        found = _onednn_linear(right.T, left, None).T.contiguous()
+        result = _onednn_linear(right.T, left, None).T.contiguous()
     else:
-        found = _onednn_linear(left, right.T, None)
-    return found if total is None else total.add_(found)
+        result = _onednn_linear(left, right.T, None)
+    return result if total is None else total.add_(result)
 
 
 def affine(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -109,8 +107,8 @@ class QuickDenseLayers(torch.overrides.TorchFunctionMode):
 
 
 def _onednn_linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    found: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
-    return found
+    outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return outputs
 
 
 def _takes_onednn(left: torch.Tensor, right: torch.Tensor) -> bool:
@@ -141,20 +139,20 @@ def frozen_linear(
     """Apply a dense layer that passes gradients back to its inputs only."""
     is_plain = weight.dtype == values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if is_plain and use_bfloat16 and weight.numel() >= LARGE:
-        found = functional.linear(values.bfloat16(), weight.bfloat16()).float()
+        outputs = functional.linear(values.bfloat16(), weight.bfloat16()).float()
     elif not is_plain or values.ndim < 2 or not _takes_onednn(values.flatten(0, -2), weight.T):
         return functional.linear(values, weight, bias)
     elif values.ndim == 2:
-        found = tracked_product(values, weight.T)
+        outputs = tracked_product(values, weight.T)
     else:
-        found = tracked_product(values.flatten(0, -2), weight.T).unflatten(0, values.shape[:-1])
-    return found if bias is None else found.add_(bias)
+        outputs = tracked_product(values.flatten(0, -2), weight.T).unflatten(0, values.shape[:-1])
+    return outputs if bias is None else outputs.add_(bias)
 
 
 def tracked_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """Compute `product`, with gradients."""
-    found: torch.Tensor = _Product.apply(left, right)  # type: ignore[no-untyped-call]
-    return found
+    result: torch.Tensor = _Product.apply(left, right)  # type: ignore[no-untyped-call]
+    return result
 
 
 class _Product(torch.autograd.Function):
@@ -165,11 +163,8 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
-        (left, right), (needs_left, needs_right), (gradient,) = (
-            ctx.saved_tensors,
-            ctx.needs_input_grad,
-            gradients,
-        )
+        (left, right), (gradient,) = ctx.saved_tensors, gradients
+        needs_left, needs_right = ctx.needs_input_grad
         # A weight's gradient gets the weight's own layout, so that nothing has to transpose it.
         for_right = product(gradient.T, left).T if needs_right else None
         return product(gradient, right.T) if needs_left else None, for_right

@@ -45,10 +45,8 @@ class LogisticRegression:
         reach[reach <= 1e-6 * np.abs(centre) + 1e-30] = np.inf  # a constant column gets no weight
         inputs /= reach
 
-        whole, split = (
-            _Rows(inputs, units.labels, units.training_weights),
-            len(units.for_validation()[0].labels),
-        )
+        whole = _Rows(inputs, units.labels, units.training_weights)
+        split = len(units.for_validation()[0].labels)
         validation, fitting = whole.part(slice(split)), whole.part(slice(split % len(inputs), None))
         is_small = self.outputs == 1 and inputs.shape[1] <= _FEW_COLUMNS
         # The last column is the bias. Each solution is the next one's start.
@@ -63,9 +61,8 @@ class LogisticRegression:
                 fitted = self._solved(fitted, fitting, ridge := _RIDGES[stage])
                 losses[ridge] = _cross_entropy(fitted, validation)[0]
         weight = fitted[:, :-1] / reach
-        return DenseStack(
-            ((weight.astype(np.float32), (fitted[:, -1] - weight @ centre).astype(np.float32)),)
-        )
+        bias = fitted[:, -1] - weight @ centre
+        return DenseStack(((weight.astype(np.float32), bias.astype(np.float32)),))
 
     def _solved(self, start: NDArray[Any], rows: _Rows, ridge: float) -> NDArray[Any]:
         def objective(flat: NDArray[Any]) -> tuple[float, NDArray[Any]]:
@@ -73,9 +70,8 @@ class LogisticRegression:
             loss, residuals = _cross_entropy(fitted, rows)
             slopes = residuals.T.astype(np.float32) @ rows.inputs + ridge * fitted[:, :-1]
             gradient = np.column_stack([slopes, residuals.sum(0) * self.has_bias])
-            return (loss + ridge / 2 * (fitted[:, :-1] ** 2).sum()) / len(
-                rows.labels
-            ), gradient.ravel() / len(rows.labels)
+            penalty = ridge / 2 * (fitted[:, :-1] ** 2).sum()
+            return (loss + penalty) / len(rows.labels), gradient.ravel() / len(rows.labels)
 
         options = {"maxiter": self.steps or 150, "maxcor": 20, "ftol": 1e-9, "gtol": 1e-7}
         solution = optimize.minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options)

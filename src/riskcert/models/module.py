@@ -41,7 +41,7 @@ class ModuleScorer:
     def scores(self, rows: Any, stream: Stream | None = None) -> Scores:
         given = rows_to_predict(rows)
         if stream is not None and self.randomised:
-            # One seed must not give every call the same noise: that would be another classifier.
+            # Key the draws by the rows, since the certified classifier never reuses weights between calls.
             stream = stream.child(fingerprint(given.hashes()))
         by_row = np.empty(len(given), object)
         for places, outputs, _ in self.outputs.batches(given, np.arange(len(given)), stream):
@@ -54,9 +54,8 @@ class ModuleScorer:
     def stored(self) -> StoredModel:
         weighted = NetworkScorer(self.outputs.network, self.outputs.weights, self.outputs.scale)
         probed = None if self.forms is None else _probe(self.outputs, self.forms)
-        return StoredModel(
-            weighted.spec(), weighted.arrays(), {} if probed is None else {"probe_scores": probed.numpy()}
-        )
+        workings = {} if probed is None else {"probe_scores": probed.numpy()}
+        return StoredModel(weighted.spec(), weighted.arrays(), workings)
 
 
 def rows_to_predict(rows: Any) -> Rows:
@@ -68,10 +67,8 @@ def rows_to_predict(rows: Any) -> Rows:
 
 def restore_module(stored: StoredModel, name: str, module: nn.Module, schema: Schema) -> ModuleScorer:
     """Put a run's weights into a user's module. Refuse one that is not the certified one."""
-    weighted, forms = (
-        with_stored_weights(as_network(module), stored, name),
-        getattr(schema.inputs, "fields", None),
-    )
+    weighted = with_stored_weights(as_network(module), stored, name)
+    forms = getattr(schema.inputs, "fields", None)
     outputs = ModuleOutputs(weighted.network, weighted.weights, weighted.scale)
     if forms is not None:
         probed = _probe(outputs, forms)
@@ -82,14 +79,8 @@ def restore_module(stored: StoredModel, name: str, module: nn.Module, schema: Sc
 
 def probe_forms(outputs: ModuleOutputs, rows: Rows, *, is_private: bool) -> tuple[TensorForm, ...] | None:
     """Find a form of made-up inputs, like the rows', that the module accepts."""
-    return next(
-        (
-            forms
-            for forms in _possible_forms(rows, is_private=is_private)
-            if _probe(outputs, forms) is not None
-        ),
-        None,
-    )
+    possible = _possible_forms(rows, is_private=is_private)
+    return next((forms for forms in possible if _probe(outputs, forms) is not None), None)
 
 
 def _possible_forms(rows: Rows, *, is_private: bool) -> Iterator[tuple[TensorForm, ...]]:
@@ -128,7 +119,6 @@ def _probe(outputs: ModuleOutputs, forms: Sequence[TensorForm]) -> torch.Tensor 
             named[form.name] = (2 * values - 1 if dtype.is_floating_point else values > 0.25).to(dtype)
         inputs = named.get(None, tuple(named.values()) if 0 in named else named)
         batches = ModuleOutputs(outputs.network, outputs.weights).batches(Rows(inputs), np.arange(PROBE_ROWS))
-        return (
-            torch.cat([batch for _, batch, _ in batches]).double().reshape(PROBE_ROWS, -1)[:, :1000].clone()
-        )
+        scores = torch.cat([batch for _, batch, _ in batches])
+        return scores.double().reshape(PROBE_ROWS, -1)[:, :1000].clone()
     return None

@@ -15,7 +15,7 @@ from riskcert.data.units import Units
 from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.dense import dense_layers, is_linear
 from riskcert.engine.network.inspection import adopt, close, probe_scores
-from riskcert.engine.network.network import Network, Standardisation
+from riskcert.engine.network.network import Network, Standardisation, train_only
 from riskcert.engine.network.presets import build_preset
 from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.engine.training.optimiser import optimiser_class, with_rate
@@ -64,9 +64,8 @@ class NetworkScorer(WeightedNetwork):
         state = self.network.copy_module(self.weights).state_dict()
         if self.scale is not None:
             state = {MEAN_PREFIX + name: tensor for name, tensor in state.items()}
-            state |= {
-                SCALE_PREFIX + name: tensor for name, tensor in self.network.unflatten(self.scale).items()
-            }
+            scales = self.network.unflatten(self.scale)
+            state |= {SCALE_PREFIX + name: tensor for name, tensor in scales.items()}
         return {name: tensor.numpy().copy() for name, tensor in state.items()}
 
 
@@ -102,16 +101,14 @@ class NetworkLearner:
     def _by_function(self, function: Callable[..., Any], units: Units, stream: Stream) -> Network:
         network = self.network
         module = network.copy_module().train()
+        inputs = network.parted(network.as_inputs(units.inputs))
         with seeding_torch(stream), torch.enable_grad():
-            returned = function(
-                module, network.parted(network.as_inputs(units.inputs)), torch.tensor(units.labels)
-            )
+            returned = function(module, inputs, torch.tensor(units.labels))
         state = (returned if isinstance(returned, nn.Module) else module).state_dict()
         if isinstance(returned, Mapping) and returned.keys() == state.keys():
             state = dict(returned)
-        if {n: t.shape for n, t in state.items()} != {
-            n: t.shape for n, t in network.template.state_dict().items()
-        }:
+        shapes = {name: tensor.shape for name, tensor in network.template.state_dict().items()}
+        if {name: tensor.shape for name, tensor in state.items()} != shapes:
             raise InputError(
                 "train changed the module's layers. Give fit the module in its final form, adapters included."
             )
@@ -158,9 +155,7 @@ def module_like(module: nn.Module | None, spec: ModelSpec, name: str) -> nn.Modu
             f"This run was fitted on the module {name!r}, and a run holds no code. From Python, pass such a "
             "module: riskcert.load(run, model=module) or riskcert.check(run, data, model=module)."
         )
-    model = copy.deepcopy(module)
-    for key, parameter in model.named_parameters():
-        parameter.requires_grad_(key in spec.trained)
+    model = train_only(copy.deepcopy(module), spec.trained)
     if missing := set(spec.trained) - set(dict(model.named_parameters())):
         raise other_model(name, f"it has no weights named {min(missing)!r}")
     return model

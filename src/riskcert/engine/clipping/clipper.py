@@ -1,8 +1,9 @@
 """The sum of the units' gradients, each clipped, so that no unit can move it by more than the clip."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 
@@ -13,7 +14,7 @@ from torch import nn
 
 from riskcert.data.units import Indices, Units
 from riskcert.engine.clipping.dense_pass import dense_sum, is_dense_stack
-from riskcert.engine.clipping.gradients import Listed, UnitGradients, widened
+from riskcert.engine.clipping.gradients import Gradients, Listed, widened
 from riskcert.engine.clipping.inspection import (
     inspect_objective,
     require_no_batch_state,
@@ -54,10 +55,7 @@ _LARGEST_NORM = 1e18
 # Gradients are quickest in parts that stay in the processor's cache.
 _QUICKEST_BYTES = 128 * 2**20
 
-# None means that the path failed, and that the sum must start again on a slower one.
-_Gradients = Callable[[Sequence[torch.Tensor]], dict[str, UnitGradients] | None]
-
-
+_Differentiate = Callable[[Leaves], Gradients]
 ClippingPath = Literal["dense", "one-pass", "vmap", "loop"]
 
 
@@ -67,6 +65,66 @@ class ClippedSum(NamedTuple):
     total: Tensors
     norms: NDArray[np.float64]
     is_clipped: NDArray[np.bool_]
+
+
+@dataclass(eq=False)
+class _Sum:
+    """A clipped sum in progress. With `is_measured`, it notes the norm that each unit adds."""
+
+    trained: Tensors
+    units: Indices
+    clip: float
+    shrink: NDArray[np.float64] | None
+    is_measured: bool
+    added: Tensors = field(default_factory=dict)
+    measured: list[tuple[NDArray[np.float64], NDArray[np.bool_]]] = field(default_factory=list)
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.trained.values())).device
+
+    def total(self) -> Tensors:
+        """Give the sum for every trained weight, which is zero for one that no unit used."""
+        added = self.added
+        return {n: added[n] if n in added else widened(torch.zeros_like(p)) for n, p in self.trained.items()}
+
+    def add_parts(self, differentiate: _Differentiate, parts: Iterator[tuple[Indices, list[Leaves]]]) -> None:
+        """Clip and add each part's gradients. A part is split if its units take different branches."""
+        for part in parts:
+            waiting = [part]
+            while waiting:
+                chosen, pieces = waiting.pop()
+                try:
+                    gradients = _of_pieces(differentiate, pieces)
+                except DivergedError as branch:
+                    for side in (branch.taken.cpu(), ~branch.taken.cpu()):
+                        waiting.append((chosen[side.numpy()], [[t[side] for t in pieces[0]]]))
+                    continue
+                with no_autocast(self.device), float32_products():
+                    self._add_clipped(gradients, chosen)
+
+    def factors(
+        self, units: Indices, device: torch.device, squares: NDArray[np.float64]
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """Compute each gradient's clipping factor, and a mask of the usable gradients if not all are."""
+        norms = np.sqrt(squares)
+        limits = _MARGIN * self.clip * (1 if self.shrink is None else self.shrink[units])
+        usable, factors = norms < _LARGEST_NORM, np.zeros(len(norms))  # padding keeps a factor of 0
+        factors[: len(units)] = limits / np.fmax(norms[: len(units)], limits + 1e-300)
+        if self.is_measured:
+            added = np.where(usable[: len(units)], np.fmin(norms[: len(units)], limits), 0)
+            self.measured.append((added, added >= limits))
+        if usable.all():
+            return torch.from_numpy(factors).to(device), None
+        return torch.from_numpy(factors * usable).to(device), torch.from_numpy(usable).to(device)
+
+    def _add_clipped(self, gradients: Gradients, units: Indices) -> None:
+        """Add the units' gradients, and empty `gradients` as that goes, to free its memory."""
+        squares = [part.squared_norms() for part in gradients.values()] or [torch.zeros(len(units)).double()]
+        factors, usable = self.factors(units, squares[0].device, torch.stack(squares).sum(0).cpu().numpy())
+        while gradients:
+            name, part = gradients.popitem()
+            self.added[name] = part.weighted_sum(factors, usable, self.added.get(name))
 
 
 class Clipper:
@@ -104,7 +162,6 @@ class Clipper:
         self._load, self._starts = load, starts
         self.path: ClippingPath | None = None  # that of the last sum
         self.is_summing = False
-        self._measured: list[tuple[NDArray[np.float64], NDArray[np.bool_]]] | None = None
         targets = examples.tensors[-1]
         is_index = (
             load is None and examples.has_one_target and targets.dtype == torch.int64 and targets.ndim == 1
@@ -121,43 +178,13 @@ class Clipper:
 
         `dropout` seeds whatever is random in the model. `trained` saves listing the weights again.
         """
-        # Layers may have been unfrozen, hooked or put in training mode since the last call.
-        trained = self.trained() if trained is None else trained
-        require_no_gradient_hooks(trained)
-        layers = self._plain_layers(trained)
-        is_fixed = (
-            layers is not None
-            and self._load is None
-            and is_stock_loss(self._loss, self._examples)
-            and nn.Dropout not in map(type, layers)
-        )
-        device = next(iter(trained.values())).device
-        seeded = nullcontext() if dropout is None or is_fixed else seeding_torch(dropout)
-        with_gradients = torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
-        with seeded, with_gradients, self._summing():
-            total = None
-            while total is None:
-                if self._measured is not None:
-                    self._measured.clear()  # a path that failed has added nothing
-                if layers is None or not self._has_plain_loss:
-                    total = self._isolated_sum(trained, units, clip, device)
-                elif (loss := self._dense_loss(layers)) is not None:
-                    self.path = "dense"
-                    total = self._dense_sum(layers, loss, trained, units, clip, device)
-                else:
-                    self.path = "one-pass"
-                    total = self._one_pass_sum(layers, trained, units, clip, device)
-        return {n: total[n] if n in total else widened(torch.zeros_like(p)) for n, p in trained.items()}
+        return self._sum(units, clip, dropout, trained or self.trained(), is_measured=False).total()
 
     def measured_sum(self, units: Indices, clip: float, dropout: Stream | None = None) -> ClippedSum:
         """Do as `sum` does, and also give what each unit added. Those norms are not private."""
-        self._measured = []
-        try:
-            total, measured = self.sum(units, clip, dropout), self._measured
-        finally:
-            self._measured = None
-        norms, is_clipped = zip((np.zeros(0), np.zeros(0, bool)), *measured, strict=True)
-        return ClippedSum(total, np.concatenate(norms), np.concatenate(is_clipped))
+        summed = self._sum(units, clip, dropout, self.trained(), is_measured=True)
+        norms, is_clipped = zip((np.zeros(0), np.zeros(0, bool)), *summed.measured, strict=True)
+        return ClippedSum(summed.total(), np.concatenate(norms), np.concatenate(is_clipped))
 
     def probe_losses(self, model: nn.Module) -> torch.Tensor:
         """Compute the losses of a copy of a module like the model, on the rows that probed the model."""
@@ -167,70 +194,72 @@ class Clipper:
             losses: torch.Tensor = trial([tensor.to(device) for tensor in self._probe])
         return losses
 
-    @contextmanager
-    def _summing(self) -> Iterator[None]:
+    def _sum(
+        self, units: Indices, clip: float, dropout: Stream | None, trained: Tensors, *, is_measured: bool
+    ) -> _Sum:
+        # Layers may have been unfrozen, hooked or put in training mode since the last call.
+        require_no_gradient_hooks(trained)
+        layers = self._plain_layers(trained)
+        is_fixed = (
+            layers is not None
+            and self._load is None
+            and is_stock_loss(self._loss, self._examples)
+            and nn.Dropout not in map(type, layers)
+        )
+        seeded = nullcontext() if dropout is None or is_fixed else seeding_torch(dropout)
+        with_gradients = torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+        empty_sum = partial(_Sum, trained, units, clip, self._shrink, is_measured)
         self.is_summing = True
         try:
-            yield
+            with seeded, with_gradients:
+                if layers is not None:
+                    if (loss := self._dense_loss(layers)) is not None:
+                        return self._dense_sum(empty_sum(), layers, loss)
+                    with suppress(NeedsLoopError):
+                        return self._one_pass_sum(empty_sum(), layers)
+                    self._has_plain_loss = False
+                return self._isolated_sum(empty_sum())
         finally:
             self.is_summing = False
 
-    def _isolated_sum(
-        self, trained: Tensors, units: Indices, clip: float, device: torch.device
-    ) -> Tensors | None:
+    def _isolated_sum(self, summed: _Sum) -> _Sum:
         require_no_batch_state(self._objective)
+        names = tuple(summed.trained)
         isolated = IsolatedGradients(
-            self._objective, trained, self._probe, self._strategies.get(tuple(trained))
+            self._objective, summed.trained, self._probe, self._strategies.get(names)
         )
-        self._strategies[tuple(trained)] = isolated.strategy
+        self._strategies[names] = isolated.strategy
         # Use the largest parts that fit: running the module's Python costs more than cache misses do.
-        parts = self._loaded(units, lambda _: isolated.strategy.listed_bytes, sys.maxsize, device, pads=False)
+        parts = self._loaded(summed, lambda _: isolated.strategy.listed_bytes, sys.maxsize, pads=False)
         with failures_explained():
-            total = self._add(isolated, parts, clip, device)
+            summed.add_parts(isolated, parts)
             isolated.require_unchanged()
         self.path, self.slowness = "loop" if isolated.slowness else "vmap", isolated.slowness
-        return total
+        return summed
 
-    def _dense_sum(
-        self,
-        layers: list[nn.Module],
-        loss: ClassLoss,
-        trained: Tensors,
-        units: Indices,
-        clip: float,
-        device: torch.device,
-    ) -> Tensors:
-        total: Tensors = {}
+    def _dense_sum(self, summed: _Sum, layers: list[nn.Module], loss: ClassLoss) -> _Sum:
+        self.path = "dense"
+        trained, added, device = summed.trained, summed.added, summed.device
         pads = pads_batches(self._use_bfloat16) and any(p.numel() >= LARGE for p in trained.values())
         with no_autocast(device), float32_products():
-            for chosen, rows in self._parts(units, lambda _: 0, _QUICKEST_BYTES, pads=pads):
+            for chosen, rows in self._parts(summed.units, lambda _: 0, _QUICKEST_BYTES, pads=pads):
                 inputs, labels = self._examples.take(rows.view(-1), device)
-                factors = partial(self._factors, chosen, clip, device)
+                factors = partial(summed.factors, chosen, device)
                 sums = dense_sum(
                     layers, inputs.flatten(1), labels, loss, factors, use_bfloat16=self._use_bfloat16
                 )
-                for name, parameter in trained.items():
-                    total[name] = (
-                        total[name].add_(sums[id(parameter)]) if name in total else sums[id(parameter)]
-                    )
-        return total
+                for name, weights in trained.items():
+                    added[name] = added[name].add_(sums[id(weights)]) if name in added else sums[id(weights)]
+        return summed
 
-    def _one_pass_sum(
-        self, layers: list[nn.Module], trained: Tensors, units: Indices, clip: float, device: torch.device
-    ) -> Tensors | None:
-        def gradients(tensors: Sequence[torch.Tensor]) -> dict[str, UnitGradients] | None:
-            try:
-                with no_autocast(device):
-                    by_id = one_pass_gradients(
-                        layers,
-                        tensors[0],
-                        partial(unit_output_gradients, self._loss, self._examples, tensors),
-                        use_bfloat16=self._use_bfloat16,
-                    )
-            except NeedsLoopError:
-                self._has_plain_loss = False
+    def _one_pass_sum(self, summed: _Sum, layers: list[nn.Module]) -> _Sum:
+        self.path = "one-pass"
+        trained = summed.trained
 
-                return None
+        def differentiate(tensors: Leaves) -> Gradients:
+            of_loss = partial(unit_output_gradients, self._loss, self._examples, tensors)
+            with no_autocast(summed.device):
+                by_id = one_pass_gradients(layers, tensors[0], of_loss, use_bfloat16=self._use_bfloat16)
             return {name: by_id[id(parameter)] for name, parameter in trained.items()}
 
         def listed_bytes(rows: int) -> int:
@@ -238,20 +267,14 @@ class Clipper:
             return is_listed * sum(p.nbytes for p in trained.values())
 
         pads = any(p.ndim > 2 or p.numel() >= LARGE for p in trained.values())
-        return self._add(
-            gradients, self._loaded(units, listed_bytes, _QUICKEST_BYTES, device, pads=pads), clip, device
-        )
+        summed.add_parts(differentiate, self._loaded(summed, listed_bytes, _QUICKEST_BYTES, pads=pads))
+        return summed
 
     def _loaded(
-        self,
-        units: Indices,
-        listed_bytes: Callable[[int], int],
-        quickest: int,
-        device: torch.device,
-        *,
-        pads: bool,
+        self, summed: _Sum, listed_bytes: Callable[[int], int], quickest: int, *, pads: bool
     ) -> Iterator[tuple[Indices, list[Leaves]]]:
         """Yield the units in parts that fit in memory, each with its tensors as `alike` gives them."""
+        units, device = summed.units, summed.device
         if (load := self._load) is None:
             for chosen, rows in self._parts(units, listed_bytes, quickest, pads=pads):
                 yield chosen, [self._examples.take(rows, device)]
@@ -266,57 +289,6 @@ class Clipper:
         loaded = ((u, [view for row in range(starts[u], starts[u + 1]) for view in load(row)]) for u in units)
         for chosen, pieces in alike(loaded, most):
             yield chosen, [[tensor.to(device) for tensor in piece] for piece in pieces]
-
-    def _add(
-        self,
-        gradients: _Gradients,
-        parts: Iterator[tuple[Indices, list[Leaves]]],
-        clip: float,
-        device: torch.device,
-    ) -> Tensors | None:
-        total: Tensors = {}
-        for part in parts:
-            waiting = [part]
-            while waiting:
-                chosen, pieces = waiting.pop()
-                try:
-                    by_name = gradients(pieces[0]) if len(pieces) == 1 else _of_pieces(gradients, pieces)
-                except DivergedError as branch:
-                    for side in (branch.taken.cpu(), ~branch.taken.cpu()):
-                        waiting.append((chosen[side.numpy()], [[t[side] for t in pieces[0]]]))
-                    continue
-                if by_name is None:
-                    return None
-                with no_autocast(device), float32_products():
-                    self._add_clipped(total, by_name, chosen, clip)
-        return total
-
-    def _add_clipped(
-        self, total: Tensors, gradients: dict[str, UnitGradients], units: Indices, clip: float
-    ) -> None:
-        """Add to `total`, and empty `gradients` as that goes, to free its memory."""
-        squares = [part.squared_norms() for part in gradients.values()] or [torch.zeros(len(units)).double()]
-        factors, usable = self._factors(
-            units, clip, squares[0].device, torch.stack(squares).sum(0).cpu().numpy()
-        )
-        while gradients:
-            name, part = gradients.popitem()
-            total[name] = part.weighted_sum(factors, usable, total.get(name))
-
-    def _factors(
-        self, units: Indices, clip: float, device: torch.device, squares: NDArray[np.float64]
-    ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """Compute each gradient's clipping factor, and a mask of the usable gradients if not all are."""
-        norms = np.sqrt(squares)
-        limits = _MARGIN * clip * (1 if self._shrink is None else self._shrink[units])
-        usable, factors = norms < _LARGEST_NORM, np.zeros(len(norms))  # padding keeps a factor of 0
-        factors[: len(units)] = limits / np.fmax(norms[: len(units)], limits + 1e-300)
-        if self._measured is not None:
-            added = np.where(usable[: len(units)], np.fmin(norms[: len(units)], limits), 0)
-            self._measured.append((added, added >= limits))
-        if usable.all():
-            return torch.from_numpy(factors).to(device), None
-        return torch.from_numpy(factors * usable).to(device), torch.from_numpy(usable).to(device)
 
     def _plain_layers(self, trained: Tensors) -> list[nn.Module] | None:
         has_state = (
@@ -341,14 +313,14 @@ class Clipper:
         return ClassLoss() if is_usual and 0 <= low <= high < layers[-1].out_features > 1 else None
 
 
-def _of_pieces(gradients: _Gradients, pieces: list[Leaves]) -> dict[str, UnitGradients] | None:
-    """Compute the gradient of one unit whose rows differ in shape, so that it is clipped whole."""
+def _of_pieces(differentiate: _Differentiate, pieces: list[Leaves]) -> Gradients:
+    """Compute a part's gradients. Several pieces are the rows of one unit, which must be clipped whole."""
+    if len(pieces) == 1:
+        return differentiate(pieces[0])
     rows, total = sum(piece[0].shape[1] for piece in pieces), dict[str, torch.Tensor]()
     for piece in pieces:
-        if (by_name := gradients(piece)) is None:
-            return None
         share = torch.tensor([piece[0].shape[1] / rows], dtype=torch.float64, device=piece[0].device)
-        for name, part in by_name.items():
+        for name, part in differentiate(piece).items():
             part.squared_norms()
             total[name] = part.weighted_sum(share, None, total.get(name))
     return {name: Listed(gradient[None]) for name, gradient in total.items()}

@@ -25,6 +25,9 @@ class UnitGradients(Protocol):
         """Sum the gradients times their factors, into any `total`. Units not `usable` may be non-finite."""
 
 
+Gradients = dict[str, UnitGradients]
+
+
 class Listed(NamedTuple):
     """Gradients with the units on their first axis.
 
@@ -104,8 +107,8 @@ class Scattered(NamedTuple):
         return cls(distinct // table_size, distinct % table_size, merged, len(entries), table_size)
 
     def of_unit(self, unit: int) -> tuple[torch.Tensor, torch.Tensor]:
-        is_own = self.owners == unit
-        return self.entries[is_own], self.output_gradients[is_own]
+        is_of_unit = self.owners == unit
+        return self.entries[is_of_unit], self.output_gradients[is_of_unit]
 
     def squared_norms(self) -> torch.Tensor:
         squares = squared_row_norms(self.output_gradients)
@@ -136,14 +139,12 @@ class TokenOuter:
         reach, squares = (sizes[0] * sizes[1]).sqrt_().sum(1), (left.double() * right).sum((1, 2))
         if (looked_up := self._looked_up) is not None:
             lookup_squares = looked_up.squared_norms()
-            reach, squares = (
-                reach + lookup_squares.sqrt(),
-                squares + lookup_squares + 2 * self._overlaps(looked_up),
-            )
-        most = reach.square_()
-        is_close = most <= _MOST_CANCELLING * squares
-        bounds = torch.where(is_close, squares + _GRAM_ROUNDING * most, most)
-        self._written_out = (~(is_close | (most < 1e-24))).nonzero()[:, 0].tolist()
+            reach = reach + lookup_squares.sqrt()
+            squares = squares + lookup_squares + 2 * self._overlaps(looked_up)
+        uncancelled = reach.square_()
+        is_close = uncancelled <= _MOST_CANCELLING * squares
+        bounds = torch.where(is_close, squares + _GRAM_ROUNDING * uncancelled, uncancelled)
+        self._written_out = (~(is_close | (uncancelled < 1e-24))).nonzero()[:, 0].tolist()
         for unit in self._written_out:
             bounds[unit] = squared_row_norms(self._gradient(unit).view(1, -1))[0]
         return bounds

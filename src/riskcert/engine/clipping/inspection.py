@@ -6,7 +6,6 @@ Isolation, not these probes, keeps a unit within the clip. They catch what isola
 import copy
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -14,7 +13,7 @@ from torch import nn
 from riskcert.engine.clipping.objective import Examples, Objective, keeps_state
 from riskcert.engine.clipping.reentry import no_reentry, require_whole_graph
 from riskcert.engine.draws import seeding_torch
-from riskcert.engine.network.inspection import PROBE_ROWS, refusing_tensors_of, require_runnable
+from riskcert.engine.network.inspection import PROBE_ROWS, nearly_equal, refusing_tensors_of, require_runnable
 from riskcert.engine.network.network import named_tensors, require_same_state
 from riskcert.engine.products import float32_layers
 from riskcert.errors import InputError, failures_explained
@@ -65,24 +64,14 @@ def train_without_batch_state(module: nn.Module) -> nn.Module:
     """Put a module in training mode, for dropout, but keep its running statistics as they were given."""
     for layer in module.train().modules():
         # Spectral normalisation would go on with its power iteration.
-        if (
-            isinstance(layer, nn.modules.batchnorm._NormBase)
-            or hasattr(layer, "_u")
-            or hasattr(layer, "weight_u")
-        ):
+        is_spectral = hasattr(layer, "_u") or hasattr(layer, "weight_u")
+        if is_spectral or isinstance(layer, nn.modules.batchnorm._NormBase):
             layer.eval()
     return module
 
 
-class Probe(NamedTuple):
-    """Rows that the objective runs on, and about the bytes that one row's activations take."""
-
-    tensors: Sequence[torch.Tensor]
-    row_bytes: int
-
-
-def inspect_objective(objective: Objective, examples: Examples) -> Probe:
-    """Refuse what cannot be trained privately."""
+def inspect_objective(objective: Objective, examples: Examples) -> tuple[Sequence[torch.Tensor], int]:
+    """Refuse what cannot be trained privately. Give rows that it runs on, and one's bytes of activations."""
     require_runnable(objective.model)
     require_no_batch_state(objective)
     try:
@@ -91,12 +80,12 @@ def inspect_objective(objective: Objective, examples: Examples) -> Probe:
         raise
     except Exception:  # it need not accept made-up rows, such as a label of 0
         if not len(examples):
-            return Probe((), 1)
+            return (), 1
     with failures_explained():
         return _inspect_on(objective, examples)
 
 
-def _inspect_on(objective: Objective, examples: Examples) -> Probe:
+def _inspect_on(objective: Objective, examples: Examples) -> tuple[Sequence[torch.Tensor], int]:
     device = next(objective.model.parameters()).device
     tensors = examples.take(torch.arange(PROBE_ROWS) % len(examples), device)
     try:
@@ -110,7 +99,7 @@ def _inspect_on(objective: Objective, examples: Examples) -> Probe:
             saved = _saved_bytes(trial, tensors)
         require_same_state(objective, trial, prefix="model.")
         _require_rows_alone(trial, tensors)
-    return Probe(tensors, (sum(tensor.nbytes for tensor in tensors) + saved) // PROBE_ROWS + 1)
+    return tensors, (sum(tensor.nbytes for tensor in tensors) + saved) // PROBE_ROWS + 1
 
 
 def _saved_bytes(objective: Objective, tensors: Sequence[torch.Tensor]) -> int:
@@ -165,8 +154,4 @@ def _agree(first: torch.Tensor, second: torch.Tensor, objective: Objective) -> b
     is_half_precision = torch.is_autocast_enabled(first.device.type) or any(
         p.element_size() < 4 for p in objective.parameters()
     )
-    first, second = first.double(), second.double()
-    reach = float(first.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(
-        first, second, rtol=0, atol=(0.1 if is_half_precision else 1e-3) * reach + 1e-5, equal_nan=True
-    )
+    return nearly_equal(first.double(), second.double(), 0.1 if is_half_precision else 1e-3, 1e-5)

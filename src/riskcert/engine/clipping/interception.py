@@ -207,7 +207,7 @@ class Interception(torch.overrides.TorchFunctionMode):
         return self._truth((values == element).any()) if is_number else NotImplemented
 
     def _requires_grad(self, tensor: torch.Tensor) -> bool:
-        """Tell the truth, which vmap hides, so that a hook on a gradient fails and is not passed over."""
+        """Report the `requires_grad` that vmap hides, so that a gradient hook fails and is not skipped."""
         return bool(torch._C._functorch._unwrap_batched(tensor, self._level)[0].requires_grad)
 
     def _grad_fn(self, tensor: torch.Tensor) -> Any:

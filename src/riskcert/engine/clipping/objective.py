@@ -15,7 +15,6 @@ from riskcert.engine.draws import uniform
 from riskcert.engine.network.calling import RAGGED_FIX, call, logits_of, map_leaves, own_loss, tensors_in
 from riskcert.engine.network.dense import is_altered
 from riskcert.engine.network.isolation import vectorised
-from riskcert.engine.network.network import Tensors
 from riskcert.errors import InputError
 from riskcert.randomness import Stream
 
@@ -128,7 +127,7 @@ def _as_leaf(value: Any) -> Any:
         return torch.tensor(value)
     if value is None or isinstance(value, torch.Tensor):
         return value
-    # It could not be cut into rows, so every unit's gradient would see all of it.
+    # Any other value cannot be cut into rows, so every unit's gradient would see all of it.
     raise InputError(
         f"The inputs or targets hold a {type(value).__name__}. Give tensors with the rows on their first "
         "axis, alone or in a dict or tuple."
@@ -185,9 +184,7 @@ class Objective(nn.Module):
         self.model = model
         # deepcopy shares functions, and so also the objects that they refer to.
         self.loss = loss if isinstance(loss, nn.Module) else lambda *pair: loss(*pair)
-        self._assemble: Callable[[Sequence[torch.Tensor]], tuple[Any, Any]] = lambda tensors: (
-            examples.assemble(tensors)
-        )
+        self._assemble: Callable[..., tuple[Any, Any]] = lambda tensors: examples.assemble(tensors)
 
     def forward(self, tensors: Sequence[torch.Tensor], watch: Any = None) -> torch.Tensor:
         inputs, targets = self._assemble(tensors)
@@ -250,18 +247,12 @@ def unit_output_gradients(
     def mean_loss(scores: torch.Tensor, targets: Any) -> torch.Tensor:
         return row_losses(loss, scores.clone(), targets, rows).mean()
 
-    def output_gradients(_: nn.Module, scores: torch.Tensor, *others: torch.Tensor) -> Tensors:
-        return {"gradients": torch.func.grad(mean_loss)(scores, examples.assemble([scores, *others])[1])}
+    def of_unit(_: nn.Module, scores: torch.Tensor, *others: torch.Tensor) -> Any:
+        return torch.func.grad(mean_loss)(scores, examples.assemble([scores, *others])[1])
 
-    failures: list[Exception] = []
-    with torch.no_grad():
-        mapped = vectorised(
-            output_gradients,
-            nn.Identity(),
-            outputs.unflatten(0, (units, rows)),
-            *tensors[1:],
-            failed=failures.append,
-        )
-    if mapped is None:
-        raise NeedsLoopError(*failures)
-    return mapped["gradients"].flatten(0, 1)
+    by_unit = outputs.unflatten(0, (units, rows))
+    try:
+        with torch.no_grad():
+            return vectorised(of_unit, nn.Identity(), by_unit, *tensors[1:]).flatten(0, 1)
+    except Exception as error:  # a true fault will recur in the loop
+        raise NeedsLoopError from error

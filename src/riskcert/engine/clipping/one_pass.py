@@ -10,12 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from riskcert.engine.clipping.gradients import (
-    Listed,
-    Outer,
-    UnitGradients,
-    Uses,
-)
+from riskcert.engine.clipping.gradients import Listed, Outer, UnitGradients, Uses
 from riskcert.engine.network.dense import ELEMENTWISE, is_altered
 from riskcert.engine.network.presets import StandardImages
 from riskcert.engine.products import LARGE, frozen_linear, rounded
@@ -116,15 +111,19 @@ def _forward(layer: Any, values: torch.Tensor, use_bfloat16: bool) -> torch.Tens
         result: torch.Tensor = layer.forward(values)
         return result
     weight, bias = (None if p is None else p.detach() for p in (layer.weight, layer.bias))
-    if type(layer) is nn.GroupNorm:
-        # Its backward pass cannot skip the weights' gradients in the channels-last layout.
-        return functional.group_norm(values.contiguous(), layer.num_groups, weight, bias, layer.eps)
-    if type(layer) is nn.LayerNorm:
-        return functional.layer_norm(values, layer.normalized_shape, weight, bias, layer.eps)
+    if type(layer) in (nn.GroupNorm, nn.LayerNorm):
+        return _normalised(layer, values, weight, bias)
     assert weight is not None
     if type(layer) is nn.Conv2d:
         return functional.conv2d(values, weight, bias, layer.stride, layer.padding)
     return frozen_linear(values, weight, bias, use_bfloat16=use_bfloat16)
+
+
+def _normalised(layer: Any, values: torch.Tensor, weight: Any = None, bias: Any = None) -> torch.Tensor:
+    if type(layer) is nn.LayerNorm:
+        return functional.layer_norm(values, layer.normalized_shape, weight, bias, layer.eps)
+    # GroupNorm's backward pass cannot skip the weights' gradients in the channels-last layout.
+    return functional.group_norm(values.contiguous(), layer.num_groups, weight, bias, layer.eps)
 
 
 def _gradients(
@@ -141,14 +140,8 @@ def _gradients(
         use_bfloat16 = use_bfloat16 and layer.weight.numel() >= LARGE and inputs.dtype == torch.float32
         return Outer(output_gradients, rounded(inputs) if use_bfloat16 else inputs, use_bfloat16)
     shape = getattr(layer, name).shape
-    if name == "weight" and kind is nn.GroupNorm:
-        output_gradients = output_gradients * functional.group_norm(
-            inputs.contiguous(), layer.num_groups, eps=layer.eps
-        )
-    elif name == "weight" and kind is nn.LayerNorm:
-        output_gradients = output_gradients * functional.layer_norm(
-            inputs, layer.normalized_shape, eps=layer.eps
-        )
+    if name == "weight" and kind in (nn.GroupNorm, nn.LayerNorm):
+        output_gradients = output_gradients * _normalised(layer, inputs)
     if kind in (nn.Conv2d, nn.GroupNorm):
         output_gradients = output_gradients.movedim(1, -1)
     if name == "bias" or kind in (nn.GroupNorm, nn.LayerNorm):

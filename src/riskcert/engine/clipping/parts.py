@@ -38,7 +38,6 @@ class UnitParts:
         sizes = self._sizes[units]
         for size in ([1] if len(units) else []) if self.has_one_row_each else np.unique(sizes):
             most = self.most(size, listed_bytes(size), quickest)
-
             alike = units[sizes == size]
             step = -(-len(alike) // -(-len(alike) // most))
             multiple = _PADDING if pads and step >= 2 * _PADDING else 1

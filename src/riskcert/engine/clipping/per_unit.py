@@ -3,25 +3,23 @@
 The strategies round differently, so the one that a unit gets must not depend on any other unit.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import torch
 
-from riskcert.engine.clipping.gradients import Listed, UnitGradients, Uses
+from riskcert.engine.clipping.gradients import Gradients, Listed, Uses
 from riskcert.engine.clipping.interception import DivergedError, Interception
 from riskcert.engine.clipping.objective import Objective, keeps_state
 from riskcert.engine.clipping.reentry import no_reentry
 from riskcert.engine.draws import seeding_torch
-from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
+from riskcert.engine.network.inspection import nearly_equal
+from riskcert.engine.network.isolation import guarded_tensors, quiet_vmap, throwaway_copy
 from riskcert.engine.network.network import Tensors, are_equal, named_tensors, rewrites_itself
 from riskcert.engine.products import differentiable, float32_products, no_autocast
 from riskcert.errors import InputError
 from riskcert.randomness import Stream
-
-Gradients = dict[str, UnitGradients]
 
 
 class Strategy(NamedTuple):
@@ -78,27 +76,23 @@ class IsolatedGradients:
             if not are_equal(tensor, self._tensors[id(tensor)]):
                 raise rewrites_itself(name.removeprefix("model."))
         for probe, before in self._before.items():
-            reach = float(before.nan_to_num(0, 0, 0).abs().max())
-            if not torch.allclose(before, probe(), rtol=0, atol=1e-5 * reach, equal_nan=True):
+            if not nearly_equal(before, probe(), 1e-5):
                 raise keeps_state()
 
     def _quickest_strategy(self) -> Strategy:
         copied = {id(weights) for weights in throwaway_copy(self._objective, self._tensors).parameters()}
-        for name in (name for name, weights in self._trained.items() if id(weights) not in copied):
+        if lost := [name for name, weights in self._trained.items() if id(weights) not in copied]:
             raise InputError(
-                f"The layer that has {name!r} copies its weights in a way of its own, as a scripted or "
+                f"The layer that has {lost[0]!r} copies its weights in a way of its own, as a scripted or "
                 "traced one does, so their gradients would be lost. Give the plain module."
             )
-        row, whole = (
-            [tensor[None, :1] for tensor in self._probe],
-            sum(p.nbytes for p in self._trained.values()),
-        )
+        row = [tensor[None, :1] for tensor in self._probe]
+        whole = sum(p.nbytes for p in self._trained.values())
         with seeding_torch(Stream.from_seed(0)):
             try:
                 gradients = self._vectorised("intercepted", row).values()
-                return Strategy(
-                    "intercepted", sum(g.gradients.nbytes for g in gradients if isinstance(g, Listed))
-                )
+                listed_bytes = sum(g.gradients.nbytes for g in gradients if isinstance(g, Listed))
+                return Strategy("intercepted", listed_bytes)
             except (Exception, _NeedsLoopError) as error:
                 cause = _first_line(error)
             with suppress(Exception):
@@ -107,8 +101,7 @@ class IsolatedGradients:
         return Strategy("loop", whole, cause)
 
     def _vectorised(self, name: str, tensors: Sequence[torch.Tensor]) -> Gradients:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "There is a performance drop")
+        with quiet_vmap():
             return self._intercepted(tensors) if name == "intercepted" else self._listed(tensors)
 
     def _intercepted(self, tensors: Sequence[torch.Tensor]) -> Gradients:
@@ -139,10 +132,9 @@ class IsolatedGradients:
 
     def _listed(self, tensors: Sequence[torch.Tensor]) -> Gradients:
         plain = [weights.detach() for weights in self._trained.values()]
+        of_each_unit = torch.vmap(torch.func.grad(self._mean_loss), (None, 0), randomness="different")
         with torch.no_grad():
-            gradients = torch.vmap(torch.func.grad(self._mean_loss), (None, 0), randomness="different")(
-                plain, tensors
-            )
+            gradients = of_each_unit(plain, tensors)
         return dict(zip(self._trained, map(Listed.of, gradients), strict=True))
 
     def _mean_loss(

@@ -54,9 +54,10 @@ class Rows:
             raise InputError("The inputs have no rows. Give at least one.")
 
     @classmethod
-    def of(cls, data: Any) -> Self:
-        """Read rows that come as one argument: a Dataset, a dict with labels, or (inputs, targets)."""
-        return cls(*data) if isinstance(data, tuple) and len(data) == 2 else cls(data)
+    def of(cls, data: Any, targets: Any = None) -> Self:
+        """Read rows as the constructor does, or from the one argument (inputs, targets)."""
+        is_pair = targets is None and isinstance(data, tuple) and len(data) == 2
+        return cls(*data) if is_pair else cls(data, targets)
 
     def __len__(self) -> int:
         return len(self.source if self.is_lazy else self.examples)

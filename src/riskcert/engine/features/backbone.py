@@ -42,7 +42,7 @@ class Backbone:
     ) -> None:
         self._model, settings = loaded or _load(source, revision)
         self._mean, self._std = (torch.tensor(settings[key]).float().view(1, -1, 1, 1) for key in _IMAGENET)
-        self._side = side or _own_side(settings)
+        self._side = side or _usual_side(settings)
         self._channels = getattr(self._model.config, "num_channels", 3)
         self._has_class_token = any(
             name.endswith(("cls_token", "class_embedding")) for name, _ in self._model.named_parameters()
@@ -114,11 +114,8 @@ class Backbone:
         The model's own pooler is not used: a classifier's checkpoint may lack its weights, which are then
         random.
         """
-        resizes = (
-            {"interpolate_pos_encoding": True}
-            if self._model.config.model_type in ("vit", "clip_vision_model")
-            else {}
-        )
+        has_fixed_size = self._model.config.model_type in ("vit", "clip_vision_model")
+        resizes = {"interpolate_pos_encoding": True} if has_fixed_size else {}
         hidden: torch.Tensor = self._model(pixel_values=pixels, **resizes).last_hidden_state
         if hidden.ndim == 4:
             return hidden.mean((2, 3))
@@ -186,7 +183,7 @@ def _quiet(logging: Any) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _own_side(settings: dict[str, Any]) -> int:
+def _usual_side(settings: dict[str, Any]) -> int:
     size = settings.get("crop_size") or settings.get("size") or 224
     return int(min(filter(None, size.values())) if isinstance(size, dict) else size)
 

@@ -49,7 +49,7 @@ def choose_features(asked: str, shape: Shape, side: int | None = None, *, suits_
     """Build the named features, resolving `auto` from the shape of a row and the kind of model alone."""
     image = image_shape(shape)
     if asked == "auto":
-        # A colour photograph seldom has one figure on a plain ground.
+        # `upright` assumes one figure on a plain ground, which a colour photograph seldom has.
         return Features("none" if image is None or not suits_model else "upright" if image[0] == 1 else "hog")
     is_fixed = asked in FIXED
     if not (is_fixed or (isinstance(asked, str) and ("/" in asked or Path(asked).is_dir()))):

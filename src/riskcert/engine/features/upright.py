@@ -42,10 +42,8 @@ def _block(cells: torch.Tensor, power: float, contrast: float) -> torch.Tensor:
 def _bends(grey: torch.Tensor) -> torch.Tensor:
     """Measure ridges and valleys, across and down."""
     padded = functional.pad(grey, (1, 1, 1, 1), mode="replicate")
-    across, down = (
-        padded[..., 1:-1, 2:] + padded[..., 1:-1, :-2],
-        padded[..., 2:, 1:-1] + padded[..., :-2, 1:-1],
-    )
+    across = padded[..., 1:-1, 2:] + padded[..., 1:-1, :-2]
+    down = padded[..., 2:, 1:-1] + padded[..., :-2, 1:-1]
     bends = torch.cat([across, down], 1) - 2 * grey
     return torch.cat([bends, -bends], 1).relu()
 

@@ -10,7 +10,6 @@ from torch import nn
 
 from riskcert.engine.network.calling import map_leaves, tensors_in
 from riskcert.engine.network.isolation import map_alone
-from riskcert.engine.network.network import Tensors
 from riskcert.errors import InputError
 
 LossFunction = Callable[[torch.Tensor, Any], Any]
@@ -41,20 +40,20 @@ class BoundedLoss(NamedTuple):
         """Compute each row's loss with no other row in sight, and refuse a value outside [0, 1]."""
         leaves = list(tensors_in(targets))
 
-        def of_row(_: nn.Module, own: torch.Tensor, *others: torch.Tensor) -> Tensors:
+        def of_row(_: nn.Module, output: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
             given = iter(others)
             target = map_leaves(
                 targets, lambda leaf: next(given)[None].clone() if torch.is_tensor(leaf) else leaf
             )
-            return {"loss": torch.as_tensor(self.function(own[None].clone(), target)).double()}
+            return torch.as_tensor(self.function(output[None].clone(), target)).double()
 
         with torch.no_grad():
-            found = map_alone(of_row, nn.Identity(), outputs, *leaves)["loss"]
-        if found.numel() != len(outputs):
+            by_row = map_alone(of_row, nn.Identity(), outputs, *leaves)
+        if by_row.numel() != len(outputs):
             raise InputError(
-                f"The loss {self.name!r} gives {found[0].numel()} values for a row. Return one for each row."
+                f"The loss {self.name!r} gives {by_row[0].numel()} values for a row. Return one for each row."
             )
-        losses: NDArray[np.float64] = found.flatten().numpy()
+        losses: NDArray[np.float64] = by_row.flatten().numpy()
         if not ((losses >= 0) & (losses <= 1)).all():
             raise InputError(
                 f"The loss {self.name!r} is out of range on a row, and a bound needs every value "

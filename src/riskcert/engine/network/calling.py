@@ -34,26 +34,31 @@ def call(module: nn.Module, inputs: Any) -> Any:
     return module(*arguments, **keywords)
 
 
+def logits_at(module: nn.Module, weights: dict[str, torch.Tensor], inputs: Any) -> torch.Tensor:
+    """Call a module with `weights` in place of those that it holds, and take its logits."""
+    return logits_of(torch.func.functional_call(module, weights, *arguments_for(module, inputs)))
+
+
 def logits_of(outputs: Any) -> torch.Tensor:
     """Take the tensor that a module returns, or the `logits` of an object or a dict."""
-    found = (
-        outputs.get("logits", outputs)
-        if isinstance(outputs, Mapping)
-        else getattr(outputs, "logits", outputs)
-    )
-    if isinstance(found, PackedSequence):
+    logits = _field(outputs, "logits", outputs)
+    if isinstance(logits, PackedSequence):
         raise InputError(f"The module returns a PackedSequence. Return one tensor of scores. {RAGGED_FIX}")
-    if not isinstance(found, torch.Tensor):
+    if not isinstance(logits, torch.Tensor):
         raise InputError(
             f"The module returns a {type(outputs).__name__}. Return a tensor of scores, or an object or a "
             "dict with them as logits."
         )
-    return found
+    return logits
 
 
 def own_loss(outputs: Any, targets: Any = None) -> Any:
     """Take the `loss` of what a module returns, or None if it has none."""
-    return outputs.get("loss") if isinstance(outputs, Mapping) else getattr(outputs, "loss", None)
+    return _field(outputs, "loss", None)
+
+
+def _field(outputs: Any, name: str, default: Any) -> Any:
+    return outputs.get(name, default) if isinstance(outputs, Mapping) else getattr(outputs, name, default)
 
 
 def map_leaves(tree: Any, function: Callable[[Any], Any]) -> Any:

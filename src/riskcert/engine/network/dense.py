@@ -91,6 +91,6 @@ def output_moments(
 
 def is_altered(module: nn.Module) -> bool:
     """Tell whether a module has hooks, its own or global ones, or a replaced `forward`."""
-    own, shared = vars(module), vars(nn.modules.module)
-    hooks = (*map(own.get, _HOOKS), *map(shared.get, _GLOBAL_HOOKS))
-    return any(hooks) or "forward" in own
+    attributes, shared = vars(module), vars(nn.modules.module)
+    hooks = (*map(attributes.get, _HOOKS), *map(shared.get, _GLOBAL_HOOKS))
+    return any(hooks) or "forward" in attributes

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,14 +32,10 @@ def adopt(
     fields: tuple[TensorForm, ...] | None = None,
 ) -> Network:
     """Check `module`, and wrap a copy of it in a `Network`. The user's own object is never run or changed."""
-    template = evaluated_copy(module)
-
-    floats = next(weights.dtype for weights in template.parameters() if weights.requires_grad)
     # An embedding needs integers as they are; other layers need them as floats.
-    *preferred, last = [
-        Network(template, shape, dtype, classes, fields=fields) for dtype in (torch.int64, floats)
-    ]
-    network = next((n for n in preferred if integer_inputs and _failure(n) is None), last)
+    network = Network(evaluated_copy(module), shape, torch.int64, classes, fields=fields)
+    if not integer_inputs or _failure(network) is not None:
+        network = replace(network, input_dtype=next(iter(network.trained.values())).dtype)
     if (failure := _failure(network)) is not None:
         raise InputError(
             f"The module cannot run on a batch of shape {(PROBE_ROWS, *shape)} ({failure}). It must take "
@@ -47,7 +44,7 @@ def adopt(
         ) from failure
     with seeding_torch(Stream.from_seed(0)):
         _require_one_function_of_a_row(network)
-        _require_own_weights(network, module)
+        _require_given_weights(network, module)
     return network
 
 
@@ -156,7 +153,7 @@ def refusing_tensors_of(original: nn.Module) -> Iterator[None]:
         yield
 
 
-def _require_own_weights(network: Network, original: nn.Module) -> None:
+def _require_given_weights(network: Network, original: nn.Module) -> None:
     """Refuse a module that reaches past the weights that are set, as it can through a plain list."""
     weights, inputs = _probe_weights(network), network.as_inputs(probe_rows(network))
     with torch.no_grad():
@@ -196,9 +193,10 @@ def close(scores: torch.Tensor, others: torch.Tensor) -> bool:
     if scores.shape != others.shape:
         return False
     pairs = zip(scores.double().split(PROBE_ROWS), others.double().split(PROBE_ROWS), strict=True)
-    return all(
-        torch.allclose(
-            a, b, rtol=0, atol=1e-3 * a.nan_to_num(0, 0, 0).abs().max().item() + 1e-6, equal_nan=True
-        )
-        for a, b in pairs
-    )
+    return all(nearly_equal(first, second, 1e-3, 1e-6) for first, second in pairs)
+
+
+def nearly_equal(first: torch.Tensor, second: torch.Tensor, share: float, floor: float = 0) -> bool:
+    """Tell whether no entry differs by more than `floor` plus a `share` of the first's largest finite one."""
+    largest = first.nan_to_num(0, 0, 0).abs().max().item()
+    return torch.allclose(first, second, rtol=0, atol=share * largest + floor, equal_nan=True)

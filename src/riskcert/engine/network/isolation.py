@@ -6,13 +6,15 @@ A probe would miss a module that mixes rows only when it meets an outlier. Isola
 import copy
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
+from riskcert.engine.network.calling import map_leaves
 from riskcert.engine.network.network import Tensors, named_tensors
 from riskcert.engine.products import LARGE
 
@@ -21,43 +23,33 @@ _PLAIN = (torch.Tensor, nn.Parameter)
 _TABLES = frozenset({OrderedDict, dict, set})
 Module = TypeVar("Module", bound=nn.Module)
 
-# function(module, *entries) gives named results for one entry of each argument.
-PerEntry = Callable[..., Tensors]
+# function(module, *entries) gives the result for one entry of each argument.
+PerEntry = Callable[..., torch.Tensor]
 
 
-def map_alone(function: PerEntry, module: nn.Module, *batches: torch.Tensor | Tensors) -> Tensors:
+def map_alone(function: PerEntry, module: nn.Module, *batches: torch.Tensor | Tensors) -> torch.Tensor:
     """Apply `function` to each entry of the batches' first axis, and stack the results."""
-    if (stacked := vectorised(function, module, *batches)) is not None:
-        return stacked
+    with suppress(Exception):  # a true fault will recur in the loop
+        return vectorised(function, module, *batches)
     count = next(len(batch) for batch in batches if isinstance(batch, torch.Tensor))
-    results = [
-        function(throwaway_copy(module), *(_entry(b, index) for b in batches)) for index in range(count)
-    ]
-    return {name: torch.stack([result[name] for result in results]) for name in results[0]}
+    each = (map_leaves(batches, itemgetter(index)) for index in range(count))
+    return torch.stack([function(throwaway_copy(module), *entries) for entries in each])
 
 
-def vectorised(
-    function: PerEntry,
-    module: nn.Module,
-    *batches: Any,
-    randomness: str = "error",
-    failed: Callable[[Exception], None] = lambda error: None,
-) -> Tensors | None:
-    """Do the work of `map_alone` with vmap, or return None if that fails.
+def vectorised(function: PerEntry, module: nn.Module, *batches: torch.Tensor | Tensors) -> torch.Tensor:
+    """Do the work of `map_alone` with vmap, which refuses recurrent layers, random draws and branches."""
+    with quiet_vmap():
+        stacked: torch.Tensor = torch.vmap(lambda *entries: function(throwaway_copy(module), *entries))(
+            *batches
+        )
+    return stacked
 
-    vmap refuses recurrent layers, and code that branches on values.
-    """
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "There is a performance drop")
-            mapped = torch.vmap(
-                lambda *entries: function(throwaway_copy(module), *entries), randomness=randomness
-            )
-            stacked: Tensors = mapped(*batches)
-            return stacked
-    except Exception as error:  # a true fault will recur in the caller's loop
-        failed(error)
-        return None
+
+@contextmanager
+def quiet_vmap() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop")
+        yield
 
 
 def guarded_tensors(module: nn.Module) -> dict[int, torch.Tensor]:
@@ -86,10 +78,10 @@ def throwaway_copy(module: Module, tensors: Mapping[int, torch.Tensor] | None = 
     plain = [m for m in module.modules() if not (hasattr(m, "__deepcopy__") or isinstance(m, nn.RNNBase))]
     memo |= {id(layer): object.__new__(type(layer)) for layer in plain}
     for layer in reversed(plain):  # children first, since a module that copies itself may look at them
-        own = vars(layer)
-        vars(memo[id(layer)]).update(
-            own, **{k: _copied(v, memo) for k, v in own.items() if type(v) not in _ATOMS}
-        )
+        copies = {
+            key: _copied(value, memo) for key, value in vars(layer).items() if type(value) not in _ATOMS
+        }
+        vars(memo[id(layer)]).update(vars(layer), **copies)
     return copy.deepcopy(module, memo)
 
 
@@ -99,7 +91,3 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
     if kind is dict and id(value) not in memo and all(id(v) in memo or v is None for v in value.values()):
         memo[id(value)] = {key: memo.get(id(v)) for key, v in value.items()}  # a layer's children or weights
     return copy.deepcopy(value, memo)
-
-
-def _entry(batch: torch.Tensor | Tensors, index: int) -> Any:
-    return {name: part[index] for name, part in batch.items()} if isinstance(batch, dict) else batch[index]

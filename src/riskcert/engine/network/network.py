@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from riskcert.data.schema import TensorForm
-from riskcert.engine.network.calling import arguments_for, logits_of
+from riskcert.engine.network.calling import logits_at
 from riskcert.engine.network.images import Shape
 from riskcert.engine.products import differentiable
 from riskcert.errors import InputError
@@ -81,10 +81,8 @@ class Network:
         """
         if rows.dtype.kind == "f" and not self.input_dtype.is_floating_point and (rows % 1).any():
             raise InputError("This model reads whole numbers, but the inputs have fractions. Give integers.")
-        if copy or not rows.flags.writeable:
-            inputs = torch.tensor(rows, dtype=self.input_dtype)
-        else:
-            inputs = torch.as_tensor(rows, dtype=self.input_dtype)
+        convert = torch.tensor if copy or not rows.flags.writeable else torch.as_tensor
+        inputs = convert(rows, dtype=self.input_dtype)
         if self.standardisation is None:
             return inputs
         centre, spread = (torch.tensor(part, dtype=self.input_dtype) for part in self.standardisation)
@@ -117,8 +115,8 @@ class Network:
             device = next(module.parameters()).device
             weights, inputs = {name: part.to(device) for name, part in weights.items()}, inputs.to(device)
         with differentiable(module, inputs.device):
-            outputs = torch.func.functional_call(module, weights, *arguments_for(module, self.parted(inputs)))
-        return self.as_scores(logits_of(outputs).reshape(len(inputs), -1))
+            logits = logits_at(module, weights, self.parted(inputs))
+        return self.as_scores(logits.reshape(len(inputs), -1))
 
     def parted(self, inputs: torch.Tensor) -> torch.Tensor | Tensors:
         """Give a batch of rows in the form that the module takes."""
@@ -151,6 +149,13 @@ class Network:
 
 def named_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     return itertools.chain(module.named_parameters(), module.named_buffers())
+
+
+def train_only(module: nn.Module, names: Collection[str]) -> nn.Module:
+    """Freeze all of a module's weights except the named ones, in place."""
+    for name, weights in module.named_parameters():
+        weights.requires_grad_(name in names)
+    return module
 
 
 def require_same_state(before: nn.Module, after: nn.Module, prefix: str = "") -> None:

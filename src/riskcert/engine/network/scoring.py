@@ -73,7 +73,7 @@ class WeightedNetwork:
 
     def _fixed_scores(self, module: nn.Module, rows: NDArray[Any]) -> Iterator[torch.Tensor]:
         layers = dense_layers(self.network)
-        weights = {name: own.detach().double() for name, own in module.named_parameters() if layers}
+        weights = {name: p.detach().double() for name, p in module.named_parameters() if layers}
         for inputs in self._batches(rows):
             if layers:
                 # In float32, a row's last digits would depend on the size of its batch.
@@ -82,7 +82,7 @@ class WeightedNetwork:
                     values = layer.apply(weights, layer.activate(values))
                 yield self.network.as_scores(values.to(inputs.dtype))
                 continue
-            yield map_alone(lambda alone, row: self._score_row(alone, row, {}), module, inputs)["scores"]
+            yield map_alone(self._score_row, module, inputs, {})
 
     def _drawn_scores(
         self, module: nn.Module, rows: NDArray[Any], scale: torch.Tensor, stream: Stream
@@ -100,10 +100,10 @@ class WeightedNetwork:
             return
         for inputs in self._batches(rows, most=_WEIGHTS_AT_ONCE // network.size):
             drawn = network.unflatten(self.weights + scale * normal(stream, len(inputs), network.size))
-            yield map_alone(self._score_row, module, inputs, drawn)["scores"]
+            yield map_alone(self._score_row, module, inputs, drawn)
 
-    def _score_row(self, module: nn.Module, row: torch.Tensor, weights: Tensors) -> Tensors:
-        return {"scores": self.network.run(module, weights, row[None])[0]}
+    def _score_row(self, module: nn.Module, row: torch.Tensor, weights: Tensors) -> torch.Tensor:
+        return self.network.run(module, weights, row[None])[0]
 
     def _batches(self, rows: NDArray[Any], most: int = 8192) -> Iterator[torch.Tensor]:
         step = max(1, min(most, _NUMBERS_AT_ONCE // math.prod(rows.shape[1:])))

@@ -35,11 +35,11 @@ class Stack:
         inputs, count = inputs.to(self.network.device), len(next(iter(weights.values())))
         if self._before is not None:
 
-            def one(module: torch.nn.Module, rows: torch.Tensor, own: Tensors) -> Tensors:
-                return {"scores": self.network.run(module, own, rows.clone()).T}
+            def of_member(module: torch.nn.Module, rows: torch.Tensor, member: Tensors) -> torch.Tensor:
+                return self.network.run(module, member, rows.clone()).T
 
             each = inputs.expand(count, *inputs.shape) if shared else inputs
-            scores = map_alone(one, self._module, each, weights)["scores"]
+            scores = map_alone(of_member, self._module, each, weights)
             require_same_state(self._before, self._module)
             return scores
         values = inputs.flatten(1 if shared else 2).mT
@@ -51,7 +51,7 @@ class Stack:
                 values = tracked_product(values.squeeze(0).T, matrix.squeeze(0).T).T.unsqueeze(0)
             elif matrix.numel() >= count * LARGE:
                 pairs = zip(matrix.unbind(), values.mT.unbind(), strict=True)
-                values = torch.stack([tracked_product(rows, own.T) for own, rows in pairs]).mT
+                values = torch.stack([tracked_product(rows, member.T) for member, rows in pairs]).mT
             else:
                 values = matrix @ values
             if layer.bias:
@@ -82,10 +82,8 @@ def train_stack(
     """Train network `i` by Adam, from the flat weights `starts[i]`, on the units `members[i]` alone."""
     stack = Stack(network)
     inputs, labels = network.as_inputs(units.inputs, copy=False), torch.tensor(units.labels)
-    weights = {
-        name: part.clone().requires_grad_()
-        for name, part in network.unflatten(starts.to(network.device)).items()
-    }
+    named = network.unflatten(starts.to(network.device))
+    weights = {name: part.clone().requires_grad_() for name, part in named.items()}
     optimiser = torch.optim.Adam(weights.values(), learning_rate, fused=True)
     first_rows, sizes = (torch.from_numpy(part[members]) for part in (units.starts, units.sizes))
     with seeding_torch(stream), torch.enable_grad():
@@ -94,9 +92,8 @@ def train_stack(
             picks = torch.randint(members.shape[1], (len(members), batch_size))
             rows = first_rows.gather(1, picks) + torch.randint(2**40, picks.shape) % sizes.gather(1, picks)
             batch = inputs.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-            loss = functional.cross_entropy(
-                stack.scores(weights, batch, shared=False), labels[rows], reduction="sum"
-            )
+            scores = stack.scores(weights, batch, shared=False)
+            loss = functional.cross_entropy(scores, labels[rows], reduction="sum")
             optimiser.zero_grad()
             (loss / batch_size).backward()
             optimiser.param_groups[0]["lr"] = learning_rate * (1 - step / steps)

@@ -38,9 +38,8 @@ class Clusters:
         with warnings.catch_warnings(action="ignore"):  # a pool may have fewer distinct rows than that
             means = KMeans(count, n_init=1, random_state=seed).fit(points)
         # The largest come first, since an aggregator may run out of answers.
-        of_row = np.argsort(np.argsort(-np.bincount(means.labels_, minlength=count), kind="stable"))[
-            means.labels_
-        ]
+        by_size = np.argsort(-np.bincount(means.labels_, minlength=count), kind="stable")
+        of_row = np.argsort(by_size)[means.labels_]
         order = np.lexsort((np.linalg.norm(points - means.cluster_centers_[means.labels_], axis=1), of_row))
         place = np.arange(len(order)) - np.searchsorted(of_row[order], of_row[order])
         return cls(points, of_row, order[place < _SHOWN], count)

@@ -37,16 +37,11 @@ def teachers_predictions(
     members = shards(len(units), teachers)
     if isinstance(teacher, Network):
         step = max(1, _NUMBERS_AT_ONCE // max(teacher.size, _BATCH * queries[0].size))
-        groups = (
-            members[step * index : step * (index + 1)]
-            for index in track("training the teachers", -(-teachers // step))
-        )
-        return np.concatenate(
-            [
-                _of_networks(teacher, units, group, queries, stream.child(f"group {index}"))
-                for index, group in enumerate(groups)
-            ]
-        )
+        predictions = []
+        for index in track("training the teachers", -(-teachers // step)):
+            group = members[step * index : step * (index + 1)]
+            predictions.append(_of_networks(teacher, units, group, queries, stream.child(f"group {index}")))
+        return np.concatenate(predictions)
     seeds, flat = stream.integers(2**31, teachers), queries.reshape(len(queries), -1)
     rows = (units.rows_of(members[index])[0] for index in track("training the teachers", teachers))
     calls = (
@@ -131,16 +126,9 @@ def _stack_scores(
 ) -> torch.Tensor:
     usual, pace = (100, 1.0) if is_linear(network) else (300, 0.2)
     rate = pace * float(natural_scale(network).median())
-    starts = network.start.repeat(len(members), 1)
+    starts, steps = network.start.repeat(len(members), 1), steps or usual
     weights = train_stack(
-        network,
-        units,
-        members,
-        starts,
-        steps=steps or usual,
-        batch_size=_BATCH,
-        learning_rate=rate,
-        stream=stream,
+        network, units, members, starts, steps=steps, batch_size=_BATCH, learning_rate=rate, stream=stream
     )
     return stack_scores(network, weights, queries)
 

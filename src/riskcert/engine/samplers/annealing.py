@@ -34,16 +34,6 @@ class State(NamedTuple):
 Evaluate = Callable[[torch.Tensor], State]
 
 
-def evaluator(energy: Energy, prior: Gaussian) -> Evaluate:
-    """Make the function that gives L~ and its gradient at positions in the prior's units."""
-
-    def evaluate(position: torch.Tensor) -> State:
-        loss, gradient = energy.value_and_gradient(prior.mean + prior.scale * position)
-        return State(position, loss, gradient * prior.scale)
-
-    return evaluate
-
-
 def temperatures(tau: float, count: int) -> NDArray[np.float64]:
     """Space 0 and `count` more temperatures up to `tau`, densely near 0, where L~ varies most."""
     return tau * np.linspace(0, 1, count + 1) ** 4
@@ -68,10 +58,8 @@ def hamiltonian_move(
     before, proposal = hamiltonian(state, momentum), state
     for _ in range(LEAPS):
         momentum = momentum - kick * proposal.gradient
-        position, momentum = (
-            proposal.position * cos + momentum * sin,
-            momentum * cos - proposal.position * sin,
-        )
+        position = proposal.position * cos + momentum * sin
+        momentum = momentum * cos - proposal.position * sin
         proposal = evaluate(position)
         momentum = momentum - kick * proposal.gradient
     chance = (before - hamiltonian(proposal, momentum)).clamp(max=0).exp().nan_to_num(0)
@@ -87,9 +75,8 @@ def pilot_steps(
     evaluate: Evaluate, chains: int, size: int, taus: NDArray[np.float64], stream: Stream, track: Track
 ) -> NDArray[np.float64]:
     """Tune a step size for each of `taus` in a shorter, adaptive run. The chains that count never adapt."""
-    sampled = taus[
-        np.unique(np.linspace(1, len(taus) - 1, min(max(len(taus) // 4, 30), 80)).round().astype(int))
-    ]
+    count = min(max(len(taus) // 4, 30), 80)
+    sampled = taus[np.unique(np.linspace(1, len(taus) - 1, count).round().astype(int))]
     state = evaluate(normal(stream, min(chains, _PILOT_CHAINS), size))
     log_steps = [math.log(_LONGEST_STEP)]
     for index in track("tuning the moves", len(sampled)):
@@ -103,7 +90,12 @@ def anneal_with_pilot(
     energy: Energy, prior: Gaussian, taus: NDArray[np.float64], chains: int, stream: Stream, track: Track
 ) -> Iterator[State]:
     """Tune the step sizes in a pilot run, and then anneal with them."""
-    evaluate, size = evaluator(energy, prior), len(prior.mean)
+
+    def evaluate(position: torch.Tensor) -> State:
+        loss, gradient = energy.value_and_gradient(prior.mean + prior.scale * position)
+        return State(position, loss, gradient * prior.scale)
+
+    size = len(prior.mean)
     steps = pilot_steps(evaluate, chains, size, taus, stream.child("pilot"), track)
     return anneal(evaluate, chains, size, taus, steps, stream.child("annealing"), track)
 

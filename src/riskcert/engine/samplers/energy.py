@@ -75,14 +75,11 @@ class Energy:
         named = self.network.unflatten(weights.detach().to(self.network.device))
         leaves = [part.requires_grad_() for part in named.values()]
         with torch.enable_grad():
-            losses = bounded_losses(
-                self._stack.scores(named, batch.inputs, shared=False), batch.labels, self.lmax
-            )
-            means = (losses * batch.weights).mean(1)
+            scores = self._stack.scores(named, batch.inputs, shared=False)
+            means = (bounded_losses(scores, batch.labels, self.lmax) * batch.weights).mean(1)
             gradients = torch.autograd.grad(means.sum(), leaves, materialize_grads=True)
-        return means.detach(), torch.cat(
-            [gradient.reshape(len(weights), -1).cpu() for gradient in gradients], 1, out=out
-        )
+        by_chain = [gradient.reshape(len(weights), -1).cpu() for gradient in gradients]
+        return means.detach(), torch.cat(by_chain, 1, out=out)
 
     def _parts(self, weights: torch.Tensor) -> Iterator[torch.Tensor]:
         widths = [len(self.network.trained[layer.weight]) for layer in self._stack.layers]
@@ -90,10 +87,7 @@ class Energy:
         step = min(max(_ACTIVATIONS_AT_ONCE // (len(weights) * width), 256), 2048)
         parts = self._whole.inputs, self._whole.labels, self._weights
         for inputs, labels, shares in zip(*(part.split(step) for part in parts), strict=True):
-            scores = self._stack.scores(
-                self.network.unflatten(weights.to(self.network.device)), inputs, shared=True
-            )
-            yield (
-                within_range(bounded_losses(scores, labels.expand(len(weights), -1), self.lmax), self.lmax)
-                @ shares
-            )
+            named = self.network.unflatten(weights.to(self.network.device))
+            scores = self._stack.scores(named, inputs, shared=True)
+            losses = bounded_losses(scores, labels.expand(len(weights), -1), self.lmax)
+            yield within_range(losses, self.lmax) @ shares

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -22,8 +21,7 @@ class Schedule(NamedTuple):
     step_size: float
 
 
-@dataclass(frozen=True, eq=False)
-class Chains:
+class Chains(NamedTuple):
     """The last weights, and traces of shape (chains, samples) from the later half of the last tau."""
 
     weights: torch.Tensor

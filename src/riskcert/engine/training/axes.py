@@ -55,15 +55,10 @@ class Axes:
         """Convert flat weights to coordinates along the axes or, going `back`, the reverse."""
         if not self.rotations:
             return weights
-        parts = zip(self.network.trained.items(), weights.split(self._sizes), strict=True)
-        return torch.cat(
-            [
-                self.rotations[name](part.view(len(start), -1), back=back).flatten()
-                if name in self.rotations
-                else part
-                for (name, start), part in parts
-            ]
-        )
+        parts = dict(zip(self.network.trained, weights.split(self._sizes), strict=True))
+        for name, rotation in self.rotations.items():
+            parts[name] = rotation(parts[name].view(len(self.network.trained[name]), -1), back=back).flatten()
+        return torch.cat(list(parts.values()))
 
     def reflections(self) -> dict[tuple[int, int], Any]:
         """Return each rotation's vectors, keyed by where its tensor starts and stops in the flat weights."""
@@ -107,7 +102,7 @@ def _sampled_inputs(network: Network, weights: torch.Tensor, units: Units) -> di
     names = {id(module.get_parameter(name)): name for name in network.trained}
     chosen = torch.randperm(len(units.labels))[:_MOST_ROWS].split(_ROWS_AT_ONCE)
     layers = [m for m in module.modules() if isinstance(m, nn.Linear | nn.Conv2d) and id(m.weight) in names]
-    found, in_this_pass = (defaultdict[str, list[torch.Tensor]](list) for _ in range(2))
+    sampled, in_this_pass = (defaultdict[str, list[torch.Tensor]](list) for _ in range(2))
 
     def sample(rows: torch.Tensor) -> torch.Tensor:
         most = min(4 * _MOST_ROWS, _MOST_SAMPLED // len(layers) // rows.shape[1]) // len(chosen)
@@ -124,8 +119,8 @@ def _sampled_inputs(network: Network, weights: torch.Tensor, units: Units) -> di
             network.run(module, {}, network.as_inputs(units.inputs[rows.numpy()]))
             while in_this_pass:  # a recurrent layer is called many times, and keeps no more for that
                 name, calls = in_this_pass.popitem()
-                found[name].append(sample(torch.cat(calls)))
-    return {name: torch.cat(parts) for name, parts in found.items()}
+                sampled[name].append(sample(torch.cat(calls)))
+    return {name: torch.cat(parts) for name, parts in sampled.items()}
 
 
 def _multiplied(layer: Any, inputs: torch.Tensor) -> torch.Tensor:

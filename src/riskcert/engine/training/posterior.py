@@ -76,7 +76,7 @@ class Gaussian:
 def natural_scale(network: Network) -> torch.Tensor:
     """Give each weight the size that its tensor starts at: a yardstick that needs no data."""
     if is_linear(network):
-        # It may start at zero. This gives scores of about 1 on inputs of about a third.
+        # A linear model may start at zero. This scale gives scores of about 1 on inputs of about a third.
         return torch.full((network.size,), 3 / math.sqrt(math.prod(network.input_shape)), dtype=torch.float64)
     sizes = {}
     for name, start in network.trained.items():
@@ -181,7 +181,7 @@ def _sampled_leads(axes: Axes, units: Units) -> tuple[Iterator[Batch], Leads]:
         noise = scale * torch.randn_like(mean)
         drawn = (network.unflatten(axes.along(flat, back=True)) for flat in (mean + noise, mean - noise))
         pair = [network.run(module, weights, batch.inputs.clone()) for weights in drawn]
-        # It grows with the scores, so that merely scaling them up does not look like progress.
+        # The smoothing grows with the scores, so that merely scaling them up does not look like progress.
         smoothing = (_SMOOTHING * torch.cat(pair).var(1).mean()).expand_as(pair[0])
         return torch.stack([margins(scores, smoothing, batch.labels) for scores in pair])
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from riskcert.data.units import Units
 from riskcert.engine.draws import seeding_torch
-from riskcert.engine.network.network import Network, Tensors
+from riskcert.engine.network.network import Network
 from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.engine.training.optimiser import MakeOptimiser, eager
 from riskcert.errors import InputError
@@ -68,14 +68,32 @@ def train(
     steps: int | None,
     stream: Stream,
     track: Track,
-    optimiser: MakeOptimiser,
+    make_optimiser: MakeOptimiser,
 ) -> Network:
-    """Train the network, and return it with its trained weights, and buffers, as its start."""
+    """Train with a cosine schedule, and return the network at its best checkpoint on validation units."""
+    validation, fitting = units.for_validation()
+    rows = len(fitting.labels)
+    size = 128 if rows > 5000 else 32
+    steps = steps or min(max(20 * rows // size, 1000), 10_000)
     with seeding_torch(stream), torch.enable_grad():
-        state = _descend(network, units, steps, optimiser, track)
-    if any(tensor.isnan().any() for tensor in state.values()):
+        module = network.working_module().train()
+        optimiser = make_optimiser([p for p in module.parameters() if p.requires_grad])
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        best, best_state = math.inf, module.state_dict()
+        batches = shuffled_batches(network, fitting, size)
+        for step, batch in zip(track("training", steps), batches, strict=False):
+            optimiser.zero_grad()
+            scores = network.run(module, {}, batch.inputs)
+            batch.mean(functional.cross_entropy(scores, batch.labels, reduction="none")).backward()
+            optimiser.step()
+            schedule.step()
+            if (steps - 1 - step) % max(1, steps // _CHECKPOINTS) == 0:
+                state = copy.deepcopy(module.state_dict())
+                if (score := _brier_score(network.with_state(state), validation)) < best:
+                    best, best_state = score, state
+    if any(tensor.isnan().any() for tensor in best_state.values()):
         raise diverged()
-    return network.with_state(state)
+    return network.with_state(best_state)
 
 
 def diverged(other_fix: str = "") -> InputError:
@@ -84,35 +102,6 @@ def diverged(other_fix: str = "") -> InputError:
         "Training gave NaN weights. Look for a division by zero, or a logarithm or root of a negative "
         "number, in the module, and divide very large inputs by a fixed number." + other_fix
     )
-
-
-def _loss(scores: torch.Tensor, batch: Batch) -> torch.Tensor:
-    return batch.mean(functional.cross_entropy(scores, batch.labels, reduction="none"))
-
-
-def _descend(
-    network: Network, units: Units, steps: int | None, make_optimiser: MakeOptimiser, track: Track
-) -> Tensors:
-    """Train with a cosine schedule, and keep the checkpoint that does best on validation units."""
-    validation, fitting = units.for_validation()
-    rows = len(fitting.labels)
-    size = 128 if rows > 5000 else 32
-    steps = steps or min(max(20 * rows // size, 1000), 10_000)
-    module = network.working_module().train()
-    optimiser = make_optimiser([p for p in module.parameters() if p.requires_grad])
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    best, best_state = math.inf, module.state_dict()
-    batches = shuffled_batches(network, fitting, size)
-    for step, batch in zip(track("training", steps), batches, strict=False):
-        optimiser.zero_grad()
-        _loss(network.run(module, {}, batch.inputs), batch).backward()
-        optimiser.step()
-        schedule.step()
-        if (steps - 1 - step) % max(1, steps // _CHECKPOINTS) == 0:
-            state = copy.deepcopy(module.state_dict())
-            if (score := _brier_score(network.with_state(state), validation)) < best:
-                best, best_state = score, state
-    return best_state
 
 
 def _brier_score(network: Network, validation: Units) -> float:

@@ -43,20 +43,16 @@ class LoopRecord:
         self, model: nn.Module, rows: Rows, weights: dict[str, str], checkpoint: Path | None
     ) -> None:
         self._model, self._rows, self._checkpoint = weakref.ref(model), _KnownRows(rows), checkpoint
-        self._start = weights
+        self.start = weights  # the hashes of the weights before the first step
         self._steps: set[int] = set()
         self._began, self._ended = math.inf, -math.inf
         self.is_void = False  # something else was seen to move the model
-
-    def start_from(self, weights: dict[str, str]) -> None:
-        """Note the hashes of the weights that the first step is about to start from."""
-        self._start = weights
 
     def begin(self) -> None:
         """Enter the loop in its model's history."""
         self._began = next(_CLOCK)
         for layer in self._layers():
-            if layer is self._model() or any(own.requires_grad for own in layer.parameters(recurse=False)):
+            if layer is self._model() or any(p.requires_grad for p in layer.parameters(recurse=False)):
                 _HISTORIES.setdefault(layer, []).append(self)
 
     def note_step(self, number: int) -> None:
@@ -65,20 +61,22 @@ class LoopRecord:
 
     def has_unpaid_steps(self, rows: Rows | None = None) -> bool:
         """Say whether the model owes something to another loop on `rows`, which by default are this one's."""
-        others = {other for layer in self._layers() for other in _HISTORIES.get(layer, ())} - {self}
+        others = self._loops_on_the_model() - {self}
         resumed = set(filter(self._shares_budget, others))
         first = min({self, *resumed}, key=lambda record: record._began)
         # An earlier loop leaves nothing behind if the weights were put back to its own start.
         carried = [
-            other for other in others - resumed if other._ended > first._began or other._start != first._start
+            other for other in others - resumed if other._ended > first._began or other.start != first.start
         ]
         known = _KnownRows(rows) if carried and rows is not None else self._rows
         return any(known.overlap(other._rows) for other in carried)
 
     def earlier_loops_undone(self) -> list[bool]:
         """Say, for each earlier loop on the model, whether the weights were put back to its start."""
-        earlier = {other for layer in self._layers() for other in _HISTORIES.get(layer, ())}
-        return [other._start == self._start for other in earlier]
+        return [other.start == self.start for other in self._loops_on_the_model()]
+
+    def _loops_on_the_model(self) -> set["LoopRecord"]:
+        return {other for layer in self._layers() for other in _HISTORIES.get(layer, ())}
 
     def _layers(self) -> list[nn.Module]:
         model = self._model()
@@ -86,12 +84,12 @@ class LoopRecord:
         return list(model.modules())
 
     def _shares_budget(self, other: "LoopRecord") -> bool:
-        # A file that was deleted or restored counts the same steps again.
+        # Step numbers repeat if the checkpoint was deleted or restored, and then the budget is not shared.
         is_same_file = self._checkpoint is not None and self._checkpoint == other._checkpoint
         return is_same_file and self._steps.isdisjoint(other._steps) and not other.is_void
 
 
-# By layer, so that a new wrapper around the same weights has their history.
+# Histories are kept by layer, so that a new wrapper around the same weights inherits them.
 _HISTORIES: weakref.WeakKeyDictionary[nn.Module, list[LoopRecord]] = weakref.WeakKeyDictionary()
 
 

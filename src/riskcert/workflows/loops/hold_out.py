@@ -45,24 +45,17 @@ def module_held_out(
     source: Any, module: nn.Module, loss: NamedLoss, asked: RiskRequest, release: Release
 ) -> tuple[HeldOut, ModelFacts]:
     """Run a module on a torch Dataset, on (inputs, targets), or on a Dataset of arrays."""
-    network, named, units, vouched = (
-        as_network(_trainable(module)),
-        BoundedLoss.of(loss),
-        None,
-        release.vouched,
-    )
+    network, named = as_network(_trainable(module)), BoundedLoss.of(loss)
+    units, vouched = None, release.vouched
     if isinstance(source, Dataset) and isinstance(source.inputs, np.ndarray):
         adopted, vouched = _adopted(module, source), (*vouched, *source.vouched)
         units = None if source.schema.unit is None else source.unit_of_row
-        source = (
-            adopted.parted(adopted.as_inputs(encode(source.inputs, source.schema))),
-            torch.tensor(source.labels),
-        )
-    data, outputs = OwnData.of(Rows.of(source), units), ModuleOutputs(network, network.start)
-    outputs.require_fixed(data.rows, gives_classes=named is None, gives_risks=bool(asked))
+        inputs = adopted.parted(adopted.as_inputs(encode(source.inputs, source.schema)))
+        source = inputs, torch.tensor(source.labels)
+    data = OwnData.of(Rows.of(source), units)
     if release.epsilon is None:
         data.require_no_copies(vouched)
-    held_out = data.held_out(outputs, named, asked, vouched=vouched)
+    held_out = data.held_out(ModuleOutputs(network, network.start), named, asked, vouched=vouched)
     return held_out, module_facts(network, named, None).model_copy(update={"trained_weights": None})
 
 

@@ -215,9 +215,7 @@ class MeteredLoop:
                 f'only its noisy gradients, the clock or other data did, give vouch="{_EARLY_STOP}".'
             )
         refuse(text for name, text in findings.items() if name not in (*vouched, *self._stepper.vouched))
-        (outputs := ModuleOutputs(network, network.start)).require_fixed(
-            data.rows, gives_classes=named is None, gives_risks=bool(asked)
-        )
+        outputs = ModuleOutputs(network, network.start)
         counted = data.held_out(outputs, named, asked, columns=columns)
         budget = claims_budget(confidence, "private", counted.answers, per_class)
         self._final = network
@@ -238,21 +236,19 @@ class MeteredLoop:
             card=words,
             privacy=None,
         )
-        return module_result(
-            evidence, outputs, data.rows, counted, prior.workings | data.workings(counted.data, stream)
-        )
+        workings = prior.workings | data.workings(counted.data, stream)
+        return module_result(evidence, outputs, data.rows, counted, workings)
 
     def _step(self) -> None:
         self._stepper.before_step(self._taken)
         clipper = self._stepper.clipper
         noise = max(self._steering.noise_multiplier, self._mechanism.noise_multiplier)
-        found = self._steps.noisy_sum(clipper, self._clip, self._mechanism, noise, statistics=True)
-        self._steering.update(found, noise)
-        trained = [weights for weights in clipper.model.parameters() if weights.requires_grad]
+        noisy = self._steps.noisy_sum(clipper, self._clip, self._mechanism, noise, statistics=True)
+        self._steering.update(noisy, noise)
+        trained = clipper.trained().values()
         clipper.model.zero_grad()
-        for weights, gradient in zip(
-            trained, found.mean(self._clip).split([w.numel() for w in trained]), strict=True
-        ):
+        gradients = noisy.mean(self._clip).split([weights.numel() for weights in trained])
+        for weights, gradient in zip(trained, gradients, strict=True):
             weights.grad = gradient.to(weights).view(weights.shape)
         self._stepper.after_step()
 
@@ -270,7 +266,7 @@ def metered_prior(loop: MeteredLoop) -> LoopPrior:
         )
     loop._metered = metered = loop._metered or loop._steps.close()
     is_early = loop.steps_taken < len(loop)
-    # The network and a posterior may both be certified. An early stop may have been any of the steps.
+    # The price covers two certificates, the network's and a posterior's, at each possible last step.
     rivals = 2 * (len(loop) if is_early else 1)
     origin = MeteredOrigin(guarantee=metered.guarantee, tilt=metered.tilt, meter=metered.meter, rivals=rivals)
     vouched = tuple(loop._stepper.vouched)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from riskcert.data.checks.copies import copies_among
@@ -69,14 +70,14 @@ class OwnData:
     @classmethod
     def of(cls, rows: Rows, units: Any) -> Self:
         rows.require_steady(thorough=False)
-        if units is None and len(np.unique(rows.origin()[1])) < len(rows):
+        if units is not None:
+            return cls(rows, units_from_ids(units, len(rows)), one_per_row(units, "units", len(rows)))
+        if len(np.unique(rows.origin()[1])) < len(rows):
             raise InputError(
                 "This Subset takes some rows more than once, so one person would be several units. Take "
                 "each once, or give units=."
             )
-        if units is None:
-            return cls(rows, np.arange(len(rows)), None)
-        return cls(rows, units_from_ids(units, len(rows)), one_per_row(units, "units", len(rows)))
+        return cls(rows, np.arange(len(rows)), None)
 
     @property
     def units(self) -> int:
@@ -127,8 +128,8 @@ class OwnData:
             require_other_units(
                 distinct_ids(training.ids.tolist()), distinct_ids(self.ids.tolist()), "held-out"
             )
-        (own, places), (other, others) = self.rows.origin(), training.rows.origin()
-        if own is other and np.isin(places, others).any():
+        (source, places), (training_source, training_places) = self.rows.origin(), training.rows.origin()
+        if source is training_source and np.isin(places, training_places).any():
             raise InputError("The held-out data has rows of the training one. Give parts that share none.")
         for rows in (training.rows, self.rows):
             rows.require_steady(thorough=True)
@@ -140,9 +141,8 @@ class OwnData:
         """Run a module once on each row of some units, as `arranged` gives them."""
         if loss is not None:
             losses = outputs.losses(self.rows, counted.inputs, loss, stream)
-            return Scored(
-                replace(counted, labels=np.zeros(len(losses), np.int64)), np.empty((len(losses), 0)), losses
-            )
+            unlabelled = replace(counted, labels=np.zeros(len(losses), np.int64))
+            return Scored(unlabelled, np.empty((len(losses), 0)), losses)
         scores, labels = outputs.labelled_scores(self.rows, counted.inputs, stream)
         return Scored(replace(counted, labels=labels), scores, None)
 
@@ -164,9 +164,9 @@ class OwnData:
     def dataset(self, scored: Scored, columns: Any = None, vouched: Iterable[str] = ()) -> Dataset:
         """Describe these rows as a Dataset, whose inputs are any `columns` that groups are made from."""
         inputs: Inputs = np.arange(len(self.rows))[:, None]
-        if columns is not None and len(inputs := open_table(columns, Request(Layout(), ()))) != len(
-            self.rows
-        ):
+        if columns is not None:
+            inputs = open_table(columns, Request(Layout(), ()))
+        if len(inputs) != len(self.rows):
             raise InputError(
                 f"columns has {len(inputs):,} rows, and the data {len(self.rows):,}. Give one for each."
             )
@@ -189,31 +189,32 @@ class OwnData:
         outputs: ModuleOutputs,
         loss: BoundedLoss | None,
         asked: RiskRequest,
-        *,
+        *originals: nn.Module,
         columns: Any = None,
-        counted: Units | None = None,
         vouched: Iterable[str] = (),
     ) -> HeldOut:
-        """Give a module's answers, with any claims about risk. The levels of groups must be listed."""
+        """Check that a module is one fixed function, and give its answers, with any claims about risk.
+
+        It must not reach the weights of any `originals`. The levels of groups must be listed.
+        """
+        outputs.require_fixed(self.rows, *originals, gives_classes=loss is None, gives_risks=bool(asked))
         if asked and loss is not None:
             raise InputError(
                 "Claims about risk are about right and wrong answers. Leave out them or the loss."
             )
-        scored = self.scored(outputs, self.arranged() if counted is None else counted, loss)
+        scored = self.scored(outputs, self.arranged(), loss)
         data = self.dataset(scored, columns, vouched)
         task = asked.task(data, None, np.arange(0)) if asked else None
         return HeldOut(data, scored.answers(task), self.fingerprint(), self.grouping())
 
     def input_units(self) -> Units:
-        """Stand a hash of each row's inputs in for them, to know those rows again."""
+        """Give the units with a hash in place of each row's inputs, by which a row can be recognised."""
         return Units.arrange(self.rows.input_hashes()[:, None], self.unit_of_row, self.unit_of_row)
 
     def workings(self, data: Dataset, stream: Stream, rank: Indices | None = None) -> Arrays:
-        """Give the arrays from which `check` finds the counted units again, and `validate` knows them."""
-        order = {
-            "unit_of_row": self.unit_of_row,
-            "unit_rank": np.arange(self.units) if rank is None else rank,
-        }
+        """Give the arrays from which `check` finds the counted units again, and `validate` spots them."""
+        ranks = np.arange(self.units) if rank is None else rank
+        order = {"unit_of_row": self.unit_of_row, "unit_rank": ranks}
         return order | traces_of(data, self.input_units(), stream.child("traces").key)
 
     def require_no_copies(self, vouched: Collection[str]) -> None:

@@ -20,7 +20,7 @@ from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
-from riskcert.engine.network.network import Network, named_tensors
+from riskcert.engine.network.network import Network, named_tensors, train_only
 from riskcert.engine.outputs import ModuleOutputs, as_network
 from riskcert.errors import InputError, failures_explained, refuse, require_count, require_flag
 from riskcert.methods.choosing import shortfall
@@ -130,31 +130,28 @@ def certify_posterior(
         of_loop = metered_prior(prior) if isinstance(prior, MeteredLoop) else private_prior(prior)
         centre, data, rank, origin = of_loop.network, of_loop.data, None, cast(Origin, of_loop.origin)
     else:
-        data, of_loop = OwnData.of(Rows.of(inputs) if targets is None else Rows(inputs, targets), units), None
+        data, of_loop = OwnData.of(Rows.of(inputs, targets), units), None
         centre, (rank, origin) = _centre(prior, mean), _split(data, prior_units)
     data.require_no_copies((*vouched, *(of_loop.vouched if of_loop else ())))
     network = _with_trained(centre, mean, scale)
     name, counted = origin.route_name, data.arranged(rank).cut(origin.uncounted_units(0))[1]
     require_confidence(confidence)
     scales = prior_scale if isinstance(prior_scale, Sequence) and prior_scale else [prior_scale]
-    posterior = (
-        network.flatten(dict(mean.template.named_parameters())),
-        network.rounded(_flat(network, scale, "scale")),
-    )
-    spreads = (_flat(network, own, "prior_scale").numpy() for own in scales)
-    around = partial(GaussianWorkings, posterior[0].numpy(), posterior[1].numpy(), network.start.numpy())
-    gaussians = min(map(around, spreads), key=GaussianWorkings.complexity)
-    is_unmoved = of_loop is None and torch.equal(posterior[0], network.start)
+    weights = network.flatten(dict(mean.template.named_parameters()))
+    spread = network.rounded(_flat(network, scale, "scale"))
+    prior_spreads = (_flat(network, tried, "prior_scale").numpy() for tried in scales)
+    around = partial(GaussianWorkings, weights.numpy(), spread.numpy(), network.start.numpy())
+    gaussians = min(map(around, prior_spreads), key=GaussianWorkings.complexity)
+    is_unmoved = of_loop is None and torch.equal(weights, network.start)
     if is_unmoved and (prior_units is None or _shares_weights(prior, model, network)):
         raise InputError(
             "The prior's mean is the posterior's own, as it is if it was copied after training, or not "
             "copied. Take copy.deepcopy(model) before training. To certify a model that never saw these "
             "units, use certify."
         )
-    originals = [own for own in (model, prior) if isinstance(own, nn.Module)]
-    _require_priors_attributes(network.copy_module(posterior[0]), mean, data.rows, prior)
-    at_mean = ModuleOutputs(network, posterior[0])
-    at_mean.require_fixed(data.rows, *originals, gives_classes=named is None, gives_risks=bool(asked))
+    originals = [given for given in (model, prior) if isinstance(given, nn.Module)]
+    _require_priors_attributes(network.copy_module(weights), mean, data.rows, prior)
+    whole = data.held_out(ModuleOutputs(network, weights), named, asked, *originals, columns=columns)
     if is_unmoved and _UNMOVED not in vouched:
         raise InputError(
             "The posterior's mean is the prior's, as it is if the prior was copied after training on the "
@@ -164,16 +161,13 @@ def certify_posterior(
     if origin.kind == "data-free" and not pretrained:
         refuse(_accurate_prior(data, network, counted.cut(min(len(counted), _SCREENED_UNITS))[0], named))
 
-    whole = data.held_out(at_mean, named, asked, columns=columns)
     facts, task = whole.facts(exact=True), whole.answers.task
     task = task and task.take(whole.answers.units.inputs.argsort())  # back into the rows' own order
     shares = task.shares(has_calibration=False) if task else Shares(per_class and named is None, randomised)
     budget = split_budget(confidence, {name: shares})
 
     def evaluated(drawn: GaussianWorkings) -> _Evaluated:
-        outputs = ModuleOutputs(
-            network, torch.from_numpy(drawn.weights()), posterior[1] if randomised else None
-        )
+        outputs = ModuleOutputs(network, torch.from_numpy(drawn.weights()), spread if randomised else None)
         errors = data.tally(outputs, counted, named, draws if randomised else 1, Stream(sampling))
         route = PACBayesEvidence(
             name=name,
@@ -186,14 +180,13 @@ def certify_posterior(
         )
         if task is None:
             return _Evaluated(route.claim(facts, budget, None).error_bound, drawn, outputs, route)
-        claimed = with_claims(
-            route, data.scored(outputs, counted, None).answers(task), budget, Stream(sampling)
-        )
+        answers = data.scored(outputs, counted, None).answers(task)
+        claimed = with_claims(route, answers, budget, Stream(sampling))
         return _Evaluated(shortfall(claimed.claim(facts, budget, None), task.goal), drawn, outputs, claimed)
 
     sampling, drawing = stream.child("sampling").key, stream.child("posterior draws")
     drawn = (replace(gaussians, noise=normal(drawing, network.size).numpy()) for _ in range(draws))
-    best = min(map(evaluated, [gaussians] if randomised else drawn), key=lambda own: own.bound)
+    best = min(map(evaluated, [gaussians] if randomised else drawn), key=lambda candidate: candidate.bound)
     evidence = evidence_of(
         method="certify-posterior",
         seeded=seed is not None or (of_loop is not None and of_loop.seeded),
@@ -206,11 +199,8 @@ def certify_posterior(
         privacy=None,
         card=words,
     )
-    workings = (
-        best.gaussians.arrays()
-        | data.workings(whole.data, stream, rank)
-        | (of_loop.workings if of_loop else {})
-    )
+    workings = best.gaussians.arrays() | data.workings(whole.data, stream, rank)
+    workings |= of_loop.workings if of_loop else {}
     workings |= {"sampling_key": np.frombuffer(sampling, np.uint8)} if randomised else {}
     return module_result(evidence, best.outputs, data.rows, whole, workings)
 
@@ -278,11 +268,11 @@ def _split(data: OwnData, prior_units: Any) -> tuple[Indices | None, Origin]:
             )
         listed = ids[listed.ravel() == 1]
     names = distinct_ids(listed.ravel().tolist())
-    if strangers := names - distinct_ids(ids.tolist()):
+    if unknown := names - distinct_ids(ids.tolist()):
         raise InputError(
-            f"prior_units has {min(strangers)!r}, which is no unit of the data. List only its own."
+            f"prior_units has {min(unknown)!r}, which is no unit of the data. List only its own."
         )
-    is_used = np.bincount(data.unit_of_row, [canonical_id(str(own)) in names for own in ids.tolist()]) > 0
+    is_used = np.bincount(data.unit_of_row, [canonical_id(str(unit)) in names for unit in ids.tolist()]) > 0
     if is_used.all():
         raise InputError(
             "The prior learnt from every unit, which leaves none to count. Train it on a part of them."
@@ -300,28 +290,24 @@ def _is_mask(listed: NDArray[Any], ids: NDArray[Any]) -> bool:
 def _with_trained(centre: Network, mean: Network, scale: Scale) -> Network:
     """Give the prior's network, with those weights trained that the posterior has a scale for."""
     trained = set(scale) if isinstance(scale, Mapping) else set(mean.trained)
-    own, other = (_saved_tensors(network.template) for network in (mean, centre))
-    if strangers := trained - dict(mean.template.named_parameters()).keys():
+    of_mean, of_prior = _saved_tensors(mean.template), _saved_tensors(centre.template)
+    if unknown := trained - dict(mean.template.named_parameters()).keys():
         raise InputError(
-            f"scale names {min(strangers)!r}, which is no parameter of the model. Use its own names."
+            f"scale names {min(unknown)!r}, which is no parameter of the model. Use its own names."
         )
-    if not trained or {n: (t.shape, t.dtype) for n, t in own.items()} != {
-        n: (t.shape, t.dtype) for n, t in other.items()
-    }:
+    forms = [{name: (t.shape, t.dtype) for name, t in saved.items()} for saved in (of_mean, of_prior)]
+    if not trained or forms[0] != forms[1]:
         raise InputError(
             "The model and its prior need the same parameters and buffers, and a scale for at least one."
         )
-    for name in own.keys() - trained:
-        if not torch.equal(own[name], other[name]):
+    for name in of_mean.keys() - trained:
+        if not torch.equal(of_mean[name], of_prior[name]):
             raise InputError(
                 f"{name!r} differs from the prior's and has no scale, so the bound would not pay for what "
                 "it learnt. Give it a scale or, if it is a buffer, keep its layer in evaluation mode as "
                 "you train."
             )
-    module = centre.copy_module()
-    for name, weights in module.named_parameters():
-        weights.requires_grad_(name in trained)
-    return replace(centre, template=module)
+    return replace(centre, template=train_only(centre.copy_module(), trained))
 
 
 def _saved_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
@@ -332,13 +318,11 @@ def _saved_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
 
 def _flat(network: Network, scale: Any, name: str) -> torch.Tensor:
     try:
-        each = {key: scale[key] if isinstance(scale, Mapping) else float(scale) for key in network.trained}
-        return network.flatten(
-            {
-                key: torch.as_tensor(own, dtype=torch.float64).expand(network.trained[key].shape)
-                for key, own in each.items()
-            }
-        )
+        named = {}
+        for key, start in network.trained.items():
+            given = scale[key] if isinstance(scale, Mapping) else float(scale)
+            named[key] = torch.as_tensor(given, dtype=torch.float64).expand(start.shape)
+        return network.flatten(named)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{name} does not fit the trained weights ({error!r}). Give one number, or a dict with a number "

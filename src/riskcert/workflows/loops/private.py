@@ -35,11 +35,7 @@ from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.base import PrivacyEvidence
 from riskcert.theory.privacy.accounting import LEAST_NOISE, MOST_NOISE
-from riskcert.theory.privacy.calibration import (
-    calibrated_steps,
-    require_budget,
-    require_small_delta,
-)
+from riskcert.theory.privacy.calibration import calibrated_steps, require_budget, require_small_delta
 from riskcert.theory.privacy.guarantee import ClippedSteps, GaussianSteps, Guarantee
 from riskcert.workflows.held_out import claims_budget
 from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, open_ledger
@@ -53,12 +49,7 @@ from riskcert.workflows.loops.stepping import (
     Stepper,
     sampling_of,
 )
-from riskcert.workflows.pipeline.checkpoints import (
-    CheckpointFile,
-    module_form,
-    open_checkpoint,
-    pay,
-)
+from riskcert.workflows.pipeline.checkpoints import CheckpointFile, module_form, open_checkpoint, pay
 from riskcert.workflows.runs.facts import card_of, evidence_of, public_facts
 from riskcert.workflows.runs.result import Result
 
@@ -136,7 +127,7 @@ class PrivateLoop:
         InputError: If the model, the data or the settings cannot be used, or the checkpoint is another run's.
     """
 
-    # So that setting `loop.clip`, say, is an error and not a change that silently does nothing.
+    # Slots make setting `loop.clip`, say, an error and not a change that silently does nothing.
     __slots__ = (
         "_budget",
         "_checkpoint",
@@ -221,15 +212,9 @@ class PrivateLoop:
             self._identity["training rows"] = data.set_fingerprint()
         with open_checkpoint(checkpoint if processes.leads else None) as opened:
             is_resumed = bool(opened.state.steps)
+        record = self._stepper.record
         self._stepper.admit(
-            partial(
-                admit_model,
-                model,
-                self._stepper.record,
-                pretrained,
-                is_resumed=is_resumed,
-                processes=processes,
-            )
+            partial(admit_model, model, record, pretrained, is_resumed=is_resumed, processes=processes)
         )
         book = open_ledger(ledger if processes.leads else None, is_private=not self._seeded)
         cost = Cost(self._budget, data.unit or "row", "PrivateLoop", data.grouping())
@@ -370,20 +355,18 @@ class PrivateLoop:
         require_confidence(confidence)
         named, asked, words = BoundedLoss.of(loss), RiskRequest.of(claims), card_of(card)
         vouched = statements(vouch, [CHANGED_WEIGHTS])
-        self._require_own_steps()
+        self._require_only_its_steps()
         if CHANGED_WEIGHTS not in vouched and self._has_changed_since_the_end():
             raise InputError(CHANGED_AFTER_THE_END)
-        data = OwnData.of(Rows.of(held_out) if targets is None else Rows(held_out, targets), units)
+        data = OwnData.of(Rows.of(held_out, targets), units)
         if self._processes.size > 1:
-            # They share the counts' noise, so all must publish one count, of one model.
+            # The processes draw the same noise, so two different counts would reveal their exact difference.
             self._processes.require_same({"held-out data": data.order_fingerprint()})
             self._take_leaders_weights()
         data.require_apart_from(self._data)
         self._stepper.require_alone(data.rows)
         network = self._stepper.as_trained()
-        (outputs := ModuleOutputs(network, network.start)).require_fixed(
-            data.rows, gives_classes=named is None, gives_risks=bool(asked)
-        )
+        outputs = ModuleOutputs(network, network.start)
         epsilon, delta = self._budget
         counted = data.held_out(outputs, named, asked, columns=columns)
         budget = claims_budget(confidence, "private-hold-out", counted.answers, per_class)
@@ -424,7 +407,7 @@ class PrivateLoop:
             self._processes.shared({name: t.cpu() for name, t in model.state_dict().items()})
         )
 
-    def _require_own_steps(self) -> None:
+    def _require_only_its_steps(self) -> None:
         if self.steps_taken and not self._stepper.has_begun:  # an earlier script took them all
             self._stepper.require_clean_turn()
             self._stepper.before_step(None)

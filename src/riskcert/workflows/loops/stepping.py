@@ -16,7 +16,7 @@ from riskcert.engine.clipping.objective import Loss
 from riskcert.engine.clipping.rows import Augment, Rows
 from riskcert.engine.network.calling import own_loss, tensors_in
 from riskcert.engine.network.isolation import throwaway_copy
-from riskcert.engine.network.network import Network, Tensors, named_tensors
+from riskcert.engine.network.network import Network, Tensors, named_tensors, train_only
 from riskcert.engine.outputs import as_network
 from riskcert.errors import InputError, SpeedWarning, require_count, warn_of
 from riskcert.randomness import Stream
@@ -85,8 +85,8 @@ class Stepper:
         self._original, self._attributes = throwaway_copy(model), summaries_of(model)
         self._rows, self.vouched = rows, list(statements(vouch, [SCHEDULED, EQUAL_ROWS]))
         self._scheduled = {name.removeprefix(SCHEDULED) for name in self.vouched if SCHEDULED in name}
-        if strangers := self._scheduled - self._attributes.keys():
-            raise InputError(f"vouch names {min(strangers)!r}, which is no plain attribute of the model.")
+        if unknown := self._scheduled - self._attributes.keys():
+            raise InputError(f"vouch names {min(unknown)!r}, which is no plain attribute of the model.")
         self.record = LoopRecord(model, rows, self._hashes(trained=True), checkpoint)
         self.require_alone()
         model.zero_grad()  # a gradient from before the loop has no noise
@@ -108,7 +108,7 @@ class Stepper:
         """Let `backward()` add to the gradients, on the owner's word that it uses none of the units."""
         self.add_statements([PUBLIC_GRADIENTS])
         was_public, self._is_public = self._is_public, True
-        # The hook must be no method, or a copy of the model would copy the loop.
+        # The hook is a lambda, since copying the model would copy a bound method's loop with it.
         hook = self._model.register_forward_pre_hook(
             lambda _, *given: self._require_other_rows(given), with_kwargs=True
         )
@@ -135,7 +135,7 @@ class Stepper:
         if not self.has_begun:
             if self._hashes() != self._admitted:  # weights were loaded since the loop was built
                 self.admit(self._judge)
-            self.record.start_from(self._hashes(trained=True))
+            self.record.start = self._hashes(trained=True)
         self.require_alone()
 
     def before_step(self, number: int | None) -> None:
@@ -152,13 +152,11 @@ class Stepper:
     def after_step(self) -> None:
         if self.clipper.path == "loop" and not self._has_warned:
             self._has_warned = True
-            warn_of(
-                [
-                    "Each unit's gradient is taken by itself, which is many times slower, since torch.vmap "
-                    f"cannot run this model or its loss: {self.clipper.slowness}"
-                ],
-                SpeedWarning,
+            warning = (
+                "Each unit's gradient is taken by itself, which is many times slower, since torch.vmap "
+                f"cannot run this model or its loss: {self.clipper.slowness}"
             )
+            warn_of([warning], SpeedWarning)
 
     def is_untouched(self) -> bool:
         """Say whether the loop has taken steps, and no other step has been seen."""
@@ -173,9 +171,7 @@ class Stepper:
     def as_trained(self) -> Network:
         """Copy the model as the loop was given it, at its present state. What the loop moved is trained."""
         copied = brought_up_to(self._original, self._model, self._scheduled)
-        for name, weights in copied.named_parameters():
-            weights.requires_grad_(name in self._moved)
-        return as_network(copied)
+        return as_network(train_only(copied, self._moved))
 
     def require_only_steps(self) -> None:
         """Refuse a model that something other than the loop's gradients is seen to have changed."""
@@ -267,7 +263,7 @@ class Stepper:
             self._at_backward = self._at_backward or self._marks()
 
     def _has_moved_since_backward(self) -> bool:
-        """Tell a step on a stray gradient from one that nothing uses, as a GAN's generator leaves."""
+        """Tell whether weights moved after a user's backward(). A gradient that is never applied is fine."""
         if self._at_backward is None:
             return False
         now = self._marks()
@@ -281,7 +277,7 @@ class Stepper:
             self._model.zero_grad()  # or a later step of the optimiser would apply that gradient unseen
 
     def _marks(self) -> dict[str, tuple[str, int]]:
-        # The version shows a step at a rate of zero, whose gradient still enters the optimiser's state.
+        # `_version` reveals a step at a learning rate of 0, whose gradient still enters the optimiser.
         named = self._model.named_parameters()
         return {name: (hash_of(weights), weights._version) for name, weights in named if name in self._hooked}
 
