@@ -299,11 +299,10 @@ def test_certify_takes_a_module():
     assert (
         rc.certify(rc.Dataset.from_arrays(X, Y), model, sensitivity=0.8).certificate.risk.sensitivity >= 0.8
     )
-    noisy, true = (
-        rc.certify((X, Y), model, loss=brier, epsilon=2, seed=0, insecure_noise=True).certificate,
-        brier(model(X), Y).mean().item(),
-    )
-    assert true < noisy.error_bound < true + 0.04
+    # Each loss is counted as a coin flip, so about one seed in 1,000 gives a bound outside this range.
+    noisy = rc.certify((X, Y), model, loss=brier, epsilon=2, confidence=0.999, seed=0, insecure_noise=True)
+    true = brier(model(X), Y).mean().item()
+    assert true < noisy.certificate.error_bound < true + 0.06
 
 
 class Squashed(nn.Linear):
