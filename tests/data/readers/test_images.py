@@ -1,4 +1,5 @@
 import json
+import pickle
 import struct
 import sys
 import zlib
@@ -165,6 +166,12 @@ def test_a_stored_run_whose_backbone_proves_random_does_not_predict(folders, tmp
     assert rc.check(tmp_path / "run")
     with pytest.raises(rc.InputError, match="backbone is random"):
         rc.load(tmp_path / "run")
+
+
+def test_an_estimator_with_a_backbone_survives_a_pickle(tmp_path):
+    backbone, images = save_backbone(tmp_path / "backbone", "resnet"), IMAGES / 255
+    fitted = rc.CertifiedClassifier(method=QUICK, features=backbone).fit(images, LABELS)
+    assert pickle.loads(pickle.dumps(fitted)).predict(images).tolist() == fitted.predict(images).tolist()
 
 
 def test_a_backbone_that_is_random_is_refused(folders, tmp_path):

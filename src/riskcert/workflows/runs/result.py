@@ -193,6 +193,9 @@ def portable(result: Result) -> dict[str, Any]:
 
 def from_portable(run: Mapping[str, Any]) -> Result:
     """Open a run from the values that `portable` gave."""
+    backbone = None
+    if run["backbone"] is not None:
+        from riskcert.engine.features.backbone import Backbone  # it loads torch
 
-    backbone = None if run["backbone"] is None else Backbone(*run["backbone"])
+        backbone = Backbone(*run["backbone"])
     return open_result(RunFiles.parse(run["files"]), run["module"], backbone)
