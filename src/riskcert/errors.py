@@ -36,10 +36,10 @@ class SpeedWarning(UserWarning):
 
 def warn_of(messages: Iterable[str], kind: type[Warning] = DataWarning) -> tuple[str, ...]:
     """Warn the caller's caller of each message, and return them for the record."""
-    found = tuple(map(escaped, messages))
-    for warning in found:
+    texts = tuple(map(escaped, messages))
+    for warning in texts:
         warnings.warn(warning, kind, stacklevel=3)
-    return found
+    return texts
 
 
 def refuse(findings: Iterable[str]) -> None:

@@ -2,8 +2,6 @@
 
 import math
 import tokenize
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riskcert.data.files import read_bytes, require_small_archive, visible
+from riskcert.data.files import ZIP_ERRORS, read_bytes, require_small_archive, visible
 from riskcert.errors import InputError
 
 _LEAST_SIDE, _MOST_CHANNELS = 8, 4
@@ -36,9 +34,8 @@ def as_inputs(values: Any, name: str) -> NDArray[Any]:
 
     A memory-mapped array stays on disk.
     """
-    array = (
-        values if isinstance(values, np.memmap) and values.size and values.ndim else as_array(values, name)
-    )
+    is_mapped = isinstance(values, np.memmap) and values.size and values.ndim
+    array: NDArray[Any] = values if is_mapped else as_array(values, name)
     if array.dtype.kind not in "biuf":
         raise InputError(
             f"{name} holds {array.dtype} values, not numbers. Convert it, or read a table with riskcert.read."
@@ -69,26 +66,18 @@ def read_npz(path: Path, *names: str, optional: str | None = None) -> dict[str, 
             assert archive.zip is not None
             require_small_archive(path, archive.zip)
             held = list(archive.files)
-            found = {name: archive[name] for name in held if name in (*names, optional)}
+            arrays = {name: archive[name] for name in held if name in (*names, optional)}
     except InputError:
         raise
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        RuntimeError,
-        MemoryError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (*ZIP_ERRORS, ValueError, MemoryError) as error:
         raise InputError(
             f"Cannot read {path} as an .npz file of plain arrays ({error}). "
             "Write it with numpy.savez(path, x=x, y=y), using no object arrays."
         ) from None
     for name in names:
-        if name not in found:
+        if name not in arrays:
             raise InputError(f"{path} has no array {name!r}, only {held}. Save one under that name.")
-    return found
+    return arrays
 
 
 def map_npy(path: Path) -> NDArray[Any]:
@@ -103,10 +92,10 @@ def map_npy(path: Path) -> NDArray[Any]:
 
 def find_idx(folder: Path, part: str, kind: str) -> Path | None:
     """Find the IDX file of a part (`train` or `t10k`) and a kind (`images` or `labels`), if there is one."""
-    found = visible(path for path in folder.glob(f"*{part}-{kind}*ubyte*") if path.is_file())
-    if len({path.name.removesuffix(".gz").replace(".idx", "-idx") for path in found}) > 1:
-        raise InputError(f"{folder} has both {found[0].name} and {found[-1].name}. Keep one set in a folder.")
-    return found[0] if found else None
+    paths = visible(path for path in folder.glob(f"*{part}-{kind}*ubyte*") if path.is_file())
+    if len({path.name.removesuffix(".gz").replace(".idx", "-idx") for path in paths}) > 1:
+        raise InputError(f"{folder} has both {paths[0].name} and {paths[-1].name}. Keep one set in a folder.")
+    return paths[0] if paths else None
 
 
 def read_idx(path: Path, axes: int) -> NDArray[np.uint8]:

@@ -107,7 +107,7 @@ class Dataset:
         inputs, fields = joined_fields(x) if isinstance(x, Mapping) else (as_inputs(x, "x"), None)
         if inputs.ndim == 1:
             inputs = inputs[:, None]
-        found, labels = np.unique(one_per_row(y, "y", len(inputs)), return_inverse=True)
+        occurring, labels = np.unique(one_per_row(y, "y", len(inputs)), return_inverse=True)
         schema = Schema(
             inputs=ArrayInputs(
                 shape=inputs.shape[1:],
@@ -116,7 +116,7 @@ class Dataset:
                 fields=None if fields is None else tuple(TensorForm(**field) for field in fields),
             ),
             target=None,
-            classes=found.tolist(),
+            classes=occurring.tolist(),
             classes_declared=False,
             unit=None if units is None else "unit id",
         )
@@ -201,9 +201,9 @@ def place_of(label: object, classes: Sequence[Label], aliases: Aliases = ()) -> 
 def units_from_ids(units: Any, rows: int) -> NDArray[np.int64]:
     """Number each row's unit from its id. Different spellings of one id are one unit."""
     ids = one_per_row(units, "units", rows)
-    return number_units(
-        np.array([canonical_id(text) for text in ids.tolist()]) if ids.dtype.kind == "U" else ids
-    )
+    if ids.dtype.kind == "U":
+        ids = np.array([canonical_id(text) for text in ids.tolist()])
+    return number_units(ids)
 
 
 def units_in(table: Table, unit: str, *, exact: bool = False) -> NDArray[np.int64]:
@@ -218,8 +218,8 @@ def units_in(table: Table, unit: str, *, exact: bool = False) -> NDArray[np.int6
 def joined_rows(ids: Iterable[object], unit_of_row: NDArray[np.int64]) -> tuple[int, ...]:
     """Find the first two rows that are one unit though their ids are written differently, if any are."""
     firsts: dict[int, tuple[object, int]] = {}
-    for row, (own, unit) in enumerate(zip(ids, unit_of_row.tolist(), strict=False)):
-        if (first := firsts.setdefault(unit, (own, row)))[0] != own:
+    for row, (spelling, unit) in enumerate(zip(ids, unit_of_row.tolist(), strict=False)):
+        if (first := firsts.setdefault(unit, (spelling, row)))[0] != spelling:
             return first[1], row
     return ()
 

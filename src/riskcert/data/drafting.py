@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date
 from typing import Any, NamedTuple
 
@@ -41,8 +40,7 @@ confirmed = false
 """
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
     """The TOML text of a drafted schema, and the warnings about its table."""
 
     text: str
@@ -50,10 +48,9 @@ class Draft:
 
 
 class _Entry(NamedTuple):
-    """A column's declaration, what is wrong with it, and advice. One that is not used is commented out."""
+    """A column's declaration and advice. One with a `warning` is commented out."""
 
     values: dict[str, Any]
-    is_used: bool = True
     warning: str | None = None
     advice: str | None = None
     notes: tuple[str, ...] = ()
@@ -74,35 +71,28 @@ def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Dra
             "seem to repeat. The draft makes it the unit."
         )
         lines += _comment(f"WARNING: {warnings[-1]}")
-    lines.append(
-        '# unit = "patient_id"  # if one person has several rows'
-        if unit is None
-        else toml_line({"unit": unit})
-    )
-    if unit is None and (unique := [name for name in person_columns(data) if _is_unique(table.cells[name])]):
-        lines.append(
-            toml_line({"unique_ids": unique}) + "  # each person has one row, which every run checks"
-        )
-    lines += [
-        *_layout_lines(data),
-        "",
-        "[columns]",
-        '# Other spellings of a level: aliases = { M = ["male"] }',
-    ]
+    if unit is not None:
+        lines.append(toml_line({"unit": unit}))
+    else:
+        lines.append('# unit = "patient_id"  # if one person has several rows')
+        if unique := [name for name in person_columns(data) if _is_unique(table.cells[name])]:
+            ids = toml_line({"unique_ids": unique})
+            lines.append(f"{ids}  # each person has one row, which every run checks")
+    lines += _layout_lines(data)
+    lines += ["", "[columns]", '# Other spellings of a level: aliases = { M = ["male"] }']
     skipped = {schema.target, unit, *map(table.find, ignore)}
     for name in (name for name in table.cells.columns if name not in skipped):
         entry = _entry(data, table, name)
-        warnings += entry.notes
-        lines += [line for note in entry.notes for line in _comment(f"WARNING: {note}")]
+        notes = list(entry.notes)
         if entry.warning is not None:
-            warnings.append(
-                f"Column {name!r} {entry.warning}{'' if entry.is_used else ' The draft leaves it out.'}"
-            )
-            lines += _comment(f"WARNING: {warnings[-1]}")
+            notes.append(f"Column {name!r} {entry.warning} The draft leaves it out.")
+        warnings += notes
+        lines += [line for note in notes for line in _comment(f"WARNING: {note}")]
+        is_used = entry.warning is None
         meaning = printable(table.codebooks[name].description) if name in table.codebooks else None
-        remarks = "; ".join(filter(None, (meaning, entry.advice if entry.is_used else None)))
+        remarks = "; ".join(filter(None, (meaning, entry.advice if is_used else None)))
         advice = f"  # {remarks}" if remarks else ""
-        lines.append(f"{'' if entry.is_used else '# '}{toml_line({name: entry.values})}{advice}")
+        lines.append(f"{'' if is_used else '# '}{toml_line({name: entry.values})}{advice}")
     # A private run cannot look for these, so its owner learns of them here.
     findings = (*doubtful_ids(data), *joined_ids(data), *misread_labels(data), *copied_rows(data))
     return Draft("\n".join(lines) + "\n", (*warnings, *findings))
@@ -121,11 +111,11 @@ def _layout_lines(data: Dataset) -> list[str]:
 def _entry(data: Dataset, table: Table, name: str) -> _Entry:
     text = table.column(name)
     if is_plain_id(name) or name in person_columns(data) or may_be_id(text):
-        return _Entry({}, False, "looks like an id or a row number.")
+        return _Entry({}, "looks like an id or a row number.")
     if cells.is_missing(text).all():
-        return _Entry({}, False, "is empty.")
+        return _Entry({}, "is empty.")
     entry = _declared(table, name)
-    return entry if (leak := leak_in(table, name, data)) is None else _Entry(entry.values, False, leak)
+    return entry if (leak := leak_in(table, name, data)) is None else _Entry(entry.values, leak)
 
 
 def _codebook_levels(table: Table, name: str) -> list[str]:
@@ -178,7 +168,7 @@ def _values(table: Table, name: str) -> _Entry:
         return _Entry({"range": _round_range(low, high), "from_data": True}, advice=advice)
     levels = levels_in(text) if text.n_unique() <= 10 * MOST_LEARNT_LEVELS else None
     if levels is None or len(levels) > min(max(20, len(text) / 4), MOST_LEARNT_LEVELS):
-        return _Entry({}, False, "is text that seldom repeats, like a name or a note.")
+        return _Entry({}, "is text that seldom repeats, like a name or a note.")
     spelt = [
         cells.canonical(level) if level[0].isdigit() and cells.holds_answers(text) else level
         for level in levels
@@ -189,17 +179,13 @@ def _values(table: Table, name: str) -> _Entry:
 def _round_range(low: float, high: float) -> list[float]:
     """Choose a range with round ends just outside the values, so that neither end is a person's value."""
     low, high = max(low, -1e150), min(high, 1e150)
-    digits = -math.floor(
-        math.log10(max((high - low) / 4, 1e-9 * abs(high), 1e-150) if high > low else abs(high) or 1)
-    )
-    step = 10.0**-digits
-    ends = (
-        math.floor(low / step + 1e-9),
-        max(math.ceil(high / step - 1e-9), math.floor(low / step + 1e-9) + 1),
-    )
-    is_positive = low > 0 and ends[0] == 0  # it must stay so, for a logarithm to be taken
-    start = 10.0 ** math.floor(math.log10(low)) if is_positive else ends[0] * step
-    return [rounded_number(start, 12), rounded_number(ends[1] * step, 12)]
+    scale = max((high - low) / 4, 1e-9 * abs(high), 1e-150) if high > low else abs(high) or 1
+    step = 10.0 ** math.floor(math.log10(scale))
+    first = math.floor(low / step + 1e-9)
+    last = max(math.ceil(high / step - 1e-9), first + 1)
+    is_positive = low > 0 and first == 0  # it must stay so, for a logarithm to be taken
+    start = 10.0 ** math.floor(math.log10(low)) if is_positive else first * step
+    return [rounded_number(start, 12), rounded_number(last * step, 12)]
 
 
 def _comment(text: str) -> list[str]:

@@ -32,7 +32,7 @@ def encode(inputs: Inputs, schema: Schema) -> Encoded:
     form = schema.inputs
     if isinstance(form, TableInputs):
         if isinstance(inputs, Table):
-            return _encode_table(as_declared(inputs, form.columns), form)
+            return _encode_table(as_declared(inputs, form.columns), schema)
         names = ", ".join(column.name for column in form.columns)
         raise InputError(f"This model reads a table. Give a file or a data frame with columns {names}.")
     if isinstance(inputs, np.ndarray):
@@ -68,21 +68,17 @@ def encoded_shape(schema: Schema) -> tuple[int, ...]:
 
 def numeric_places(schema: Schema) -> tuple[int, ...]:
     """Locate a table's numeric columns in an encoded row. Under a declared range they lie in [-1, 1]."""
-    columns = schema.inputs.columns if isinstance(schema.inputs, TableInputs) else ()
-    places = itertools.accumulate(map(_width, columns), initial=0)
-    return tuple(place for column, place in zip(columns, places, strict=False) if column.range is not None)
+    return tuple(start for column, start, _ in _spans(schema) if column.range is not None)
 
 
 def missing_places(schema: Schema) -> dict[str, int]:
     """Locate, in an encoded row, the flag that each column raises when it is missing, if it has one."""
-    columns = schema.inputs.columns if isinstance(schema.inputs, TableInputs) else ()
-    ends = itertools.accumulate(map(_width, columns))
-    return {column.name: end - 1 for column, end in zip(columns, ends, strict=True) if column.flag_missing}
+    return {column.name: end - 1 for column, _, end in _spans(schema) if column.flag_missing}
 
 
 def missing_cells(inputs: Inputs, schema: Schema) -> dict[str, NDArray[np.bool_]]:
     """Mark the rows in which each input column of a table is missing."""
-    if not (isinstance(inputs, Table) and isinstance(schema.inputs, TableInputs)):
+    if not isinstance(inputs, Table):
         return {}
     inputs = as_declared(inputs, schema.inputs.columns)
     return {
@@ -117,14 +113,18 @@ def _width(column: Column) -> int:
     return (1 if column.levels is None else len(column.levels)) + column.flag_missing
 
 
-def _encode_table(table: Table, form: TableInputs) -> NDArray[np.float32]:
-    ends = list(itertools.accumulate(map(_width, form.columns), initial=0))
-    limits.require_at_most(
-        "encoded numbers", len(table) * ends[-1], table.source, "Use fewer levels or rows."
-    )
+def _spans(schema: Schema) -> Iterator[tuple[Column, int, int]]:
+    """Give each column of a table with the places, in an encoded row, where its numbers start and end."""
+    ends = list(itertools.accumulate(map(_width, schema.inputs.columns), initial=0))
+    return zip(schema.inputs.columns, ends, ends[1:], strict=False)
+
+
+def _encode_table(table: Table, schema: Schema) -> NDArray[np.float32]:
+    (width,) = encoded_shape(schema)
+    limits.require_at_most("encoded numbers", len(table) * width, table.source, "Use fewer levels or rows.")
     # Filled one column at a time, which is several times quicker in this layout.
-    encoded = np.zeros((ends[-1], len(table)), np.float32)
-    for column, start, end in zip(form.columns, ends, ends[1:], strict=False):
+    encoded = np.zeros((width, len(table)), np.float32)
+    for column, start, end in _spans(schema):
         if column.range is not None:
             encoded[start], missing = _scaled(table, column, *column.range)
         else:

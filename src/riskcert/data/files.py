@@ -10,15 +10,17 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from riskcert.data import limits
 from riskcert.errors import InputError, warn_of
 
 PathLike = str | os.PathLike[str]
+# What reading a damaged or encrypted zip archive may raise.
+ZIP_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
-def is_path(source: object) -> bool:
+def is_path(source: object) -> TypeGuard[PathLike]:
     return isinstance(source, str | os.PathLike)
 
 

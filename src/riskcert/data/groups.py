@@ -1,4 +1,4 @@
-"""The groups of rows, such as each sex or site, within which a certificate makes claims of their own."""
+"""The groups of rows, such as each sex or site, within which a certificate makes separate claims."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -58,9 +58,9 @@ def groupings_of(
                 "a loop, give that table as columns=."
             )
         return ()
-    columns = (*getattr(data.schema.inputs, "columns", ()), *data.ignored_columns, *known)
+    columns = (*data.schema.inputs.columns, *data.ignored_columns, *known)
     declared = {table.find(c.name): c for c in columns if c.declared and c.levels is not None}
-    found: dict[str, Grouping] = {}
+    groupings: dict[str, Grouping] = {}
     for name, listed in by.items():
         text = table.column(name)
         if text.name in (data.schema.target, data.schema.unit):
@@ -75,9 +75,8 @@ def groupings_of(
         codes = cells.to_codes(text, levels, aliases)
         if (codes[visible] < 0).any():
             levels, codes = (*levels, NO_LEVEL), np.where(codes < 0, len(levels), codes)
-        found[text.name] = Grouping(text.name, levels, codes, aliases)
-
-    return tuple(found.values())
+        groupings[text.name] = Grouping(text.name, levels, codes, aliases)
+    return tuple(groupings.values())
 
 
 def _require_levels(name: str, levels: tuple[str, ...], *, is_readable: bool) -> None:

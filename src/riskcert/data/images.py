@@ -69,12 +69,12 @@ class ImageFiles:
         """
         from PIL import ImageOps
 
-        found = np.empty((len(self), *shape), np.float32)
+        levels = np.empty((len(self), *shape), np.float32)
         for row, path in enumerate(self.paths):
             with _opened(path) as image:
                 ImageOps.exif_transpose(image, in_place=True)
-                found[row] = _levels(image, *shape)
-        return found
+                levels[row] = _levels(image, *shape)
+        return levels
 
 
 @contextmanager
@@ -92,7 +92,7 @@ def _opened(path: Path) -> Iterator["Image"]:
             raise
         except Image.DecompressionBombError:
             raise InputError(
-                f"{path} is above the limit of {limits.most('pixels'):,} pixels. Shrink it."
+                f"{path} is above the limit of {limits.MOST['pixels']:,} pixels. Shrink it."
             ) from None
         except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
             cause = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from riskcert.data.dataset import Dataset
-from riskcert.data.schema import Column, Schema, TableInputs
+from riskcert.data.schema import Column, Schema, TableInputs, with_inputs
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices
@@ -38,12 +38,12 @@ def learn_schema(data: Dataset, rank: Indices, set_aside: int) -> Schema:
 def for_new_run(schema: Schema, columns: Iterable[Column]) -> Schema:
     """Give a table's schema these columns, under the encoding that new runs use."""
     encoded = tuple(column.model_copy(update={"encoding": 2}) for column in columns)
-    return schema.model_copy(update={"inputs": schema.inputs.model_copy(update={"columns": encoded})})
+    return with_inputs(schema, columns=encoded)
 
 
 def levels_in(text: pl.Series) -> list[str]:
     """List a column's levels, the commonest first. Spellings that may differ in meaning are kept apart."""
-    levels = list(cells.count_values(text, cells.level_key))
+    levels = cells.distinct_values(text, cells.level_key)
     if len(levels) > MOST_LEARNT_LEVELS:
         return levels
     # Among codes such as EU and US, NA is a place.
@@ -80,9 +80,8 @@ def _learn_column(column: Column, table: Table, unit_of_row: Indices) -> Column:
 def _shared_levels(text: pl.Series, unit_of_row: Indices) -> list[str]:
     """List the levels that several units have. Any other may be a name, which the model would publish."""
     levels = levels_in(text)
-    codes = (
-        pl.DataFrame({"code": cells.to_codes(text, levels), "unit": unit_of_row}).unique()["code"].to_numpy()
-    )
+    pairs = pl.DataFrame({"code": cells.to_codes(text, levels), "unit": unit_of_row}).unique()
+    codes = pairs["code"].to_numpy()
     units = np.bincount(codes[codes >= 0], minlength=len(levels))
     least = 3 if len(np.unique(unit_of_row)) < 100 else 5
     return [level for level, count in zip(levels, units, strict=True) if count >= least]

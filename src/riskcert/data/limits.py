@@ -4,7 +4,7 @@ from riskcert.errors import InputError
 
 LEAST_UNITS = 20
 
-_MOST = {
+MOST = {
     "rows": 100_000_000,
     "columns": 100_000,
     "cells": 1_000_000_000,
@@ -14,17 +14,13 @@ _MOST = {
     "pixels": 100_000_000,
     "bytes": 8 * 2**30,
 }
-# Real data does not shrink this much, and a file that is made to fill the memory does.
+# Real data compresses by less than this ratio. A decompression bomb compresses by more.
 ALWAYS_UNPACKED, _MOST_RATIO = 256 * 2**20, 300
 
 
-def most(what: str) -> int:
-    return _MOST[what]
-
-
-def require_at_most(what: str, found: int, owner: object, fix: str) -> None:
-    if found > _MOST[what]:
-        raise InputError(f"{owner} has {found:,} {what}, above the limit of {_MOST[what]:,}. {fix}")
+def require_at_most(what: str, count: int, owner: object, fix: str) -> None:
+    if count > MOST[what]:
+        raise InputError(f"{owner} has {count:,} {what}, above the limit of {MOST[what]:,}. {fix}")
 
 
 def require_table_size(owner: object, rows: int, columns: int) -> None:

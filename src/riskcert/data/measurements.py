@@ -60,42 +60,40 @@ def _plain(column: Column, missing: Sequence[str], text: pl.Series) -> pl.Series
         plain = plain.str.replace(rf"{_LIMIT}(.*\d)", "$1").str.replace(r"(\d)\+(\s|$)", "$1$2")
     if column.unit:
         unit = r"\s*".join(map(pl.escape_regex, column.unit.split()))
-        plain = plain.str.replace(rf"(?i)(\d)\s*{unit}$", "$1").str.replace(
-            rf"(?i)^(-?){unit}\s*(.*\d)$", "$1$2"
-        )
+        plain = plain.str.replace(rf"(?i)(\d)\s*{unit}$", "$1")
+        plain = plain.str.replace(rf"(?i)^(-?){unit}\s*(.*\d)$", "$1$2")
     return plain.set(_is_among(text, missing) | _is_among(plain, missing), "")
 
 
 def _is_among(text: pl.Series, codes: Sequence[str]) -> pl.Series:
     listed = pl.Series(codes, dtype=pl.String).str.strip_chars()
-    numbers, known = (cells.to_numbers(own.str.replace(",", ".")) for own in (text, listed))
-    return text.str.to_lowercase().is_in(listed.str.to_lowercase().to_list()) | pl.Series(
-        np.isin(numbers, known)
-    )
+    numbers, known = (cells.to_numbers(texts.str.replace(",", ".")) for texts in (text, listed))
+    is_same_word = text.str.to_lowercase().is_in(listed.str.to_lowercase().to_list())
+    return is_same_word | pl.Series(np.isin(numbers, known))
 
 
-def is_measurement(text: pl.Series, found: Measures) -> bool:
+def is_measurement(text: pl.Series, measures: Measures) -> bool:
     """Tell whether a column that has other cells too is one of numbers, and so must not become levels."""
-    words, filled = text.filter(found.unreadable), (~found.missing).sum()
-    numbers = text.filter(~np.isnan(found.values))
+    words, filled = text.filter(measures.unreadable), (~measures.missing).sum()
+    numbers = text.filter(~np.isnan(measures.values))
     if filled and numbers.is_empty() and not words.unique().str.contains(r"\d").any():
         return False  # the usual case, settled quickly
-    distinct = len(np.unique(found.values[~np.isnan(found.values)]))
+    distinct = len(np.unique(measures.values[~np.isnan(measures.values)]))
     # Diagnosis codes such as 038.9 and V10.3 are no numbers, though most of them look so.
     has_code_form = numbers.str.contains(r"^0\d").any() or numbers.n_unique() > distinct
     if has_code_form and words.str.contains(r"^[A-Za-z]\d").all():
         return False
     parts = words.str.extract_groups(_PARTS).struct.unnest()
-    is_dressed = parts["limit"].is_not_null()
-    dressed = words.filter(is_dressed)
+    has_affix = parts["limit"].is_not_null()
+    affixed = words.filter(has_affix)
     if parts["unit"].n_unique() > _MOST_WORDS:  # such as addresses
-        dressed = dressed.clear()
+        affixed = affixed.clear()
     is_money = parts["sign"].is_not_null() | parts["unit"].str.contains(r"^[\p{Sc}%]$").fill_null(False)
-    is_varied = distinct + dressed.n_unique() > MOST_CODES
+    is_varied = distinct + affixed.n_unique() > MOST_CODES
     return bool(
         len(numbers) > filled / 2
         or len(numbers) + is_money.sum() >= 0.9 * filled
-        or (is_varied and len(numbers) + len(dressed) > filled / 2)
+        or (is_varied and len(numbers) + len(affixed) > filled / 2)
         or (distinct > 20 and words.n_unique() <= 3)
     )
 
@@ -156,7 +154,7 @@ def sentinels(table: Table, column: Column) -> dict[str, NDArray[np.bool_]]:
 def codes_among(
     values: NDArray[Any], declared: tuple[float, float] | None = None
 ) -> dict[str, NDArray[np.bool_]]:
-    """Do what `sentinels` does, for a column of numbers."""
+    """Find the numbers that look like codes for a missing value, each with its rows."""
     is_code = np.isin(values, list(SENTINELS))
     if len(others := np.unique(values[~is_code & ~np.isnan(values)])) < 2:
         return {}

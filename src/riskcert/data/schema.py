@@ -1,7 +1,7 @@
 """The schema: what a model reads and predicts, and whether the user declared it or it was learnt."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -63,8 +63,8 @@ class Column(_Frozen):
             raise ValueError("log = true needs a range that starts above 0")
         if self.levels is not None and len(set(self.levels)) < len(self.levels):
             raise ValueError("list each level once")
-        if len(self.levels or ()) > limits.most("levels"):
-            raise ValueError(f"it has more than the limit of {limits.most('levels'):,} levels: group them")
+        if len(self.levels or ()) > limits.MOST["levels"]:
+            raise ValueError(f"it has more than the limit of {limits.MOST['levels']:,} levels: group them")
         if both := set(map(canonical, self.missing)).intersection(map(canonical, self.levels or ())):
             raise ValueError(f"{min(both)!r} is both a level and missing: keep one")
         _require_aliases(self.aliases, self.levels or (), "levels")
@@ -78,6 +78,7 @@ class TableInputs(_Frozen):
     columns: tuple[Column, ...]
     names: tuple[str, ...] | None = None  # of all the columns, for a file that has no header
     had_decimal_commas: bool = False  # so 1.234 in a new file is not taken for granted
+    fields: ClassVar[None] = None
 
 
 class TensorForm(_Frozen):
@@ -102,6 +103,7 @@ class ArrayInputs(_Frozen):
     names: tuple[str, ...] | None = None  # of the columns, if the array came as a data frame
     paths: str | None = None  # the column, if a table listed the image files
     fields: tuple[TensorForm, ...] | None = None
+    columns: ClassVar[tuple[Column, ...]] = ()
 
 
 class Schema(_Frozen):
@@ -146,7 +148,12 @@ class Schema(_Frozen):
     @property
     def needs_learning(self) -> bool:
         """Whether a fit must learn preprocessing. What an earlier run learnt is never taken as declared."""
-        return isinstance(self.inputs, TableInputs) and not all(c.declared for c in self.inputs.columns)
+        return not all(column.declared for column in self.inputs.columns)
+
+
+def with_inputs(schema: Schema, **changes: Any) -> Schema:
+    """Copy a schema, with changes to the description of its inputs."""
+    return schema.model_copy(update={"inputs": schema.inputs.model_copy(update=changes)})
 
 
 class ColumnProfile(_Frozen):

@@ -53,10 +53,8 @@ class Units:
 
     def followed_by(self, others: "Units") -> "Units":
         starts = np.concatenate([self.starts, others.starts[1:] + self.starts[-1]])
-        inputs, labels = (
-            np.concatenate([self.inputs, others.inputs]),
-            np.concatenate([self.labels, others.labels]),
-        )
+        inputs = np.concatenate([self.inputs, others.inputs])
+        labels = np.concatenate([self.labels, others.labels])
         return Units(inputs, labels, starts, self.class_weights)
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Self
 from riskcert.data.encoding import encoded_shape
 from riskcert.data.files import PathLike
 from riskcert.data.readers.image_sets import require_image_size, with_image_size
-from riskcert.data.readers.sources import holds_a_table, read, read_like
+from riskcert.data.readers.sources import read, read_like, source_kind
 from riskcert.data.schema import Schema
 from riskcert.data.units import Units
 from riskcert.engine.features.features import FIXED, Features, choose_features
@@ -61,7 +61,7 @@ class Project:
         require_image_size(image_size)
         if schema is not None:
             public = None if test is None else read_like(test, schema, need_units=False)
-        elif test is not None and not holds_a_table(test):
+        elif test is not None and source_kind(test) != "table":
             public = read(test)
             schema = with_image_size(public, image_size, backbone_side=None)
             public = public.default_test or public

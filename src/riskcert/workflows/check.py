@@ -96,18 +96,15 @@ def check(
             "A federation's data has no one owner, and is not measured again. Leave out the data."
         )
     if files is None:
-        return CheckResult(
-            certificate, tuple(recount(certificate, data, Layout(**layout))), measured_again=True
-        )
+        problems = tuple(recount(certificate, data, Layout(**layout)))
+        return CheckResult(certificate, problems, measured_again=True)
     if (loss is None) != (certificate.evidence.model.loss is None):
         raise InputError(
             "To count again, give loss= exactly if the certificate names a loss, from Python. Or leave out "
             "the data."
         )
-    contradictions = problems_with_data(files, data, Layout(**layout), model, backbone, loss)
-    return CheckResult(
-        certificate, tuple(contradictions), measured_again=certificate.evidence.privacy is None
-    )
+    problems = tuple(problems_with_data(files, data, Layout(**layout), model, backbone, loss))
+    return CheckResult(certificate, problems, measured_again=certificate.evidence.privacy is None)
 
 
 def examine(run: PathLike) -> tuple[Certificate, tuple[str, ...], RunFiles | None]:
@@ -117,7 +114,7 @@ def examine(run: PathLike) -> tuple[Certificate, tuple[str, ...], RunFiles | Non
     if not certificate.evidence.model.is_outside:
         files = RunFiles.read(run)
         return files.certificate, find_problems(files), files
-    # The model's file need not be in the folder, but one of its name must be the certified one.
+    # The model's file need not be in the folder, but a file of that name must have the certified hash.
     beside = {file: Path(run, Path(file.name).name) for file in certificate.files}
     changed = [
         changed_file(file.name)

@@ -3,7 +3,7 @@
 import datetime
 import hashlib
 import secrets
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -117,7 +117,7 @@ class Ledger:
     @property
     def spent(self) -> PrivacyBudget:
         """The sums of the charges' epsilons and deltas."""
-        return _sum([PrivacyBudget(charge.epsilon, charge.delta) for charge in self.charges])
+        return _sum(self.charges)
 
     @property
     def vouched(self) -> tuple[str, ...]:
@@ -178,16 +178,12 @@ def grouping_of(data: Dataset, unit_of_row: Indices, column: str = "") -> str:
     """Hash which rows make up each unit, whatever their order. Any `column` that names the units follows."""
     rows: Iterable[bytes]
     if isinstance(data.inputs, Table):
-        rows = (
-            repr(row).encode()
-            for row in data.inputs.cells.select(sorted(data.inputs.cells.columns)).iter_rows()
-        )
+        cells = data.inputs.cells
+        rows = (repr(row).encode() for row in cells.select(sorted(cells.columns)).iter_rows())
+    elif isinstance(data.inputs, ImageFiles):
+        rows = data.inputs.digests
     else:
-        rows = (
-            data.inputs.digests
-            if isinstance(data.inputs, ImageFiles)
-            else (row.tobytes() for row in data.inputs)
-        )
+        rows = (row.tobytes() for row in data.inputs)
     hashes = np.frombuffer(b"".join(hashlib.blake2b(row, digest_size=8).digest() for row in rows), "<u8")
     sums = np.zeros(unit_of_row.max() + 1, np.uint64)
     np.add.at(sums, unit_of_row, hashes)
@@ -238,18 +234,17 @@ def _require_room(book: _Book, cost: Cost, path: Path) -> None:
             "unique_ids."
         )
     rows, _, column = (cost.grouping or "").partition(":")
-    stored = (charge.grouping and charge.grouping.partition(":") for charge in book.charges)
-    # The columns of the charges for other rows, or None where a charge does not say.
-    others = {found[2] if found else None for found in stored if not found or found[0] != rows}
+    # Collect the columns that named the units of charges for other rows: None if a charge has no grouping.
+    earlier = (charge.grouping.partition(":") if charge.grouping else None for charge in book.charges)
+    others = {None if parts is None else parts[2] for parts in earlier if parts is None or parts[0] != rows}
     if cost.unit == "client" and rows and others - {None, column or None}:
         raise InputError(
             f"{path} counts privacy for clients that hold other rows than this run's do. Those do not add: "
             "give every run the same clients, by one column or by the same ids, and do not deal them at "
             "random."
         )
-    earlier = [PrivacyBudget(charge.epsilon, charge.delta) for charge in book.charges]
-    if (total := _sum([*earlier, cost.budget])).epsilon > book.epsilon or total.delta > book.delta:
-        left = _sum([PrivacyBudget(book.epsilon, book.delta), *(PrivacyBudget(-e, -d) for e, d in earlier)])
+    if (total := _sum([*book.charges, cost.budget])).epsilon > book.epsilon or total.delta > book.delta:
+        left = _sum([book, *(PrivacyBudget(-charge.epsilon, -charge.delta) for charge in book.charges)])
         raise InputError(
             f"This run needs epsilon {cost.budget.epsilon:g} and delta {cost.budget.delta:g}, but {path} has "
             f"{left.epsilon:g} and {left.delta:g} left. Ask for no more than that."
@@ -273,7 +268,7 @@ def open_ledger(ledger: "PathLike | Ledger | None", *, is_private: bool) -> Ledg
     return ledger if ledger is None or isinstance(ledger, Ledger) else Ledger(ledger)
 
 
-def _sum(budgets: list[PrivacyBudget]) -> PrivacyBudget:
+def _sum(budgets: Sequence[PrivacyBudget | Charge | _Book]) -> PrivacyBudget:
     return PrivacyBudget(
         float(exact_sum(b.epsilon for b in budgets)), float(exact_sum(b.delta for b in budgets))
     )

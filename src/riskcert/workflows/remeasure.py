@@ -75,9 +75,8 @@ def recounted(measured: Errors, answers: Answers | None, evidence: Evidence) -> 
         yield "The predictor's losses do not fall on the classes or units that the certificate states."
     elif isinstance(saved, RiskEvidence):
         assert answers is not None
-        yield from recount_problems(
-            answers.sample(keyed_rows(answers.units, saved.row_key)), saved, evidence.budget
-        )
+        sample = answers.sample(keyed_rows(answers.units, saved.row_key))
+        yield from recount_problems(sample, saved, evidence.budget)
 
 
 def _tallied(evidence: Evidence) -> TalliedEvidence:
@@ -111,9 +110,8 @@ def _remeasure_module(
     counted = data.arranged(files.workings["unit_rank"]).cut(facts.units - route.counted_units(facts))[1]
     if not isinstance(saved := evidence.saved, RiskEvidence):
         passes = min(route.errors.overall.visits, _MOST_VISITS) // len(counted) or 1
-        yield from recounted(
-            data.tally(scorer.outputs, counted, loss, passes, _sampling(files)), None, evidence
-        )
+        measured = data.tally(scorer.outputs, counted, loss, passes, _sampling(files))
+        yield from recounted(measured, None, evidence)
         return
     if saved.counts.groups:
         warn_of(["The groups' counts were not made again, since a module's rows have no such columns."])
@@ -158,9 +156,8 @@ def _sampling(files: RunFiles) -> Stream:
 def _has_stated_energy(files: RunFiles, units: Units, lmax: float, classifier: Classifier) -> bool:
     from riskcert.engine.samplers.energy import Energy  # it loads torch
 
-    scorer = as_network_scorer(
-        classifier.scorer, files.model.preset, files.model.data_schema, units.inputs.shape[1:]
-    )
+    model = files.model
+    scorer = as_network_scorer(classifier.scorer, model.preset, model.data_schema, units.inputs.shape[1:])
     loss = float(Energy(scorer.network, units, lmax).value(scorer.weights[None]))
     return math.isclose(loss, files.workings["losses"][-1], rel_tol=1e-4, abs_tol=1e-6)
 

@@ -92,7 +92,7 @@ def test_a_damaged_file_is_read_or_cleanly_refused(folder, name, damage, unpacke
 @pytest.mark.parametrize("what", ["rows", "columns", "cells", "bytes"])
 @pytest.mark.parametrize("name", ["table.csv", "table.xlsx", "table.parquet"])
 def test_a_table_past_a_limit_is_refused(folder, monkeypatch, what, name):
-    monkeypatch.setitem(limits._MOST, what, 3)
+    monkeypatch.setitem(limits.MOST, what, 3)
     with pytest.raises(rc.InputError, match=f"{what}, above the limit of 3"):
         rc.read(folder / name, target="outcome")
 
@@ -117,8 +117,8 @@ def test_an_array_header_that_claims_too_much_is_refused(tmp_path):
 
 
 def test_too_many_pixels_or_levels_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setitem(limits._MOST, "pixels", 50)
-    monkeypatch.setitem(limits._MOST, "levels", 2)
+    monkeypatch.setitem(limits.MOST, "pixels", 50)
+    monkeypatch.setitem(limits.MOST, "levels", 2)
     (tmp_path / "images/a").mkdir(parents=True)
     Image.new("L", (8, 8)).save(tmp_path / "images/a/1.png")
     (tmp_path / "s.toml").write_text(PATIENTS_SCHEMA)

@@ -68,7 +68,7 @@ def test_a_sas_transport_file(tmp_path):
 
 def test_these_files_keep_to_the_limits_and_a_damaged_one_says_so(labelled, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setitem(limits._MOST, "cells", 100)
+        patch.setitem(limits.MOST, "cells", 100)
         with pytest.raises(rc.InputError, match="above the limit"):
             read(labelled)
     labelled.write_bytes(labelled.read_bytes()[: 2000 if labelled.suffix == ".dta" else -200])

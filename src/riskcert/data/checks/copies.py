@@ -48,7 +48,7 @@ def _findings(data: Dataset) -> Iterator[str]:
         }
         values = np.stack(list(columns.values()) or [np.zeros(len(data), np.uint64)], axis=1)
         # A column that was added after the copying, such as a fold, is seldom an input.
-        inputs = {table.find(column.name) for column in getattr(data.schema.inputs, "columns", ())}
+        inputs = {table.find(column.name) for column in data.schema.inputs.columns}
         if 0 < sum(is_input := [name in inputs for name in columns]) < len(columns):
             yield from copies_among(values[:, is_input], data.labels, data.unit_of_row)
     elif isinstance(data.inputs, ImageFiles):
@@ -62,9 +62,8 @@ def _findings(data: Dataset) -> Iterator[str]:
 
 def copies_among(values: NDArray[Any], labels: Indices, unit_of_row: Indices) -> Iterator[str]:
     """Test a matrix of the rows' values for copies."""
-    rows = pl.DataFrame({"row": _hashes(values), "label": labels, "unit": unit_of_row}).with_row_index(
-        "place"
-    )
+    rows = pl.DataFrame({"row": _hashes(values), "label": labels, "unit": unit_of_row})
+    rows = rows.with_row_index("place")
     kinds = rows.group_by("row", "label").agg(pl.col("place").min(), units=pl.col("unit").n_unique())
     kinds = kinds.with_columns(is_mixed=pl.len().over("row") > 1)
     copies, classes = 0, kinds.partition_by("label")
@@ -80,9 +79,8 @@ def copies_among(values: NDArray[Any], labels: Indices, unit_of_row: Indices) ->
             continue
         columns = _column_codes(values[np.sort(of_class["place"].to_numpy())])
         # Equal rows of different classes are no copies, and show how often chance makes rows equal.
-        across_classes = int(of_class["is_mixed"].sum()) * max(
-            1, len(units) / max(len(kinds) - len(units), 1)
-        )
+        size_ratio = len(units) / max(len(kinds) - len(units), 1)
+        across_classes = int(of_class["is_mixed"].sum()) * max(1, size_ratio)
         chance = _ROOM * max(_if_independent(columns), _from_near_matches(columns), across_classes)
         if special.pdtrc(repeated - 1, chance + 0.01) < _FALSE_ALARM:
             copies += extra * (extra * (1 - chance / repeated) > _SUBSTANTIAL * units.sum())

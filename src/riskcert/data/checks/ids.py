@@ -11,7 +11,7 @@ import polars as pl
 from riskcert.data.dataset import Dataset, column_ids, table_of, units_in
 from riskcert.data.limits import LEAST_UNITS
 from riskcert.data.measurements import MOST_CODES
-from riskcert.data.schema import TableInputs
+from riskcert.data.schema import with_inputs
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import NOT_A_PERSON, option
@@ -58,7 +58,7 @@ def person_columns(data: Dataset, *, by_name: bool = False) -> list[str]:
     inputs = _input_names(data)
     return [
         text.name
-        for text in _open_columns(data)
+        for text in _possible_ids(data)
         if _is_named(_PLAIN_ID, text.name)
         # A bare `subject` may be a school's, and a bare `patient` a yes or no.
         or (_is_named(_PERSON_ID, text.name) and (text.name not in inputs if by_name else _has_ids(text)))
@@ -70,8 +70,9 @@ def with_unit(data: Dataset, *, is_private: bool) -> Dataset:
     if (table := table_of(data.inputs)) is None or data.schema.unit is not None:
         return data
     people = person_columns(data, by_name=is_private)
-    if not data.lists_columns:
-        data = _without_inputs(data, people)
+    if not data.lists_columns and data.schema.inputs.columns:
+        columns = tuple(column for column in data.schema.inputs.columns if column.name not in people)
+        data = replace(data, schema=with_inputs(data.schema, columns=columns))
     candidates = [name for name in people if name not in data.unique_ids]
     if not is_private:
         candidates = [name for name in candidates if _repeats(table.column(name), data)]
@@ -92,9 +93,9 @@ def doubtful_ids(data: Dataset) -> Iterator[str]:
     """Give a finding for each column that may be a person's id, and is blank or repeats across units."""
     people = person_columns(data)
     # An id that only numbers the rows does not show that they are different people.
-    named = (text.name for text in _open_columns(data) if text.name in people and not counts_upwards(text))
+    named = (text.name for text in _possible_ids(data) if text.name in people and not counts_upwards(text))
     knows_people = any(_is_named(_PERSON_ID, name) for name in (data.schema.unit or "", *named))
-    for text in _open_columns(data):
+    for text in _possible_ids(data):
         if text.name == data.schema.unit:
             continue
         if not (_is_named(_PERSON_ID, text.name) and text.name in people) and (
@@ -117,7 +118,7 @@ def doubtful_id_names(data: Dataset) -> Iterator[str]:
     if unit is not None and unit not in people:
         return
     knows_people = any(_is_named(_PERSON_ID, name) for name in ([unit] if unit else data.unique_ids))
-    for name in (text.name for text in _open_columns(data) if text.name not in (unit, *data.unique_ids)):
+    for name in (text.name for text in _possible_ids(data) if text.name not in (unit, *data.unique_ids)):
         if not knows_people and (name in people or (is_named_like_an_id(name) and name not in inputs)):
             yield (
                 f"Column {name!r} is named like an id, and a private run may not look whether it repeats. "
@@ -134,9 +135,8 @@ def is_named_like_an_id(name: str) -> bool:
 def id_columns(data: Dataset) -> dict[str, str]:
     """Name each column that could tell the same people in another file, with the kind of id that it holds."""
     people = person_columns(data)
-    others = [
-        t.name for t in _open_columns(data) if t.name not in people and may_be_id(t) and not _repeats(t, data)
-    ]
+    columns = (text for text in _possible_ids(data) if text.name not in people)
+    others = [text.name for text in columns if may_be_id(text) and not _repeats(text, data)]
     # `patient_id` in one file may be `subject_id` in the next.
     is_shared = re.compile(rf"pid|(pat|pt|{_PERSON})({_NUMBER})").fullmatch
     return {
@@ -171,28 +171,18 @@ def _has_ids(text: pl.Series) -> bool:
     return len(distinct) > MOST_CODES or (len(distinct) > 2 and distinct.str.contains(r"\d").all())
 
 
-def _open_columns(data: Dataset) -> list[pl.Series]:
+def _possible_ids(data: Dataset) -> list[pl.Series]:
     """List the columns that could be ids: not the target, nor one that is vouched not to name people."""
     if (table := table_of(data.inputs)) is None:
         return []
-    return [
-        text
-        for text in table.cells
-        if text.name != data.schema.target and NOT_A_PERSON + text.name not in data.vouched
-    ]
+    unvouched = (text for text in table.cells if NOT_A_PERSON + text.name not in data.vouched)
+    return [text for text in unvouched if text.name != data.schema.target]
 
 
 def _input_names(data: Dataset) -> set[str | None]:
-    if isinstance(data.inputs, Table) and isinstance(data.schema.inputs, TableInputs):
+    if isinstance(data.inputs, Table):
         return {data.inputs.find(column.name) for column in data.schema.inputs.columns}
     return set()
-
-
-def _without_inputs(data: Dataset, names: list[str]) -> Dataset:
-    if not isinstance(form := data.schema.inputs, TableInputs):
-        return data
-    form = form.model_copy(update={"columns": tuple(c for c in form.columns if c.name not in names)})
-    return replace(data, schema=data.schema.model_copy(update={"inputs": form}))
 
 
 def _repeats(text: pl.Series, data: Dataset) -> bool:

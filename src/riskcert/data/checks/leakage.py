@@ -10,7 +10,6 @@ import polars as pl
 from riskcert.data.checks.ids import counts_upwards
 from riskcert.data.dataset import Dataset
 from riskcert.data.limits import LEAST_UNITS
-from riskcert.data.schema import TableInputs
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import KNOWN_BEFOREHAND, option
@@ -26,7 +25,7 @@ _LEAST_ROWS = 5
 
 def suspect_inputs(data: Dataset, *, by_name: bool = False) -> dict[str, str]:
     """Say why each input that may give the outcome away is suspected, judging `by_name` or by values too."""
-    if not (isinstance(table := data.inputs, Table) and isinstance(data.schema.inputs, TableInputs)):
+    if not isinstance(table := data.inputs, Table):
         return {}
     names = (table.column(column.name).name for column in data.schema.inputs.columns)
     causes = {name: _named_cause(name) if by_name else leak_in(table, name, data) for name in names}
@@ -63,11 +62,9 @@ def leak_in(table: Table, name: str, data: Dataset) -> str | None:
 
 
 def _named_cause(name: str) -> str | None:
-    return (
-        "is named like something that is known only after the outcome."
-        if _AFTER_OUTCOME.search(name) and not _BEFORE_OUTCOME.search(name)
-        else None
-    )
+    if _AFTER_OUTCOME.search(name) and not _BEFORE_OUTCOME.search(name):
+        return "is named like something that is known only after the outcome."
+    return None
 
 
 def _fixes_the_label(text: pl.Series, data: Dataset) -> bool:
@@ -82,13 +79,12 @@ def _is_filled_for_one_class(text: pl.Series, data: Dataset) -> bool:
     sizes = np.bincount(data.labels)
     filled = np.bincount(data.labels[~cells.is_missing(text)], minlength=len(sizes))
     most, others = filled.max(), filled.sum() - filled.max()
+    class_size = sizes[filled.argmax()]
+    other_rows = len(data) - class_size
     # Among so few rows of the other classes, none might be filled in by chance.
-    has_others = len(data) - sizes[filled.argmax()] >= 4 * _LEAST_ROWS
-    return bool(
-        has_others
-        and most > max(sizes[filled.argmax()] / 2, _LEAST_ROWS)
-        and others <= 0.01 * min(most, len(data) - sizes[filled.argmax()])
-    )
+    has_others = other_rows >= 4 * _LEAST_ROWS
+    is_mostly_filled = most > max(class_size / 2, _LEAST_ROWS)
+    return bool(has_others and is_mostly_filled and others <= 0.01 * min(most, other_rows))
 
 
 def _splits_the_classes(table: Table, name: str, data: Dataset) -> bool:

@@ -1,7 +1,7 @@
 """Mark new rows whose values the model does not know, and refuse a file that has too many of them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cached_property
@@ -75,9 +75,8 @@ class NewRows:
             # With no record of the gaps, a column that flags them may always have been mostly empty.
             may_be_usual = {_MISSING} if self.seen_missing is None and column.flag_missing else set()
             doubtful = sum(int(rows.sum()) for reason, rows in reasons.items() if reason not in may_be_usual)
-            if REAL_VALUES + self._table.column(name).name not in vouched and self._is_too_many(
-                name, doubtful
-            ):
+            is_vouched = REAL_VALUES + self._table.column(name).name in vouched
+            if not is_vouched and self._is_too_many(name, doubtful):
                 yield (
                     f"{self._describe(name)} The certified data had far fewer such rows, so its certificate "
                     f"is not about these. If they are as you mean them, pass {option(REAL_VALUES, name)}."
@@ -85,8 +84,7 @@ class NewRows:
 
     @cached_property
     def _columns(self) -> tuple[Column, ...]:
-        is_table = isinstance(self.inputs, Table) and isinstance(self.schema.inputs, TableInputs)
-        columns: tuple[Column, ...] = getattr(self.schema.inputs, "columns", ()) if is_table else ()
+        columns = self.schema.inputs.columns if isinstance(self.inputs, Table) else ()
         return tuple(column for column in columns if column.levels != ())
 
     @cached_property
@@ -138,17 +136,13 @@ def profile_of(inputs: Inputs, schema: Schema, seen_missing: Sequence[str]) -> P
     if not (isinstance(inputs, Table) and isinstance(schema.inputs, TableInputs)):
         return None
     extents = {column.name: _extent_in(inputs, column) for column in schema.inputs.columns}
-
-    def profile(doubts: Mapping[str, Mapping[str, Flags]]) -> Profile:
-        columns = {
-            name: ColumnProfile(
-                extent=extent, doubtful=sum(rows.sum() for rows in doubts.get(name, {}).values())
-            )
-            for name, extent in extents.items()
-        }
-        return Profile(rows=len(inputs), columns=columns)
-
-    return profile(NewRows(inputs, schema, seen_missing, profile({})).doubts)
+    columns = {name: ColumnProfile(extent=extent, doubtful=0) for name, extent in extents.items()}
+    # The extents come first, since they decide which rows are doubtful.
+    doubts = NewRows(inputs, schema, seen_missing, Profile(rows=len(inputs), columns=columns)).doubts
+    for name, reasons in doubts.items():
+        doubtful = sum(rows.sum() for rows in reasons.values())
+        columns[name] = ColumnProfile(extent=extents[name], doubtful=doubtful)
+    return Profile(rows=len(inputs), columns=columns)
 
 
 def _extent_in(table: Table, column: Column) -> tuple[float, float] | None:

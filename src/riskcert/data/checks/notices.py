@@ -9,7 +9,7 @@ import polars as pl
 
 from riskcert.data.dataset import Dataset, joined_rows, table_of
 from riskcert.data.learning import MOST_LEARNT_LEVELS, measured_values
-from riskcert.data.schema import Column, TableInputs
+from riskcert.data.schema import Column
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
 
@@ -17,7 +17,7 @@ from riskcert.data.tables.table import Table
 def training_notices(data: Dataset) -> Iterator[str]:
     """Yield every notice about the training data's ids and columns."""
     yield from joined_ids(data)
-    if isinstance(data.inputs, Table) and isinstance(data.schema.inputs, TableInputs):
+    if isinstance(data.inputs, Table):
         for column in data.schema.inputs.columns:
             if (notice := _column_notice(data.inputs, column)) is not None:
                 yield f"Column {column.name!r} {notice}"
@@ -52,24 +52,19 @@ def _column_notice(table: Table, column: Column) -> str | None:
     text = table.column(column.name)
     if not len(filled := text.filter(~cells.is_missing(text))):
         return "is empty. Fill it in, or leave it out (--ignore)."
-    if column.declared:
-        unlisted = (
-            0
-            if column.levels is None
-            else (cells.to_codes(text, column.levels, column.aliases) == cells.UNKNOWN).sum()
-        )
-        if unlisted:
+    if column.declared and column.levels is not None:
+        if unlisted := (cells.to_codes(text, column.levels, column.aliases) == cells.UNKNOWN).sum():
             return (
                 f"has {unlisted:,} cells that are none of its levels, and so set none. Check their spelling."
             )
-    elif column.is_category or _is_text(table, column):
+    elif not column.declared and (column.is_category or _is_text(table, column)):
         distinct = filled.unique()
         if len(distinct) > min(max(20, len(filled) / 4), MOST_LEARNT_LEVELS):
             return (
                 "is text that seldom repeats, so the model can make little use of it. If it holds "
                 "measurements, write them as plain numbers."
             )
-        if len(cells.count_values(distinct, cells.level_key)) > len(cells.count_values(distinct)):
+        if len(cells.distinct_values(distinct, cells.level_key)) > len(cells.distinct_values(distinct)):
             return (
                 "has values that differ only in letter case or zeros, as genotypes and codes do, and they "
                 "are kept apart. If they are the same, spell them alike."

@@ -22,7 +22,7 @@ from riskcert.data.schema import Schema
 from riskcert.data.tables import cells
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import OTHER_PEOPLE, option
-from riskcert.errors import InputError, refuse
+from riskcert.errors import InputError
 
 # Each test refuses two independent samples of one population at most this often.
 _FALSE_ALARM = 1e-5
@@ -46,13 +46,12 @@ def require_other_rows(private: Dataset, public: Dataset | Inputs, schema: Schem
 
     Rows are compared as the model reads them and, if `public` has labels, with those too.
     """
-    own = _row_hashes(private.inputs, schema)
-    others = _row_hashes(public.inputs if isinstance(public, Dataset) else public, schema)
-    pairs = [(own, others)]
+    private_rows = _row_hashes(private.inputs, schema)
+    public_rows = _row_hashes(public.inputs if isinstance(public, Dataset) else public, schema)
+    pairs = [(private_rows, public_rows)]
     if isinstance(public, Dataset):
-        pairs.append(
-            (own + private.labels, others + labels_under(public, schema.classes, schema.class_aliases))
-        )
+        public_labels = labels_under(public, schema.classes, schema.class_aliases)
+        pairs.append((private_rows + private.labels, public_rows + public_labels))
     if any(_overlaps(*pair, private.unit_of_row) for pair in pairs):
         raise InputError(
             f"The {role} data is the private data, or has more of its rows than chance explains, and would "
@@ -66,41 +65,44 @@ def _row_hashes(inputs: Inputs, schema: Schema) -> Indices:
     return np.array([hash(row.tobytes()) for part in parts for row in part], np.int64)
 
 
-def _overlaps(private: Indices, public: Indices, unit_of_row: Indices) -> bool:
-    kinds, places = np.unique(np.concatenate([private, public]), return_inverse=True)
-    own, others = (np.bincount(part, minlength=len(kinds)) for part in np.split(places, [len(private)]))
-    owners = np.bincount(np.unique([places[: len(private)], unit_of_row], axis=1)[0], minlength=len(kinds))
-    is_part = (others <= own).all() and np.count_nonzero(own) > 0.9 * len(private)
-    return bool(is_part or (own == others).all() or _too_even(own, others) or _has_rare_rows(owners, others))
+def _overlaps(private_rows: Indices, public_rows: Indices, unit_of_row: Indices) -> bool:
+    """Test whether two sets of row hashes share more than chance explains."""
+    kinds, places = np.unique(np.concatenate([private_rows, public_rows]), return_inverse=True)
+    private_places, public_places = np.split(places, [len(private_rows)])
+    private, public = (np.bincount(part, minlength=len(kinds)) for part in (private_places, public_places))
+    owners = np.bincount(np.unique([private_places, unit_of_row], axis=1)[0], minlength=len(kinds))
+    is_part = (public <= private).all() and np.count_nonzero(private) > 0.9 * len(private_rows)
+    is_same = (private == public).all()
+    return bool(is_part or is_same or _too_even(private, public) or _has_rare_rows(owners, public))
 
 
-def _too_even(own: Indices, others: Indices) -> bool:
+def _too_even(private: Indices, public: Indices) -> bool:
     """Test whether equal rows are shared between the sets more evenly than a random split would share them.
 
     The overlap is the sum, over distinct rows, of the smaller count. Chernoff's bound gives its chance.
     """
-    overlap, smaller = int(np.minimum(own, others).sum()), int(min(own.sum(), others.sum()))
-    part, tilts = smaller / (own.sum() + others.sum()), np.geomspace(1e-3, 50, 60)
+    overlap, smaller = int(np.minimum(private, public).sum()), int(min(private.sum(), public.sum()))
+    part, tilts = smaller / (private.sum() + public.sum()), np.geomspace(1e-3, 50, 60)
     expected, log_chances = 0.0, -tilts * overlap
-    for copies, kinds in zip(*np.unique(own + others, return_counts=True), strict=True):
+    for copies, kinds in zip(*np.unique(private + public, return_counts=True), strict=True):
         split = np.arange(copies + 1)
         shared, log_masses = np.minimum(split, copies - split), _log_binomial(split, copies, part)
         expected += kinds * float(np.exp(log_masses) @ shared)
         log_chances += kinds * np.array([special.logsumexp(log_masses + tilt * shared) for tilt in tilts])
     # A split that is stratified on a few coarse columns is as even, but neither half holds the other.
-    if overlap < smaller and np.abs(own - others).max() <= 2 and smaller > 3 * len(own):
+    if overlap < smaller and np.abs(private - public).max() <= 2 and smaller > 3 * len(private):
         return False
     is_substantial = overlap == smaller or overlap - expected > _SUBSTANTIAL * smaller / 2
     return is_substantial and log_chances.min() < math.log(_FALSE_ALARM)
 
 
-def _has_rare_rows(owners: Indices, others: Indices) -> bool:
+def _has_rare_rows(owners: Indices, public: Indices) -> bool:
     """Test whether many public rows are some private unit's, where hardly any two units share a row.
 
     A unit's own copies of a row would hide this from `_too_even`.
     """
     chance = (owners[owners > 1].sum() + 10) / owners.sum()
-    distinct, shared = np.count_nonzero(others), np.count_nonzero(others * owners)
+    distinct, shared = np.count_nonzero(public), np.count_nonzero(public * owners)
     is_substantial = shared > (chance + _SUBSTANTIAL) * distinct
     return bool(
         chance < 0.1 and is_substantial and special.bdtrc(shared - 1, distinct, chance) < _FALSE_ALARM
@@ -131,7 +133,7 @@ def traces_of(
 def seen_before(
     data: Dataset, units: Units | None, traces: Mapping[str, NDArray[Any]], rows: int | None
 ) -> Iterator[str]:
-    """Give a finding if new data has people or rows of the run, of so many `rows`, that kept these traces."""
+    """Give a finding if new data has people or rows that are in a run's traces. The run had `rows` rows."""
     new = traces_of(data, units, traces.get("trace_key", np.zeros(0)).tobytes(), rows)
     shared = max(len(np.intersect1d(new.get(name, ()), traces.get(name, ()))) for name in ID_TRACES)
     if shared and OTHER_PEOPLE not in data.vouched:
@@ -141,11 +143,11 @@ def seen_before(
             f"{option(OTHER_PEOPLE)}."
         )
     if units is not None and "input_hashes" in traces:
-        yield from _seen_rows(traces["input_hashes"], new["input_hashes"])
+        yield from seen_rows(traces["input_hashes"], new["input_hashes"])
     if units is not None and "row_hashes" in traces:  # a stored run's, which cover the label and have no key
         pairs = zip(units.inputs, units.labels.tolist(), strict=True)
         labelled = (hashed_bytes(row).tobytes() + label.to_bytes(4) for row, label in pairs)
-        yield from _seen_rows(traces["row_hashes"], _hashed(labelled, b""))
+        yield from seen_rows(traces["row_hashes"], _hashed(labelled, b""))
 
 
 def _named_ids(data: Dataset, earlier_rows: int | None) -> set[str]:
@@ -154,7 +156,7 @@ def _named_ids(data: Dataset, earlier_rows: int | None) -> set[str]:
         return set()
     columns = id_columns(data)
     if earlier_rows not in (None, len(table)):
-        # A bare id that counts 1, 2, 3 to another end numbers a new file's rows.
+        # An `id` that counts 1, 2, 3 in a file of another length is a row number, and names nobody.
         numbers = {name: cells.to_numbers(table.column(name)) for name in columns if letters(name) == "id"}
         for name in (name for name, ids in numbers.items() if ids[0] <= 1 and (np.diff(ids) == 1).all()):
             del columns[name]
@@ -166,14 +168,10 @@ def _hashed(values: Iterable[bytes | memoryview], key: bytes) -> NDArray[np.uint
     return np.sort(np.frombuffer(b"".join(digests), "<u8"))
 
 
-def require_unseen_rows(own: NDArray[np.uint64], new: NDArray[np.uint64]) -> None:
-    """Refuse new rows of which more are a run's own than chance explains. Both are given as hashes."""
-    refuse(_seen_rows(own, new))
-
-
-def _seen_rows(own: NDArray[np.uint64], new: NDArray[np.uint64]) -> Iterator[str]:
-    if _overlaps(own.view(np.int64), new.view(np.int64), np.arange(len(own))):
+def seen_rows(earlier: NDArray[np.uint64], new: NDArray[np.uint64]) -> Iterator[str]:
+    """Give a finding if more `new` row hashes are among a run's `earlier` ones than chance explains."""
+    if _overlaps(earlier.view(np.int64), new.view(np.int64), np.arange(len(earlier))):
         yield (
-            f"{np.isin(new, own).sum():,} of these {len(new):,} rows are the run's own, so the model has "
+            f"{np.isin(new, earlier).sum():,} of these {len(new):,} rows are the run's own, so the model has "
             "seen them. Give only units that it has never seen."
         )

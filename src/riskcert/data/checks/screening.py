@@ -11,7 +11,6 @@ from riskcert.data.checks.ids import doubtful_id_names, doubtful_ids, with_unit
 from riskcert.data.checks.leakage import leaky_inputs, suspect_inputs
 from riskcert.data.checks.values import coded_columns, misread_labels, misread_numbers, require_readable
 from riskcert.data.dataset import Dataset
-from riskcert.data.schema import TableInputs
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import KNOWN_BEFOREHAND
 from riskcert.errors import InputError, refuse
@@ -35,14 +34,8 @@ def screen(
     suspects, vouched = suspect_inputs(data, by_name=is_private), data.vouched
     if data.lists_columns:
         vouched += tuple(KNOWN_BEFOREHAND + name for name in suspects)
-    refuse(
-        [
-            *findings,
-            *_column_findings(data, is_private=is_private),
-            *unit_findings(data, is_private=is_private),
-            *leaky_inputs(suspects, vouched),
-        ]
-    )
+    findings = [*findings, *_column_findings(data, is_private=is_private)]
+    refuse([*findings, *unit_findings(data, is_private=is_private), *leaky_inputs(suspects, vouched)])
     return replace(data, vouched=vouched)
 
 
@@ -63,11 +56,9 @@ def vouched_for(data: Dataset) -> tuple[str, ...]:
 
 
 def _column_findings(data: Dataset, *, is_private: bool) -> Iterator[str]:
-    if isinstance(data.inputs, np.ndarray) and not (
-        is_private or getattr(data.schema.inputs, "fields", None)
-    ):
+    if isinstance(data.inputs, np.ndarray) and not (is_private or data.schema.inputs.fields):
         yield from coded_columns(data.inputs, data.vouched)
-    if isinstance(data.inputs, Table) and isinstance(data.schema.inputs, TableInputs):
+    if isinstance(data.inputs, Table):
         for column in data.schema.inputs.columns:
             try:
                 require_readable(data.inputs, column)
@@ -104,11 +95,10 @@ def require_few_classes(data: Dataset) -> None:
     """Refuse labels with so many values that they look like measurements or ids."""
     classes = len(data.schema.classes)
     seen_once = int((np.bincount(data.labels) == 1).sum())
-    if classes > limits.most("classes") or (
-        not data.schema.classes_declared and seen_once > max(10, classes / 5)
-    ):
+    has_many_rare = not data.schema.classes_declared and seen_once > max(10, classes / 5)
+    if classes > limits.MOST["classes"] or has_many_rare:
         raise InputError(
             f"{_labels(data)} take {classes:,} values, {seen_once:,} of them only once, so they look like "
-            f"measurements or ids. Name a target with at most {limits.most('classes'):,} classes, and "
+            f"measurements or ids. Name a target with at most {limits.MOST['classes']:,} classes, and "
             "declare them if many are rare."
         )

@@ -35,9 +35,7 @@ def require_readable(table: Table, column: Column) -> None:
         _require_known_levels(table, column, column.levels)
         return
     text, numbers = table.column(column.name), table.measures(column.name, date=column.date)
-    if not (words := numbers.unreadable).any():
-        return
-    if column.is_category and not column.declared:
+    if not (words := numbers.unreadable).any() or (column.is_category and not column.declared):
         return
     if column.declared:
         raise unreadable(table, column, words)
@@ -76,11 +74,10 @@ def misread_numbers(table: Table, column: Column, vouched: Sequence[str]) -> Ite
             )
     if codes:
         keys = reading_rules(Column(name=name, missing=(*column.missing, *codes)))
-        line = (
-            f"{toml_line(keys)} in its line"
-            if column.declared
-            else f"{toml_line({name: keys})} among the other [columns]"
-        )
+        if column.declared:
+            line = f"{toml_line(keys)} in its line"
+        else:
+            line = f"{toml_line({name: keys})} among the other [columns]"
         yield (
             f"{table.describe_first(name, next(iter(codes.values())))}, which looks like a code for a "
             f"missing value. If it is one, leave those cells empty, or write {line} in a schema, which "

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,38 +32,29 @@ def read_delimited(path: Path, text: str, request: Request) -> Table:
     }
     separator = max(_SEPARATORS, key=lambda mark: _fitness(mark, samples[mark][0], starts[mark]))
     if (start := starts[separator]) is None:
-        raise no_start(
-            path, max((samples[mark][0] for mark in ",;\t|"), key=lambda r: sum(map(len, r))), request
-        )
+        rows_by_separator = (samples[mark][0] for mark in ",;\t|")
+        raise no_start(path, max(rows_by_separator, key=lambda rows: sum(map(len, rows))), request)
     limits.require_table_size(path, text.count("\n"), len(start.names))
     skipped = sum(len(line) + 1 for line in sample.split("\n")[: samples[separator][1][start.row]])
     grid, blank = _cells(path, text[skipped:].rstrip("\n"), separator, start)
-    return grid_table(
-        str(path),
-        grid,
-        start,
-        request,
-        blank=blank,
-        may_use_decimal_commas=request.may_use_decimal_commas or separator == ";",
-    )
+    has_commas = request.may_use_decimal_commas or separator == ";"
+    return grid_table(str(path), grid, start, request, blank=blank, may_use_decimal_commas=has_commas)
 
 
 def _reader(text: str, separator: str, *, strict: bool = False) -> Any:
-    lines = (
-        io.StringIO(text) if separator != " " else (line.strip(" \n") + "\n" for line in io.StringIO(text))
-    )
+    lines: Iterable[str] = io.StringIO(text)
+    if separator == " ":
+        lines = (line.strip(" \n") + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _first_rows(sample: str, separator: str) -> tuple[Rows, list[int]]:
     """Parse the first rows, and return them with the line on which each starts."""
     reader, rows, lines = _reader(sample, separator), [], [0]
-    try:
+    with suppress(csv.Error):  # reading the whole file will name the line
         for row in itertools.islice(reader, ROWS_SEARCHED):
             rows.append(row)
             lines.append(reader.line_num)
-    except csv.Error:
-        pass  # reading it all will name the line
     return rows, lines
 
 
@@ -91,12 +83,8 @@ def _fitness(separator: str, rows: Rows, start: Start | None) -> tuple[float, ..
     even = (widths.count(len(start.names)) + 1) / (len(widths) + 1)
     if separator == " " and even < 1:
         return (-1,)
-    return (
-        start.matches,
-        even if start.matches or len(start.names) > 1 else 0,
-        separator != " ",
-        len(start.names),
-    )
+    is_table = start.matches or len(start.names) > 1
+    return start.matches, even if is_table else 0, separator != " ", len(start.names)
 
 
 def _cells(path: Path, body: str, separator: str, start: Start) -> tuple[pl.DataFrame, list[int]]:
@@ -127,14 +115,10 @@ def _cells_row_by_row(path: Path, body: str, separator: str, start: Start) -> tu
     width = len(start.names)
     named = max((place for place, name in enumerate(start.names, start=1) if name), default=0)
     schema = {str(place): pl.String for place in range(width)}
-    # A space before a separator is no reason to refuse a quoted cell.
-    closed = (
-        re.sub(rf'" +(?={re.escape(separator)}|$)', '"', body, flags=re.MULTILINE)
-        if separator != " "
-        else body
-    )
-    reader, blank, parts, rows = _reader(closed, separator, strict=True), [], [], []
-    first_line, lines = 0, closed.split("\n") if '"' in closed else []
+    if separator != " ":  # a space before a separator is no reason to refuse a quoted cell
+        body = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', body, flags=re.MULTILINE)
+    reader, blank, parts, rows = _reader(body, separator, strict=True), [], [], []
+    first_line, lines = 0, body.split("\n") if '"' in body else []
     try:
         for index, row in enumerate(reader):
             spanned, first_line = lines[first_line : reader.line_num], reader.line_num

@@ -22,10 +22,9 @@ PARQUET_MARK = b"PAR1"
 
 def is_table(rows: object) -> bool:
     """Tell whether `rows` has named columns."""
-    records = (
-        isinstance(rows, list | tuple) and len(rows) > 0 and all(isinstance(row, Mapping) for row in rows)
-    )
-    return records or isinstance(rows, Mapping | pl.LazyFrame) or hasattr(rows, "columns")
+    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
+        return True
+    return isinstance(rows, Mapping | pl.LazyFrame) or hasattr(rows, "columns")
 
 
 def read_parquet(path: Path, content: bytes, layout: Layout) -> Table:
@@ -81,11 +80,8 @@ def columns_of(rows: Any) -> list[tuple[Any, Any]]:
 def _as_text(values: Any) -> pl.Series:
     if isinstance(values, Mapping):
         raise InputError("A column is a dict. Give each as a list, as to_dict('list') does.")
-    if (
-        getattr(values, "ndim", None) == 1
-        and isinstance(values.dtype, np.dtype)
-        and values.dtype.kind in "biuf"
-    ):
+    is_vector = getattr(values, "ndim", None) == 1 and isinstance(values.dtype, np.dtype)
+    if is_vector and values.dtype.kind in "biuf":
         values = pl.Series(np.asarray(values))
     if isinstance(values, pl.Series) and values.dtype == pl.Duration:
         values = values.dt.total_microseconds() / 86_400e6
@@ -104,10 +100,9 @@ def _cell(value: object) -> str | None:
         value = float(np.timedelta64(value) / np.timedelta64(1, "D"))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    text = None if value is None else str(value).encode(errors="replace").decode()
+    if value is None:
+        return None
+    text = str(value).encode(errors="replace").decode()
     # With four decimals, the point cannot be taken for a thousands separator.
-    return (
-        f"{text}0"
-        if isinstance(value, float | np.floating) and text and text[-4:-3] == "." and "e" not in text
-        else text
-    )
+    has_three_decimals = isinstance(value, float | np.floating) and text[-4:-3] == "." and "e" not in text
+    return f"{text}0" if has_three_decimals else text

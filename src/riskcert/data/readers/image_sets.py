@@ -12,7 +12,7 @@ from riskcert.data.files import is_path, reading, visible
 from riskcert.data.images import SUFFIXES, ImageFiles
 from riskcert.data.readers.labelled_tables import labelled
 from riskcert.data.readers.schema_file import Declaration
-from riskcert.data.schema import ArrayInputs, Schema
+from riskcert.data.schema import ArrayInputs, Schema, with_inputs
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
 from riskcert.errors import InputError, require_count
@@ -46,12 +46,8 @@ def images_under(folder: Path) -> list[Path]:
 def read_image_folders(folder: Path, unit: str | None, *, need_units: bool) -> Dataset:
     """Read images laid out as FOLDER/CLASS/IMAGE or, with the unit `folder`, FOLDER/CLASS/PERSON/IMAGE."""
     parts = {path.name.casefold().removesuffix("ing"): path for path in _entries(folder) if path.is_dir()}
-    is_split = all(name.startswith(("train", "test", "val")) for name in parts)
-    if (
-        is_split
-        and "train" in parts
-        and all(path.is_dir() or not is_image(path) for path in _entries(parts["train"]))
-    ):
+    is_split = "train" in parts and all(name.startswith(("train", "test", "val")) for name in parts)
+    if is_split and all(path.is_dir() or not is_image(path) for path in _entries(parts["train"])):
         data = read_image_folders(parts["train"], unit, need_units=need_units)
         has_test = "test" in parts and any(path.is_dir() for path in _entries(parts["test"]))
         test = read_image_folders(parts["test"], unit, need_units=False) if has_test else None
@@ -89,7 +85,7 @@ def read_image_folders(folder: Path, unit: str | None, *, need_units: bool) -> D
 
 def inner_folders(images: ImageFiles, source: object, schema: Schema) -> set[str]:
     """Name the folders between `source` and its images that are not classes, and so may be people."""
-    if not isinstance(source, str | os.PathLike) or schema.unit != "folder":
+    if not is_path(source) or schema.unit != "folder":
         return set()
     names = {name for path in images.paths for name in path.relative_to(source).parts[:-1]}
     return names - set(map(str, schema.classes))
@@ -104,8 +100,8 @@ def with_channels(data: Dataset, channels: int | None) -> Dataset:
         raise InputError("channels is for image files. Leave it out.")
     if require_count("channels", channels) not in (1, 3):
         raise InputError(f"channels is {channels}. Give 1 for grey images, or 3 for colour.")
-    form = form.model_copy(update={"shape": (int(channels), *form.shape[1:])})
-    return replace(data, schema=data.schema.model_copy(update={"inputs": form}), channels_declared=True)
+    schema = with_inputs(data.schema, shape=(int(channels), *form.shape[1:]))
+    return replace(data, schema=schema, channels_declared=True)
 
 
 def _people(folder: Path, images: ImageFiles, unit: str | None, *, need_units: bool) -> list[str] | None:
@@ -130,10 +126,8 @@ def _people(folder: Path, images: ImageFiles, unit: str | None, *, need_units: b
 def path_column(table: Table, ignored: tuple[str, ...] = ()) -> str | None:
     """Find the column whose first cell names an image file."""
     skipped = set(map(table.find, ignored))
-    firsts = zip(table.cells.columns, table.cells.row(0), strict=True)
-    return next(
-        (name for name, text in firsts if name not in skipped and text.lower().endswith(SUFFIXES)), None
-    )
+    columns = (text for text in table.cells if text.name not in skipped)
+    return next((text.name for text in columns if text[0].lower().endswith(SUFFIXES)), None)
 
 
 def listed_images(table: Table, column: str, source: object) -> ImageFiles:
@@ -176,8 +170,7 @@ def with_image_size(
         sides = [side, side]
     else:
         sides = [round(length * min(1, _USUAL_SIDE / max(sides))) for length in sides]
-    shape = (channels, *(max(length, 8) for length in sides))
-    return data.schema.model_copy(update={"inputs": form.model_copy(update={"shape": shape})})
+    return with_inputs(data.schema, shape=(channels, *(max(length, 8) for length in sides)))
 
 
 def require_image_size(side: int | None) -> None:

@@ -22,24 +22,18 @@ def table_dataset(table: Table, declared: Declaration) -> Dataset:
     """Build a dataset from a table. The input columns stay as text until a fit encodes them."""
     target, unit = _roles(table, declared)
     columns = _input_columns(table, declared, target.name, unit)
-    layout = declared.layout
-    form = TableInputs(
-        columns=columns, names=layout.column_names, had_decimal_commas=layout.decimal == "comma"
-    )
-    table = _with_classes(as_declared(table, declared.columns or ()), declared)
+    has_commas = declared.layout.decimal == "comma"
+    form = TableInputs(columns=columns, names=declared.layout.column_names, had_decimal_commas=has_commas)
+    table = as_declared(table, declared.columns or ())
+    if declared.classes:  # a target with value labels is read as its codes, if the classes list those
+        table = table.coded_as(target.name, list(map(str, declared.classes)))
     return labelled(table, declared, table, form)
-
-
-def _with_classes(table: Table, declared: Declaration) -> Table:
-    """Read a labelled target as its codes, if those are what the classes list."""
-    classes = list(map(str, declared.classes or ()))
-    return table.coded_as(declared.target or "", classes) if classes else table
 
 
 def labelled(table: Table, declared: Declaration, inputs: Inputs, form: TableInputs | ArrayInputs) -> Dataset:
     """Build a dataset of `inputs`, with the labels and the units that the table gives them."""
     target, unit = _roles(table, declared)
-    classes = declared.classes or _found_classes(table, target)
+    classes = declared.classes or _occurring_classes(table, target)
     texts = tuple(map(str, classes))
     if len(set(texts)) < len(texts):
         raise InputError(f"The schema's classes are {list(classes)}. List each class once.")
@@ -63,7 +57,7 @@ def labelled(table: Table, declared: Declaration, inputs: Inputs, form: TableInp
         layout=declared.layout,
         unconfirmed=declared.unconfirmed,
         unit_ids=frozenset() if unit is None else column_ids(table, unit),
-        ignored_columns=tuple(c for c in declared.columns or () if c not in getattr(form, "columns", ())),
+        ignored_columns=tuple(c for c in declared.columns or () if c not in form.columns),
         unique_ids=tuple(
             _unique_id(table, name, exact=declared.exact_ids)
             for name in declared.unique_ids
@@ -112,15 +106,15 @@ def _require_header(table: Table, target: pl.Series) -> None:
         )
 
 
-def _found_classes(table: Table, target: pl.Series) -> tuple[Label, ...]:
+def _occurring_classes(table: Table, target: pl.Series) -> tuple[Label, ...]:
     """List the classes that occur in the target.
 
     Labels keep the type that they had in memory. A file's are integers if they all are whole numbers.
     """
-    if (spellings := target.n_unique()) > 10 * limits.most("classes"):
+    if (spellings := target.n_unique()) > 10 * limits.MOST["classes"]:
         fix = "Name a target that holds categories."
         limits.require_at_most("classes", spellings, f"Column {target.name!r}", fix)
-    texts = cells.in_natural_order(list(cells.count_values(target)))
+    texts = cells.in_natural_order(cells.distinct_values(target))
     if (column := table.originals.get(target.name)) is not None and texts:
         originals = list(column)
         typed = np.array([originals[(target == text).arg_max() or 0] for text in texts])

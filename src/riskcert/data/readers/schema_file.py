@@ -103,9 +103,7 @@ def read_declaration(path: Path) -> Declaration:
         unconfirmed=tuple(unconfirmed),
         vouched=statements(content.get("vouch", ()), OF_LABELLED_ROWS),
         exact_ids=_flag(str(path), content, "exact_ids"),
-        unique_ids=tuple(map(str, _values(f"{path}: unique_ids", ids)))
-        if (ids := content.get("unique_ids"))
-        else (),
+        unique_ids=_texts(f"{path}: unique_ids", content["unique_ids"]) if content.get("unique_ids") else (),
     )
 
 
@@ -124,13 +122,11 @@ def _column(place: str, name: str, entry: object) -> Column:
     if not isinstance(entry, dict):
         raise InputError(f'{place} must be {{ range = [low, high] }}, {{ levels = ["a", "b"] }} or {{}}.')
     _require_keys(place, entry, _COLUMN_KEYS, hint=" Put a name that has a dot in quotes.")
-    given: dict[str, Any] = {key: value for key, value in entry.items() if key != "from_data"} | {
-        "aliases": _aliases(place, entry)
-    }
-    if "levels" in entry:
-        given["levels"] = tuple(map(str, _values(f"{place}: levels", entry["levels"])))
-    if "missing" in entry:
-        given["missing"] = tuple(map(str, _values(f"{place}: missing", entry["missing"])))
+    given: dict[str, Any] = {key: value for key, value in entry.items() if key != "from_data"}
+    given["aliases"] = _aliases(place, entry)
+    for key in ("levels", "missing"):
+        if key in entry:
+            given[key] = _texts(f"{place}: {key}", entry[key])
     ends = entry.get("range")
     if isinstance(ends, list) and ends and all(isinstance(end, datetime.date) for end in ends):
         given |= {"range": tuple(map(days_of, ends)), "date": True}
@@ -139,7 +135,7 @@ def _column(place: str, name: str, entry: object) -> Column:
 
 
 def _unconfirmed(column: Column) -> Column:
-    """Leave a column to be learnt: as levels if it lists numbers as levels, which shows that to be meant."""
+    """Leave a column to be learnt. One that lists numbers as its levels is learnt as a category."""
     is_coded = any(level[:1].isdigit() and answer(level) is None for level in column.levels or ())
     return column.as_written(aliases=column.aliases, is_category=is_coded)
 
@@ -148,9 +144,9 @@ def _aliases(place: str, content: dict[str, Any]) -> Aliases:
     if not isinstance(aliases := content.get("aliases", {}), dict):
         raise InputError(f'{place}: aliases must list other spellings, as in aliases = {{ M = ["male"] }}.')
     return tuple(
-        (str(alias), value)
+        (alias, value)
         for value, others in aliases.items()
-        for alias in _values(f"{place}: the aliases of {value!r}", others)
+        for alias in _texts(f"{place}: the aliases of {value!r}", others)
     )
 
 
@@ -164,6 +160,10 @@ def _values(place: str, values: object) -> tuple[Label, ...]:
     if not isinstance(values, list) or not values or any(isinstance(v, list | dict) for v in values):
         raise InputError(f'{place} must be a list such as ["no", "yes"].')
     return tuple(value if isinstance(value, int) else str(value) for value in values)
+
+
+def _texts(place: str, values: object) -> tuple[str, ...]:
+    return tuple(map(str, _values(place, values)))
 
 
 def _require_keys(place: str, content: dict[str, Any], known: tuple[str, ...], hint: str = "") -> None:

@@ -23,8 +23,8 @@ def require_small(path: Path, content: bytes) -> None:
         for name in (n for n in archive.namelist() if "worksheets/" in n and n.endswith(".xml")):
             first = next(_elements(archive, name, "dimension", "c"), Element("none"))
             rows, columns = _place(first.get("ref", "").partition(":")[2])
-            is_small = rows <= limits.most("rows") and columns <= limits.most("columns")
-            if not (is_small and 0 < rows * columns <= limits.most("cells")):
+            is_small = rows <= limits.MOST["rows"] and columns <= limits.MOST["columns"]
+            if not (is_small and 0 < rows * columns <= limits.MOST["cells"]):
                 rows = columns = 0
                 for row, column in (_place(c.get("r", "")) for c in _elements(archive, name, "c") if len(c)):
                     rows, columns = max(rows, row), max(columns, column)

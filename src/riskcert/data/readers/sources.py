@@ -21,7 +21,6 @@ from riskcert.data.files import PathLike, decode, is_path, read_bytes
 from riskcert.data.images import ImageFiles
 from riskcert.data.readers import array_sets, frames, image_sets, statistical, workbooks
 from riskcert.data.readers.delimited import read_delimited
-from riskcert.data.readers.frames import is_table
 from riskcert.data.readers.header import Request
 from riskcert.data.readers.labelled_tables import table_dataset
 from riskcert.data.readers.schema_file import Declaration, read_declaration
@@ -91,19 +90,18 @@ def read(
     for name in (target, unit, images, *ignored):
         if not isinstance(name, str | None):
             raise InputError(f"{name!r} is not a column name. Give names as text.")
-    given = Declaration(target=target, unit=unit, ignore=ignored, layout=Layout(**layout))
+    given_layout = Layout(**layout)
     listed = None if classes is None else listed_classes(classes)
-    if (kind := _kind(source)) != "table":
+    if (kind := source_kind(source)) != "table":
         if schema is not None or ignored or images or any(layout.values()) or (target and kind == "images"):
             raise InputError(
                 f"{source} holds {kind}, and has no columns. Leave out the options for a table, and list "
                 "any classes with --classes (classes= in Python)."
             )
-        data = (
-            array_sets.read_arrays(Path(source), target, unit)
-            if kind == "arrays"
-            else image_sets.read_image_folders(_folder(source), unit, need_units=True)
-        )
+        if kind == "arrays":
+            data = array_sets.read_arrays(Path(source), target, unit)
+        else:
+            data = image_sets.read_image_folders(_folder(source), unit, need_units=True)
         data = replace(data, vouched=statements(vouch, OF_ARRAYS))
         return image_sets.with_channels(data if listed is None else with_classes(data, listed), channels)
     written = Declaration() if schema is None else read_declaration(Path(schema))
@@ -118,7 +116,7 @@ def read(
         target=written.target if target is None else target,
         unit=written.unit if unit is None else unit,
         ignore=ignored,
-        layout=given.layout.over(written.layout),
+        layout=given_layout.over(written.layout),
         vouched=(*written.vouched, *statements(vouch, OF_LABELLED_ROWS)),
     )
     table = open_table(source, Request(declared.layout, declared.named_columns))
@@ -142,13 +140,13 @@ def read_like(
 ) -> Dataset:
     """Read labelled data in the form of a run's training data, to test on or to measure again."""
     if isinstance(source, Dataset):
-        _require_same_columns(getattr(source.schema.inputs, "names", None), schema)
-        if getattr(source.schema.inputs, "fields", None) != getattr(schema.inputs, "fields", None):
+        _require_same_columns(source.schema.inputs.names, schema)
+        if source.schema.inputs.fields != schema.inputs.fields:
             raise InputError(
                 "This data does not have the named arrays that the model was fitted on. Give those."
             )
         return source
-    form, kind = schema.inputs, _kind(source)
+    form, kind = schema.inputs, source_kind(source)
     _require_form(kind, schema)
     if kind == "arrays":
         names = (schema.target, schema.unit) if array_sets.has_named_arrays(Path(source)) else (None, None)
@@ -161,7 +159,7 @@ def read_like(
         target=schema.target,
         classes=schema.classes,
         unit=schema.unit if has_units else None,
-        columns=getattr(form, "columns", None),
+        columns=form.columns if isinstance(form, TableInputs) else None,
         class_aliases=schema.class_aliases,
         unique_ids=unique_ids,
         exact_ids=schema.exact_ids,
@@ -176,7 +174,7 @@ def read_new_units(
 ) -> Dataset:
     """Read labelled data in the form of a run's own, for a new bound, which must know whose each row is."""
     schema = schema.model_copy(update={"unit": unit or schema.unit})
-    if not isinstance(source, Dataset) and _kind(source) == "images":
+    if not isinstance(source, Dataset) and source_kind(source) == "images":
         # Unlike `read_like`, require a unit for any inner folders, even if the run had none.
         _require_form("images", schema)
         return image_sets.read_image_folders(_folder(source), schema.unit, need_units=True)
@@ -196,27 +194,24 @@ def read_inputs(source: Any, schema: Schema, layout: Layout = Layout()) -> Input
         return source
     if isinstance(source, Dataset):
         return read_like(source, schema, need_units=False).inputs
-    if isinstance(form, ArrayInputs) and form.fields is not None and not is_path(source):
+    if form.fields is not None and not is_path(source):
         return _fields_of(source, form.fields)
     reads_tables = isinstance(form, TableInputs) or form.values == "pixels"
-    if not (is_path(source) or (reads_tables and is_table(source))):
+    if not (is_path(source) or (reads_tables and frames.is_table(source))):
         _require_same_columns(arrays.column_names(source), schema)
         return arrays.as_inputs(source, "x")
-    _require_form(kind := _kind(source), schema)
+    _require_form(kind := source_kind(source), schema)
     if kind == "arrays":
         return array_sets.read_array_inputs(Path(source))
     if kind == "images":
         if not (paths := image_sets.images_under(path) if (path := Path(source)).is_dir() else [path]):
             raise InputError(f"{source} holds no image. Give a folder of PNG or JPEG files.")
         return ImageFiles(paths)
-    table = open_table(
-        source, replace(_request(schema, layout), optional=schema.target, keeps_empty_rows=True)
-    )
-    return (
-        table
-        if isinstance(form, TableInputs)
-        else image_sets.listed_images(table, _paths(table, form), source)
-    )
+    request = replace(_request(schema, layout), optional=schema.target, keeps_empty_rows=True)
+    table = open_table(source, request)
+    if isinstance(form, TableInputs):
+        return table
+    return image_sets.listed_images(table, _paths(table, form), source)
 
 
 def _fields_of(source: Any, fields: Sequence[TensorForm]) -> Inputs:
@@ -242,11 +237,7 @@ def unit_ids_in(source: Any, inputs: Inputs, schema: Schema) -> frozenset[str]:
     return array_sets.read_unit_ids(Path(source), schema.unit) if is_path(source) else frozenset()
 
 
-def holds_a_table(source: Any) -> bool:
-    return _kind(source) == "table"
-
-
-def _kind(source: Any) -> Literal["table", "arrays", "images"]:
+def source_kind(source: Any) -> Literal["table", "arrays", "images"]:
     if not is_path(source):
         return "table"
     path = Path(source)
@@ -268,11 +259,8 @@ def _request(schema: Schema, layout: Layout) -> Request:
     if isinstance(form, ArrayInputs):
         return Request(layout, tuple(filter(None, (schema.target, form.paths))))
     wanted = (schema.target, schema.unit, *(column.name for column in form.columns))
-    return Request(
-        layout.over(Layout(names=form.names)),
-        tuple(filter(None, wanted)),
-        may_use_decimal_commas=form.had_decimal_commas,
-    )
+    layout = layout.over(Layout(names=form.names))
+    return Request(layout, tuple(filter(None, wanted)), may_use_decimal_commas=form.had_decimal_commas)
 
 
 def _image_column(table: Table, declared: Declaration) -> str | None:

@@ -51,7 +51,7 @@ def read_statistical(path: Path, content: bytes, kind: str, layout: Layout) -> T
         rows, columns = facts.number_rows or 0, max(facts.number_columns, 1)
         limits.require_table_size(path, rows, columns)
         limits.require_unpacked_size(path, rows * columns, len(content))
-        frame = read(row_limit=min(limits.most("rows"), limits.most("cells") // columns) + 1)[0]
+        frame = read(row_limit=min(limits.MOST["rows"], limits.MOST["cells"] // columns) + 1)[0]
         limits.require_table_size(path, *frame.shape)
         formats = facts.value_labels
         if kind == "sas7bdat" and (catalog := _catalog(path)) is not None:

@@ -1,17 +1,16 @@
 """Tables in spreadsheets: xlsx, and also xls and ods."""
 
 import io
-import zipfile
-import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from riskcert.data.files import ZIP_ERRORS
 from riskcert.data.readers import sheet_xml
 from riskcert.data.readers.header import ROWS_SEARCHED, Request, find_start, grid_table, no_start
 from riskcert.data.tables import numerals
@@ -34,16 +33,7 @@ def read_workbook(path: Path, content: bytes, request: Request) -> Table:
         grid = _exact_cells(book, name, request)
         margin, merged = _merged_ranges(content, name) if grid.height else (0, [])
         formulas = sheet_xml.unsaved_formulas(content, name) if content.startswith(ZIP_MARK) else {}
-    except (
-        fastexcel.FastExcelError,
-        python_calamine.CalamineError,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        RuntimeError,
-        ElementTree.ParseError,
-        OSError,
-    ) as error:
+    except (*ZIP_ERRORS, fastexcel.FastExcelError, python_calamine.CalamineError, ParseError) as error:
         raise InputError(
             f"Cannot read {path} as a workbook ({str(error).splitlines()[0][:200]}). Save it again as .xlsx, "
             "with no password, or unpack it if it is an archive."
@@ -126,9 +116,8 @@ def _merged_ranges(content: bytes, name: str) -> tuple[int, list[tuple[int, int,
 
     sheet = CalamineWorkbook.from_filelike(io.BytesIO(content)).get_sheet_by_name(name)
     margin = (sheet.start or (0, 0))[1]
-    return margin, [
-        (left - margin, top, bottom) for (top, left), (bottom, _) in sheet.merged_cell_ranges or ()
-    ]
+    ranges = sheet.merged_cell_ranges or ()
+    return margin, [(left - margin, top, bottom) for (top, left), (bottom, _) in ranges]
 
 
 def _filled_down(grid: pl.DataFrame, merged: list[tuple[int, int, int]], first_row: int) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 import itertools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
@@ -143,19 +144,19 @@ def to_codes(cells: pl.Series, values: Sequence[str], aliases: Aliases = ()) -> 
     return cells.replace_strict(codes, return_dtype=pl.Int64).to_numpy()
 
 
-def count_values(cells: pl.Series, key: Callable[[str], str] = canonical) -> dict[str, int]:
-    """Count each filled-in value under its commonest spelling, with the commonest value first.
+def distinct_values(cells: pl.Series, key: Callable[[str], str] = canonical) -> list[str]:
+    """List the filled-in values, each in its commonest spelling, with the commonest value first.
 
     Spellings that have the same `key` are one value.
     """
     counted = cells.filter(~is_missing(cells)).alias("text").value_counts(name="rows")
     is_question = holds_answers(counted["text"])
     spellings: dict[object, str] = {}
-    counts: dict[str, int] = {}
+    counts: Counter[str] = Counter()
     for text, rows in counted.sort("rows", "text", descending=[True, False]).iter_rows():
         spelling = spellings.setdefault(answer(text) if is_question else key(text), text)
-        counts[spelling] = counts.get(spelling, 0) + rows
-    return dict(sorted(counts.items(), key=lambda item: (-item[1], canonical(item[0]), item[0])))
+        counts[spelling] += rows
+    return sorted(counts, key=lambda value: (-counts[value], canonical(value), value))
 
 
 def holds_answers(cells: pl.Series) -> bool:

@@ -68,12 +68,8 @@ def _days(text: pl.Series, order: DateOrder) -> NDArray[np.float64]:
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Float64).fill_null(0)
 
-    date = (
-        pl.col("date")
-        .str.replace(f"{_MONTH}[a-z]*", " $1 ")
-        .str.replace_all("[-/., ]+", " ")
-        .str.strip_chars()
-    )
+    date = pl.col("date").str.replace(f"{_MONTH}[a-z]*", " $1 ")
+    date = date.str.replace_all("[-/., ]+", " ").str.strip_chars()
     forms = _FORMS | {_OPEN_FORM: "%d %m %Y" if order == "day-first" else "%m %d %Y"}
     day = pl.coalesce(
         pl.when(date.str.contains(shape)).then(date.str.to_date(form, strict=False))
@@ -81,9 +77,8 @@ def _days(text: pl.Series, order: DateOrder) -> NDArray[np.float64]:
     )
     half = pl.col("half")
     hour = pl.when(half.is_null()).then(number("hour")).otherwise(number("hour") % 12 + 12 * (half == "pm"))
-    ahead = (number("ahead") + number("ahead_minutes") / 60) * pl.when(pl.col("sign") == "-").then(
-        -1
-    ).otherwise(1)
+    sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    ahead = (number("ahead") + number("ahead_minutes") / 60) * sign
     hours = (hour - ahead) + number("minute") / 60 + number("second") / 3600
     parts = text.str.to_lowercase().str.extract_groups(_PARTS).struct.unnest()
     return parts.select(day.cast(pl.Int32) + hours / 24).to_series().to_numpy().copy()

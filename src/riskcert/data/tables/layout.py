@@ -1,7 +1,7 @@
 """Options that say how a table is written, where the file cannot show it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Literal, TypedDict
 
 from riskcert.errors import InputError
@@ -48,9 +48,8 @@ class Layout:
             raise InputError(f"encoding is {self.encoding!r}. Name one such as cp1252 or cp1251.") from None
         if not isinstance(self.sheet, str | int | None):
             raise InputError(f"sheet is {self.sheet!r}. Give its name, or its number from 1.")
-        if not (self.names is None or (isinstance(self.names, Sequence) and self.names)) or not all(
-            isinstance(name, str) for name in self.names or ()
-        ):
+        are_texts = isinstance(self.names, Sequence) and all(isinstance(name, str) for name in self.names)
+        if self.names is not None and not (are_texts and self.names):
             raise InputError(f"names is {self.names!r}. List every column's name as text, in order.")
 
     @property
@@ -60,5 +59,4 @@ class Layout:
 
     def over(self, other: "Layout") -> "Layout":
         """Merge two layouts, taking from `other` what this one leaves open."""
-        given = {field.name: getattr(self, field.name) for field in fields(Layout)}
-        return replace(other, **{name: value for name, value in given.items() if value is not None})
+        return replace(other, **{name: value for name, value in vars(self).items() if value is not None})

@@ -42,8 +42,8 @@ class Notation:
     whole: pl.DataFrame
     layout: Layout
     may_use_decimal_commas: bool  # its source suggests decimal commas
-    _marks: dict[str, numerals.Marks] = field(default_factory=dict)
-    _orders: dict[str, DateOrder | None] = field(default_factory=dict)
+    _marks: dict[str, numerals.Marks] = field(default_factory=dict, init=False)
+    _orders: dict[str, DateOrder | None] = field(default_factory=dict, init=False)
 
     def marks(self, name: str) -> numerals.Marks:
         if name not in self._marks:
@@ -146,9 +146,7 @@ class Table:
         whole = self.notation.whole
         distinct = whole[name].unique()
         changed = pl.col(name).replace(distinct, change(distinct))
-        notation = Notation(
-            whole.with_columns(changed), self.notation.layout, self.notation.may_use_decimal_commas
-        )
+        notation = replace(self.notation, whole=whole.with_columns(changed))
         cells = notation.whole if self.cells is whole else self.cells.with_columns(changed)
         return replace(self, cells=cells, notation=notation)
 
@@ -200,7 +198,7 @@ class Table:
             text, numbers = self.column(name).filter(where), self.row_numbers[where]
             others = [f"{text[at][:40]!r} (row {numbers[at]})" for at in text.arg_unique()[1:5]]
             cause = f"but the column looks numeric{'. It also holds ' * bool(others)}{', '.join(others)}. "
-            cause += fix or "Write a plain number with no unit."
+            cause += fix
         return InputError(f"{self.describe_first(name, where)}, {cause}")
 
     @cached_property

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from riskcert.data.checks.copies import copies_among
 from riskcert.data.checks.ids import is_named_like_an_id
-from riskcert.data.checks.overlap import require_other_units, require_unseen_rows, traces_of
+from riskcert.data.checks.overlap import require_other_units, seen_rows, traces_of
 from riskcert.data.dataset import Dataset, Inputs, distinct_ids, one_per_row, units_from_ids
 from riskcert.data.hashing import fingerprint
 from riskcert.data.readers.header import Request
@@ -133,7 +133,7 @@ class OwnData:
             raise InputError("The held-out data has rows of the training one. Give parts that share none.")
         for rows in (training.rows, self.rows):
             rows.require_steady(thorough=True)
-        require_unseen_rows(training.rows.hashes(), self.rows.hashes())
+        refuse(seen_rows(training.rows.hashes(), self.rows.hashes()))
 
     def scored(
         self, outputs: ModuleOutputs, counted: Units, loss: BoundedLoss | None, stream: Stream | None = None

@@ -312,9 +312,7 @@ def _features(request: FitRequest, schema: Schema) -> tuple[Features, Schema]:
             "No input column is usable: in the units set aside, none is numeric and none repeats a value. "
             "Declare the columns' ranges or levels in a schema."
         )
-    if getattr(schema.inputs, "fields", None) and (
-        isinstance(request.model, str) or request.features not in ("auto", "none")
-    ):
+    if schema.inputs.fields and (isinstance(request.model, str) or request.features not in ("auto", "none")):
         raise InputError(
             "Inputs in a dict are for a module that takes them by name. Give model=, and no features."
         )

@@ -37,9 +37,7 @@ def cached_features(features: Features, rows: NDArray[Any]) -> NDArray[Any]:
             if stated == fingerprint(values):
                 return np.asarray(values)
     values = features(rows)
-    with suppress(OSError, InputError):
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        write_file(path, safetensors.numpy.save({fingerprint(values): values}), force=True)
+    _store(path, safetensors.numpy.save({fingerprint(values): values}))
     return values
 
 
@@ -51,9 +49,7 @@ def without_path(facts: BackboneFacts) -> BackboneFacts:
     if not (path := Path(facts.source)).is_absolute():
         return facts
     if (folder := _folder()) is not None:
-        with suppress(OSError, InputError):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            write_file(folder / f"{facts.sha256}.path", os.fsencode(path), force=True)
+        _store(folder / f"{facts.sha256}.path", os.fsencode(path))
     return facts._replace(source=path.name)
 
 
@@ -71,6 +67,12 @@ def backbone_source(stored: BackboneFile) -> str:
         f"This run's backbone is a folder named {stored.source!r}, and a private run holds no path. Say "
         "where it is, with --backbone (backbone= in Python)."
     )
+
+
+def _store(path: Path, content: bytes) -> None:
+    with suppress(OSError, InputError):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        write_file(path, content, force=True)
 
 
 def _folder() -> Path | None:

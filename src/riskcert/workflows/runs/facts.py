@@ -1,22 +1,15 @@
 """Assemble what a certificate says about its run. Never imports torch."""
 
 from importlib.metadata import version
+from typing import Any
 
 from riskcert.data.readers.card_file import Card, read_card
 from riskcert.data.schema import Schema, TableInputs
 from riskcert.data.units import Units
 from riskcert.methods.tallying import majority_baseline
-from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.errata import REVISION
-from riskcert.theory.certificate.evidence import (
-    CardSection,
-    EarlierRun,
-    Evidence,
-    FederationEvidence,
-    RouteEvidence,
-    SearchEvidence,
-)
-from riskcert.theory.certificate.routes.base import DataFacts, ModelFacts, PrivacyEvidence
+from riskcert.theory.certificate.evidence import CardSection, Evidence, RouteEvidence
+from riskcert.theory.certificate.routes.base import DataFacts, PrivacyEvidence
 from riskcert.theory.certificate.tally import Tally
 
 
@@ -28,7 +21,7 @@ def public_facts(schema: Schema, units: int, set_aside: int = 0) -> DataFacts:
         rows=None,
         unit=schema.unit,
         target=schema.target,
-        columns=tuple(column.name for column in getattr(schema.inputs, "columns", ())) if is_table else None,
+        columns=tuple(column.name for column in schema.inputs.columns) if is_table else None,
         classes=tuple(map(str, schema.classes)),
         classes_declared=schema.classes_declared,
         set_aside=set_aside,
@@ -49,40 +42,20 @@ def with_exact_facts(facts: DataFacts, units: Units, fingerprint: str) -> DataFa
 
 def evidence_of(
     *,
-    method: str,
-    seeded: bool,
-    warnings: tuple[str, ...],
-    data: DataFacts,
-    model: ModelFacts,
-    budget: FailureBudget,
     routes: tuple[RouteEvidence, ...],
     privacy: PrivacyEvidence | None,
-    vouched: tuple[str, ...] = (),
     test_errors: Tally | None = None,
-    search: SearchEvidence | None = None,
-    federation: FederationEvidence | None = None,
-    card: tuple[CardSection, ...] = (),
-    validates: EarlierRun | None = None,
+    **fields: Any,
 ) -> Evidence:
-    """Assemble a new run's evidence, with its first route as the saved one."""
+    """Assemble a new run's evidence, with its first route as the saved one. `Evidence` checks `fields`."""
     return Evidence(
         software=f"riskcert {version('riskcert')}",
         revision=REVISION,
-        method=method,
-        seeded=seeded,
-        vouched=vouched,
-        warnings=warnings,
-        data=data,
-        model=model,
-        budget=budget,
         routes=routes,
         saved_route=routes[0].name,
-        test_errors=test_errors,
         privacy=privacy,
-        search=search,
-        federation=federation,
-        card=card,
-        validates=validates,
+        test_errors=test_errors,
+        **fields,
     )
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 import safetensors.numpy
 from pydantic import Field, ValidationError
 
-from riskcert.data.files import PathLike
+from riskcert.data.files import PathLike, is_path
 from riskcert.data.schema import Profile, Schema
 from riskcert.errors import InputError
 from riskcert.models.classifier import Arrays, ModelSpec
@@ -93,7 +92,7 @@ class RunFiles:
 
 def read_certificate(run: PathLike) -> Certificate:
     """Read a run folder's certificate, without checking its claims. Refuse a damaged or newer format."""
-    if not isinstance(run, str | os.PathLike):
+    if not is_path(run):
         raise InputError(f"run is a {type(run).__name__}. Save the result, and give its folder.")
     if not (folder := Path(run)).is_dir():
         cause = "is not a folder" if folder.exists() else "does not exist"
@@ -103,7 +102,7 @@ def read_certificate(run: PathLike) -> Certificate:
 
 
 def read_traces(run: PathLike) -> Arrays:
-    """Read the hashes of its people that an outside model's run may keep."""
+    """Read the hashed ids that the run of an outside model may keep."""
     path = Path(run, WORKINGS)
     return _parsed(path, _read(path), safetensors.numpy.load) if path.exists() else {}
 
@@ -123,9 +122,10 @@ def _parsed(path: Path, content: bytes, parser: Callable[[bytes], Parsed]) -> Pa
         return parser(content)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise _damaged(path, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+        cause = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
     except (ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
-        raise _damaged(path, str(error)) from None
+        cause = str(error)
+    raise InputError(f"{path} is damaged ({cause}). Restore it from a copy of the run, or fit again.")
 
 
 def as_json(record: Record) -> bytes:
@@ -158,7 +158,3 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:
     # A person would read the first value, and the parser the last.
     if len(dict(pairs)) < len(pairs):
         raise ValueError("a key appears twice")
-
-
-def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"{path} is damaged ({cause}). Restore it from a copy of the run, or fit again.")

@@ -1,6 +1,5 @@
 """Read a linear model's weights as odds ratios, in its columns' own units. Never imports torch."""
 
-import itertools
 import math
 
 import numpy as np
@@ -19,10 +18,9 @@ def odds_ratios(files: RunFiles) -> list[OddsRatio]:
     if not (is_linear and isinstance(schema.inputs, TableInputs)):
         return []
     sign = 1 if outcome_of(files.certificate) == str(schema.classes[1]) else -1
-    slopes = iter(
-        sign * files.weights[_WEIGHT][0].astype(float) / np.array(model.spread or 1) / model.temperature
-    )
-    found = []
+    weights = files.weights[_WEIGHT][0].astype(float)
+    slopes = iter(sign * weights / np.array(model.spread or 1) / model.temperature)
+    ratios = []
     for column in schema.inputs.columns:
         changes: dict[str, float] = {}
         if column.range is not None:
@@ -33,16 +31,14 @@ def odds_ratios(files: RunFiles) -> list[OddsRatio]:
                 step, words = (365.25, "a year later") if column.date else (1, "1 more")
                 changes[words] = slope * step / (high - low)
         else:
-            levels = {level: next(slopes) for level in column.levels or ()}
-            for (first, base), (level, slope) in itertools.product(
-                list(levels.items())[:1], list(levels.items())[1:]
-            ):
+            levels = [(level, next(slopes)) for level in column.levels or ()]
+            for level, slope in levels[1:]:
+                first, base = levels[0]
                 changes[f"{level}, against {first}"] = slope - base
         if column.flag_missing:
             slope = next(slopes)
             if column.range is not None and column.name in (model.seen_missing or ()):
                 changes["missing, against the middle of its range"] = slope
-        found += [
-            OddsRatio(column.name, words, math.exp(min(logit, 700))) for words, logit in changes.items()
-        ]
-    return found
+        for words, logit in changes.items():
+            ratios.append(OddsRatio(column.name, words, math.exp(min(logit, 700))))
+    return ratios

@@ -103,10 +103,8 @@ def pack(
 
     `of_the_data` are further fields of the `ModelFile`.
     """
-    stored, backbone = (
-        classifier.scorer.stored(),
-        None if features.backbone is None else features.backbone.facts,
-    )
+    stored = classifier.scorer.stored()
+    backbone = None if features.backbone is None else features.backbone.facts
     if backbone is not None and evidence.privacy is not None:
         backbone = without_path(backbone)
     model = ModelFile.model_validate(

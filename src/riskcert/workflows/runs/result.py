@@ -176,9 +176,8 @@ def open_result(files: RunFiles, module: nn.Module | None, backbone: PathLike | 
 def network_of(result: Result) -> NetworkScorer:
     """Give the model of a `fit` as a torch network."""
     (features, classifier), schema = parts_of(result.predictor), result.schema
-    return as_network_scorer(
-        classifier.scorer, result._files.model.preset, schema, features.shape(encoded_shape(schema))
-    )
+    shape = features.shape(encoded_shape(schema))
+    return as_network_scorer(classifier.scorer, result._files.model.preset, schema, shape)
 
 
 def portable(result: Result) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from riskcert.workflows.runs.files import AUDIT, CERTIFICATE, ROC, RUN_FILES
 _FORCE = "pass --force (force=True in Python)"
 
 
-# How the files begin that no output replaces. A damaged one is still its owner's only record.
+# Files that no output may replace, known by their first bytes so that a damaged one is protected too.
 _KEPT = {
     "a ledger": rb'(?s)^\W*\{.*"charges"\s*:\s*\[',
     "a checkpoint": rb'(?s)^.{8}\{"__metadata__".*"riskcert checkpoint"',
@@ -93,9 +93,9 @@ def _require_replaceable(path: Path, kind: Kept | None) -> None:
         return
     with path.open("rb") as file:
         start = file.read(4096)
-    for found, mark in _KEPT.items():
-        if found != kind and re.match(mark, start):
-            raise InputError(f"{path} holds {found}, which even --force never replaces. Name another place.")
+    for held, mark in _KEPT.items():
+        if held != kind and re.match(mark, start):
+            raise InputError(f"{path} holds {held}, which even --force never replaces. Name another place.")
 
 
 def require_other_file(path: Path, inputs: Iterable[PathLike | None]) -> None:
@@ -133,14 +133,14 @@ def reserved(path: Path, marker: str = CERTIFICATE) -> Iterator[None]:
                 home = place if os.path.ismount(place) and place.is_dir() else place.parent
                 if home != place:
                     _require_writable(path)
-                held.enter_context(_passing_lock(home / f".{place.name[:100]}.reserved", path))
+                held.enter_context(_transient_lock(home / f".{place.name[:100]}.reserved", path))
                 held.callback(_RESERVED.reset, _RESERVED.set((*_RESERVED.get(), place)))
                 _clear_drafts(place, marker)
         yield
 
 
 @contextmanager
-def _passing_lock(file: Path, destination: Path) -> Iterator[None]:
+def _transient_lock(file: Path, destination: Path) -> Iterator[None]:
     """Hold a lock that leaves nothing behind: neither its file, nor any empty folder that was made for it."""
     made = [parent for parent in file.parents if not parent.exists()]
     file.parent.mkdir(parents=True, exist_ok=True)

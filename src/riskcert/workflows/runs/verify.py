@@ -34,24 +34,21 @@ def _description_problems(files: RunFiles) -> Iterator[str]:
     evidence, model = files.certificate.evidence, files.model
     data, schema = evidence.data, model.data_schema
     rank = files.workings.get("unit_rank", np.empty(0))
-    counts = evidence.risk_counts
-    chosen = (
-        None
-        if counts is None or counts.goal is None
-        else (data.classes.index(counts.positive), counts.threshold)
-    )
+    counts, cutoff = evidence.risk_counts, None
+    if counts is not None and counts.goal is not None:
+        cutoff = (data.classes.index(counts.positive), counts.threshold)
     pairs = {
         "classes": (data.classes, tuple(map(str, schema.classes))),
         "origin of the classes": (data.classes_declared, schema.classes_declared),
         "target": (data.target, schema.target),
-        "columns": (data.columns or (), tuple(c.name for c in getattr(schema.inputs, "columns", ()))),
+        "columns": (data.columns or (), tuple(column.name for column in schema.inputs.columns)),
         "unit": (data.unit, schema.unit),
         "number of units": (data.units if evidence.privacy is None else 0, rank.size),
         "units set aside": (data.set_aside > 0, schema.needs_learning),
         "features": (evidence.model.features, model.features),
         "backbone": (evidence.model.features == "backbone", model.backbone is not None),
         "threshold": (evidence.model.threshold, model.threshold),
-        "threshold for the goal": (chosen, model.cutoff),
+        "threshold for the goal": (cutoff, model.cutoff),
         "number of classes": (len(data.classes), len(model.offsets or data.classes)),
         "model": (evidence.model.name if evidence.model.preset else None, model.preset),
         "predictor": (files.certificate.claims.predictor == "randomised", model.randomised),
