@@ -35,17 +35,14 @@ class _AuditOptions(flags.DataOptions):
     rates: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None
     canaries: int | None = None
     trials: int | None = None
-    confidence: float = 0.95
-    seed: int | None = None
 
 
 def audit_app() -> App:
     """Build the verb `audit`, with a command for each method."""
     app = App(name="audit", help="Attack a method on DATA, and test its epsilon. For the data's owner only.")
     for verb in METHODS:
-        app.command(
-            method_command(verb, _audit, _AuditOptions), name=verb.settings.name, help=verb.audit_help
-        )
+        command = method_command(verb.settings, _audit, _AuditOptions)
+        app.command(command, name=verb.settings.name, help=verb.audit_help)
     return app
 
 
@@ -56,34 +53,14 @@ def _audit(path: Path, method: Method, options: _AuditOptions, public: Path | No
     data = flags.read_data(path, options)
     from riskcert.auditing.audit import audit  # torch is slow to import
 
-    passed = (
-        "model",
-        "features",
-        "image_size",
-        "shadows",
-        "rates",
-        "canaries",
-        "trials",
-        "confidence",
-        "seed",
-    )
-    found = audit(
-        data,
-        method,
-        public=public,
-        device=options.device,
-        progress=True,
-        **{name: getattr(options, name) for name in passed},
-    )
+    sizes = flags.picked(options, "shadows", "rates", "canaries", "trials")
+    findings = audit(data, method, public=public, **options.keywords(), **sizes)
     if out is not None:
-        found.save(out, force=options.force)
+        findings.save(out, force=options.force)
     if options.json:
-        print_json(found.to_dict() | {"out": None if out is None else str(out)})
+        print_json(findings.to_dict() | {"out": out})
+    elif out is None:
+        say(f"{findings}\n\nAdd --out FOLDER to draw the ROC curves.")
     else:
-        say(f"{found}\n")
-        say(
-            "Add --out FOLDER to draw the ROC curves."
-            if out is None
-            else f"The ROC curves are in {out / ROC}."
-        )
-    return 0 if found else 1
+        say(f"{findings}\n\nThe ROC curves are in {out / ROC}.")
+    return 0 if findings else 1

@@ -2,22 +2,19 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import polars as pl
 from cyclopts import Parameter
 
 from riskcert.cli.destinations import reserve_file
-from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout, require_seconds
+from riskcert.cli.flags import Force, Json, TableLayout, require_seconds
 from riskcert.cli.output import print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
 from riskcert.errors import InputError, require_extra, warn_of
 from riskcert.theory.privacy.calibration import require_budget
 from riskcert.workflows.ledger import PrivacyBudget, open_ledger
-from riskcert.workflows.runs.store import already_spent, require_other_file
-
-if TYPE_CHECKING:
-    from riskcert.federated.capc.protocol import Collaboration
+from riskcert.workflows.runs.store import already_spent
 
 
 def capc(
@@ -32,7 +29,7 @@ def capc(
     ledger: Path | None = None,
     no_noise: bool = False,
     timeout: float = 600,
-    layout: LayoutFlags = TableLayout(),
+    layout: TableLayout = TableLayout(),
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -59,8 +56,7 @@ def capc(
         raise InputError(f"index is {index}. Give this party's place in --ports, from 0 to {len(ports) - 1}.")
     spending = (epsilon, delta, ledger)
     if queries is not None and out is not None and run is None and not (any(spending) or no_noise):
-        require_other_file(out, [queries])
-        reserve_file(out, force=force)
+        reserve_file(out, [queries], force=force)
     elif queries or out or run is None or (any(spending) if no_noise else None in spending):
         raise InputError(
             "Give the querier --queries and --out. Give a voter --run, with --epsilon, --delta and --ledger, "
@@ -74,37 +70,27 @@ def capc(
     from riskcert.workflows.runs.result import load
 
     voter = None if run is None else Voter.of(load(run), budget, open_ledger(ledger, is_private=True))
-    found = collaborate(Parties(ports, index, timeout), voter or partial(read_inputs, queries, layout=layout))
+    role = voter or partial(read_inputs, queries, layout=layout)
+    vote = collaborate(Parties(ports, index, timeout), role)
+    epsilon, delta = vote.budget or (None, None)  # the querier learns them from the voters
     if out is not None:
-        with already_spent(*found.budget or (None, None)):
-            write_csv(
-                out, safe_csv([pl.Series("label", list(map(str, found.labels or ())))], []), force=force
-            )
-    _show(found, out, json=json)
-
-
-def _show(found: "Collaboration", out: Path | None, *, json: bool) -> None:
-    epsilon, delta = found.budget or (None, None)
-    voters, noise = found.aggregator.voters, found.aggregator.total_deviation
+        labels = pl.Series("label", list(map(str, vote.labels or ())))
+        with already_spent(epsilon, delta):
+            write_csv(out, safe_csv([labels], []), force=force)
+    voters, noise = vote.aggregator.voters, vote.aggregator.total_deviation
     if noise > voters / 2:
         warn_of(
             [f"Noise of {noise:.3g} votes drowns {voters} voters. Ask fewer queries, or bring more parties."]
         )
     if json:
-        figures = {
-            "queries": found.queries,
-            "voters": voters,
-            "noise": noise,
-            "epsilon": epsilon,
-            "delta": delta,
-        }
-        print_json(figures | {"seconds_per_query": found.seconds_per_query, "out": out and str(out)})
+        figures: dict[str, object] = {"queries": vote.queries, "voters": voters, "noise": noise}
+        figures |= {"epsilon": epsilon, "delta": delta, "seconds_per_query": vote.seconds_per_query}
+        print_json({**figures, "out": out})
         return
-    say(
-        f"{voters} voters answered {found.queries:,} queries, in {found.seconds_per_query:.3g} seconds each.",
-        "They had no noise, and claim no privacy."
-        if epsilon is None
-        else f"Each voter's whole data is private, with epsilon {epsilon:g} and delta {delta:g}.",
-        *([] if out is None else [f"The labels are in {out}."]),
-        sep="\n",
-    )
+    say(f"{voters} voters answered {vote.queries:,} queries, in {vote.seconds_per_query:.3g} seconds each.")
+    if epsilon is None:
+        say("They had no noise, and claim no privacy.")
+    else:
+        say(f"Each voter's whole data is private, with epsilon {epsilon:g} and delta {delta:g}.")
+    if out is not None:
+        say(f"The labels are in {out}.")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from riskcert.cli.flags import Json, LayoutFlags, TableLayout
+from riskcert.cli.flags import Json, TableLayout
 from riskcert.cli.output import claims_as_json, print_json, say
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.spending import UNNAMED_UNITS, Total, total_of
@@ -17,7 +17,7 @@ def check(
     /,
     *others: Path,
     data: Path | None = None,
-    layout: LayoutFlags = TableLayout(),
+    layout: TableLayout = TableLayout(),
     backbone: str | None = None,
     vouch: Literal["same-units"] | None = None,
     json: Json = False,
@@ -31,41 +31,46 @@ def check(
         backbone: Where the run's pretrained backbone now is, if it has moved.
         vouch: For a total over clients or unit ids, state that they are the same in every run.
     """
-    found, *rest = (check_run(each, data, backbone=backbone, **layout.options()) for each in (run, *others))
-    if rest:
-        return _show_total([run, *others], [found, *rest], has_same_units=vouch is not None, json=json)
+    runs = [run, *others]
+    results = [check_run(each, data, backbone=backbone, **layout.options()) for each in runs]
+    if others:
+        _show_total(runs, results, has_same_units=vouch is not None, json=json)
+    else:
+        _show_one(results[0], has_data=data is not None, json=json)
+    return 0 if all(results) else 1
+
+
+def _show_one(result: CheckResult, *, has_data: bool, json: bool) -> None:
     if json:
-        claims = claims_as_json(found.certificate) | {"warnings": found.warnings}
+        claims = claims_as_json(result.certificate) | {"warnings": result.warnings}
         # A failed check vouches for nothing, so it repeats no claim.
-        verdict = {"ok": found.ok, "problems": found.problems, "measured_again": found.measured_again}
-        claims = claims if found else dict.fromkeys(claims)
+        claims = claims if result else dict.fromkeys(claims)
+        verdict = {"ok": result.ok, "problems": result.problems, "measured_again": result.measured_again}
         print_json({"doubts": claims["doubts"]} | verdict | claims)
-    elif found:
+        return
+    if not result:
+        say("FAILED. Do not rely on this certificate.", *result.problems, sep="\n- ")
+        return
+    evidence, summary = result.certificate.evidence, summarise(result.certificate)
+    if evidence.privacy is not None:
+        counted = "A private run keeps no exact count, so its noisy ones were taken as stated."
+        counted += "\nThe model's error on the data does not contradict the bound." if has_data else ""
+    elif result.measured_again:
         counted = (
             "The saved model's mistakes were counted again on the data, and agree.\n"
             "Any test error, and the counts of routes that were not kept, were taken as stated."
-            if found.measured_again
-            else "The counts of mistakes were taken as stated: add --data to count them again."
         )
-        if found.certificate.evidence.privacy is not None:
-            counted = "A private run keeps no exact count, so its noisy ones were taken as stated." + (
-                "" if data is None else "\nThe model's error on the data does not contradict the bound."
-            )
-        weights = (
-            "" if found.certificate.evidence.model.is_outside else ", and the weights are the certified ones"
-        )
-        follows = f"claims follow from the evidence{weights}.\n{counted}"
-        summary = summarise(found.certificate)
-        if found.doubts:
-            say(f"{summary}\n\nThis check cannot lift the doubt. Apart from it, the {follows}")
-        else:
-            say(f"Passed. The {follows}\n\n{summary}")
     else:
-        say("FAILED. Do not rely on this certificate.", *found.problems, sep="\n- ")
-    return 0 if found else 1
+        counted = "The counts of mistakes were taken as stated: add --data to count them again."
+    weights = "" if evidence.model.is_outside else ", and the weights are the certified ones"
+    follows = f"claims follow from the evidence{weights}.\n{counted}"
+    if result.doubts:
+        say(f"{summary}\n\nThis check cannot lift the doubt. Apart from it, the {follows}")
+    else:
+        say(f"Passed. The {follows}\n\n{summary}")
 
 
-def _show_total(runs: list[Path], results: list[CheckResult], *, has_same_units: bool, json: bool) -> int:
+def _show_total(runs: list[Path], results: list[CheckResult], *, has_same_units: bool, json: bool) -> None:
     problems, doubts, warnings = (
         [
             f"{run}: {text}"
@@ -100,4 +105,3 @@ def _show_total(runs: list[Path], results: list[CheckResult], *, has_same_units:
             say(passed, f"On the same {whom} they spend epsilon {epsilon} and delta {delta:g}.")
             planned = epsilon_text(total.planned_epsilon)
             say(f"If all their settings were fixed beforehand, epsilon is {planned}.")
-    return 1 if problems else 0

@@ -1,21 +1,21 @@
 """The verb `federate`."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
 from riskcert.cli.capc import capc
 from riskcert.cli.destinations import reserve_folder
 from riskcert.cli.flags import (
-    METHOD,
     Data,
-    FederationFlags,
     FitOptions,
     Force,
     Json,
     SourceOptions,
+    flags_of,
     read_data,
     require_seconds,
 )
@@ -25,28 +25,24 @@ from riskcert.data.checks.private_runs import undeclared_parts
 from riskcert.data.checks.screening import unit_findings
 from riskcert.errors import InputError, refuse, require_count, require_extra
 from riskcert.federated.agreement import declared_schema
+from riskcert.federated.settings import Federation
 from riskcert.federated.transport import credentials as keys
 from riskcert.models.kinds import Preset
 from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.privacy.calibration import require_budget
 from riskcert.workflows.ledger import PrivacyBudget, open_ledger
 from riskcert.workflows.runs.files import RUN_FILES, as_json
-from riskcert.workflows.runs.store import (
-    require_free_file,
-    require_other_files,
-    require_outside,
-    write_file,
-)
+from riskcert.workflows.runs.store import require_free_file, require_other_files, require_outside, write_file
 
 _ADDRESS = "127.0.0.1:9092"
-_Method = Annotated[FederationFlags, METHOD]
+_Method: Any = flags_of(Federation)
 
 
 def simulate(
     data: Data,
     /,
     *,
-    options: Annotated[FitOptions, Parameter(name="*")],
+    options: FitOptions,
     method: _Method,
     client: Annotated[str | None, Parameter(alias="--site")] = None,
     clients: Annotated[int | None, Parameter(alias="--sites")] = None,
@@ -67,14 +63,14 @@ def simulate(
     dataset = read_data(data, options)
     from riskcert.federated.simulation import federate  # torch is slow to import
 
-    passed = ("model", "features", "image_size", "confidence", "test", "seed", "insecure_noise", "device")
     result = federate(
         dataset,
         method,
         clients=clients if client is None else client,
+        test=options.test,
+        insecure_noise=options.insecure_noise,
         ledger=ledger,
-        progress=True,
-        **{name: getattr(options, name) for name in passed},
+        **options.keywords(),
     )
     finish(result, options.out, force=options.force, json=options.json)
 
@@ -117,9 +113,11 @@ def server(
     """
     require_extra("federated", "flwr")
     where = keys.Address.of(address, has_credentials=credentials is not None)
-    known = None if credentials is None else keys.read_credentials(credentials, keys.ServerCredentials)
-    if known is not None and len(known.token_hashes) < sites:
-        raise InputError(f"{credentials} knows {len(known.token_hashes)} sites, not {sites}. Ask for fewer.")
+    server_keys = None if credentials is None else keys.read_credentials(credentials, keys.ServerCredentials)
+    if server_keys is not None and len(server_keys.token_hashes) < sites:
+        raise InputError(
+            f"{credentials} knows {len(server_keys.token_hashes)} sites, not {sites}. Ask for fewer."
+        )
     require_count("sites", sites)
     require_seconds(wait=wait, timeout=timeout)
     require_confidence(confidence)
@@ -131,15 +129,8 @@ def server(
     from riskcert.federated.transport.server import serve
 
     project = Project.of(method, declared, test, unit, model, features, image_size, confidence)
-    serve(
-        project,
-        sites,
-        where,
-        known,
-        wait=wait,
-        timeout=timeout,
-        keep=lambda result: finish(result, out, force=force, json=json),
-    )
+    keep = partial(finish, out=out, force=force, json=json)
+    serve(project, sites, where, server_keys, wait=wait, timeout=timeout, keep=keep)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,15 +162,16 @@ class _SiteOptions(SourceOptions):
     json: Json = False
 
 
-def site(data: Data, /, *, options: Annotated[_SiteOptions, Parameter(name="*")]) -> None:
+def site(data: Data, /, *, options: _SiteOptions) -> None:
     """Take part in one federation, as a site or a client. No row leaves this process."""
     require_extra("federated", "flwr")
     require_budget(options.epsilon, options.delta)
     require_seconds(wait=options.wait)
     where = keys.Address.of(options.server, has_credentials=options.credentials is not None)
     file = options.credentials
-    own = None if file is None else keys.read_credentials(file, keys.SiteCredentials)
-    if (name := options.name if own is None else own.name) is None or options.name not in (None, name):
+    site_keys = None if file is None else keys.read_credentials(file, keys.SiteCredentials)
+    name = options.name if site_keys is None else site_keys.name
+    if name is None or options.name not in (None, name):
         raise InputError("Name this site, with either --name or its own --credentials.")
     keys.require_site_name(name)
     if options.out is not None:
@@ -194,10 +186,9 @@ def site(data: Data, /, *, options: Annotated[_SiteOptions, Parameter(name="*")]
     from riskcert.federated.transport.flower import answer_questions
     from riskcert.federated.transport.site import Participant
 
-    member = Participant(
-        dataset, name, PrivacyBudget(options.epsilon, options.delta), options.trust_server, ledger
-    )
-    answer_questions(where, name, own, options.wait, member.answer)
+    limit = PrivacyBudget(options.epsilon, options.delta)
+    member = Participant(dataset, name, limit, options.trust_server, ledger)
+    answer_questions(where, name, site_keys, options.wait, member.answer)
     if member.result is None:
         spent = "Its budget counts as spent" if member.has_spent else "Nothing was spent"
         raise member.failure or InputError(
@@ -228,7 +219,7 @@ def credentials(
     for path, record in files.items():
         write_file(path, as_json(record), force=force, kind="credentials")
     if json:
-        print_json({"files": list(map(str, files))})
+        print_json({"files": list(files)})
     else:
         say("Wrote these. Each is a secret, for its owner alone:", *files, sep="\n  ")
 

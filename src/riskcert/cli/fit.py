@@ -9,12 +9,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from riskcert.cli.destinations import reserve_folder
-from riskcert.cli.flags import (
-    FitOptions,
-    RiskFlags,
-    RiskOptions,
-    read_data,
-)
+from riskcert.cli.flags import MODEL_OPTIONS, FitOptions, GoalFlags, picked, read_data
 from riskcert.cli.methods import METHODS, keyword, method_command
 from riskcert.cli.output import finish
 from riskcert.data.files import read_toml
@@ -24,35 +19,34 @@ from riskcert.theory.certificate.budget import require_confidence
 from riskcert.workflows.runs.files import RUN_FILES
 from riskcert.workflows.runs.store import require_free_folder, require_other_files, require_outside
 
-_OF_THE_MODEL = ("model", "features", "image_size")
 _MOST_CANDIDATES = 1000
+_CHECKPOINT_HELP = (
+    "A file that records progress and the privacy spent. The same command resumes from it. It is for the "
+    "data's owner, and must not be published."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _RunOptions(FitOptions):
-    search: Annotated[
-        Path | None, Parameter(help="A TOML file of settings to choose among. The choice is paid for.")
-    ] = None
-    ledger: Annotated[
-        Path | None, Parameter(help="The data's ledger. A private run is charged to it first, or refused.")
-    ] = None
-    risk: RiskFlags = RiskOptions()
+    """The options of `fit` alone.
+
+    Args:
+        search: A TOML file of settings to choose among. The choice is paid for.
+        ledger: The data's ledger. A private run is charged to it first, or refused.
+    """
+
+    search: Path | None = None
+    ledger: Path | None = None
+    risk: GoalFlags = GoalFlags()
 
 
 def fit_app() -> App:
     """Build the verb `fit`, with a command for each method."""
     app = App(name="fit", help="Train a classifier on DATA, certify it, and write a run folder.")
-    checkpoint = Parameter(
-        help="A file that records progress and the privacy spent. The same command resumes from it. It is "
-        "for the data's owner, and must not be published."
-    )
+    checkpoint = keyword("checkpoint", Annotated[Path | None, Parameter(help=_CHECKPOINT_HELP)], None)
     for verb in METHODS:
-        extras = [
-            keyword("checkpoint", Annotated[Path | None, checkpoint], None)
-        ] * verb.settings.is_resumable
-        app.command(
-            method_command(verb, _fit, _RunOptions, extras), name=verb.settings.name, help=verb.fit_help
-        )
+        command = method_command(verb.settings, _fit, _RunOptions, [checkpoint] * verb.settings.is_resumable)
+        app.command(command, name=verb.settings.name, help=verb.fit_help)
     return app
 
 
@@ -70,13 +64,12 @@ def _fit(
     leads = not distributed or os.environ["RANK"] == "0"
     only = RUN_FILES if method.is_private and not options.insecure_noise else None
     (reserve_folder if leads else require_free_folder)(options.out, force=options.force, only=only)
-    require_other_files(
-        options.out,
-        RUN_FILES,
-        [path, public, options.test, options.schema, options.search, options.risk.card],
-    )
+    inputs = [path, public, options.test, options.schema, options.search, options.risk.card]
+    require_other_files(options.out, RUN_FILES, inputs)
     require_outside(options.out, ledger=options.ledger, checkpoint=checkpoint)
-    model: dict[str, Any] = {name: getattr(options, name) for name in _OF_THE_MODEL}
+    shared: dict[str, Any] = options.keywords() | options.risk.keywords() | {"public": public}
+    shared |= picked(options, "test", "insecure_noise", "ledger")
+    model = {name: shared.pop(name) for name in MODEL_OPTIONS}
     candidates = None if options.search is None else read_search(options.search, method, model)
     if candidates is not None and (checkpoint is not None or distributed):
         raise InputError("A search keeps no checkpoint, and runs in one process. Run it plainly.")
@@ -84,18 +77,8 @@ def _fit(
     from riskcert.workflows.fit import fit  # torch is slow to import, so bad input is refused first
     from riskcert.workflows.select import Candidate, select
 
-    own_gpu = distributed and options.device == "cuda"
-    shared: dict[str, Any] = {
-        "confidence": options.confidence,
-        "test": options.test,
-        "public": public,
-        "seed": options.seed,
-        "insecure_noise": options.insecure_noise,
-        "device": f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if own_gpu else options.device,
-        "ledger": options.ledger,
-        "progress": True,
-        **options.risk.options(),
-    }
+    if distributed and options.device == "cuda":
+        shared["device"] = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     if candidates is None:
         result = fit(data, method, **model, **shared, checkpoint=checkpoint, distributed=distributed)
     else:
@@ -122,7 +105,7 @@ def read_search(path: Path, method: Method, model: dict[str, Any]) -> list[dict[
         raise InputError(
             f"{path} has more than the limit of {_MOST_CANDIDATES:,} candidates. List fewer values."
         )
-    known, found = [*_OF_THE_MODEL, *(field.name for field in fields(method))], []
+    known, candidates = [*MODEL_OPTIONS, *(field.name for field in fields(method))], []
     for entry, *values in combinations:
         changes = {
             key.replace("-", "_"): value
@@ -132,6 +115,6 @@ def read_search(path: Path, method: Method, model: dict[str, Any]) -> list[dict[
             raise InputError(
                 f"{path} has the unknown setting {min(unknown)!r}. Use one of: {', '.join(known)}."
             )
-        own = {key: changes.pop(key) for key in _OF_THE_MODEL if key in changes}
-        found.append(model | own | {"method": replace(method, **changes)})
-    return found
+        model_changes = {key: changes.pop(key) for key in MODEL_OPTIONS if key in changes}
+        candidates.append(model | model_changes | {"method": replace(method, **changes)})
+    return candidates

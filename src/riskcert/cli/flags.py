@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
@@ -13,25 +13,22 @@ from riskcert.data.dataset import Dataset
 from riskcert.data.readers.sources import read
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.errors import InputError, require_number
-from riskcert.federated.settings import Federation
-from riskcert.methods.settings.non_private import Gibbs, HoldOut, PACBayes
 from riskcert.methods.settings.priors import GibbsPrior, PriorName
-from riskcert.methods.settings.private import DPFTRL, DPSGD, PATE, GradientMethod
 from riskcert.models.kinds import Preset
 
+MODEL_OPTIONS = ("model", "features", "image_size")
+
 Json = Annotated[bool, Parameter(help="Print one JSON object in place of text.", show_default=False)]
-
-
 InsecureNoise = Annotated[
     bool,
     Parameter(
-        help="Let --seed fix the noise too, for tests. No privacy is then claimed.",
-        show_default=False,
+        help="Let --seed fix the noise too, for tests. No privacy is then claimed.", show_default=False
     ),
 ]
 Force = Annotated[bool, Parameter(help="Replace what --out names, if it exists.", show_default=False)]
 
 
+@Parameter(name="*", group="How a table is written")
 @dataclass(frozen=True, kw_only=True)
 class TableLayout(Layout):
     sheet: str | None = None
@@ -39,9 +36,6 @@ class TableLayout(Layout):
 
     def options(self) -> LayoutOptions:
         return cast(LayoutOptions, asdict(self))
-
-
-LayoutFlags = Annotated[TableLayout, Parameter(name="*", group="How a table is written")]
 
 
 def _labelled_numbers(tokens: Sequence[Token], usage: str) -> dict[str, float]:
@@ -92,9 +86,14 @@ VouchFlag = Annotated[
     ),
 ]
 PerClass = Annotated[bool, Parameter(negative="--no-per-class")]
-
-
 Classes = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+Ids = Annotated[list[str] | None, Parameter(name="--id")]
+CardFile = Annotated[
+    Path | None,
+    Parameter(
+        help="A TOML or Markdown file of your own words for a model card: intended use, limits and so on."
+    ),
+]
 
 
 def class_list(words: list[str] | None) -> list[str] | list[int] | None:
@@ -105,55 +104,84 @@ def class_list(words: list[str] | None) -> list[str] | list[int] | None:
     return labels
 
 
-By = Annotated[
-    list[str] | None,
-    Parameter(
-        help="A column within whose levels to bound sensitivity and specificity. Repeat the option for "
-        "several. It need not be an input. COL=A,B lists its levels, which a private run needs unless the "
-        "schema does."
-    ),
-]
-CardFile = Annotated[
-    Path | None,
-    Parameter(
-        help="A TOML or Markdown file of your own words for a model card: intended use, limits and so on."
-    ),
-]
-
-
-def group_columns(words: list[str] | None) -> dict[str, list[str] | None]:
-    """Parse each --by, which is a column's name and may go on with = and its levels."""
-    parts = (word.partition("=") for word in words or ())
-    return {
-        name: [level.strip() for level in levels.split(",")] if mark else None for name, mark, levels in parts
-    }
-
-
+@Parameter(name="*", group="Risk")
 @dataclass(frozen=True, kw_only=True)
-class RiskOptions:
-    """What to certify about risk.
+class ClaimFlags:
+    """The flags that ask for claims about risk, in every verb that certifies. A new claim's goes here.
 
     Args:
         positive: Of two classes, the one that is the condition. It, a goal or --by asks for bounds on
             sensitivity, specificity, predictive values, AUC and calibration.
+        by: A column within whose levels to bound sensitivity and specificity. Repeat the option for several.
+            It need not be an input. COL=A,B lists its levels, which a private run needs unless the schema
+            does.
+    """
+
+    positive: str | None = None
+    by: list[str] | None = None
+    card: CardFile = None
+
+    def keywords(self) -> dict[str, Any]:
+        """Give each flag under its name in Python, where `by` maps a column to any listed levels."""
+        parts = (word.partition("=") for word in self.by or ())
+        columns = {
+            name: [level.strip() for level in levels.split(",")] if mark else None
+            for name, mark, levels in parts
+        }
+        return vars(self) | {"by": columns}
+
+
+@dataclass(frozen=True, kw_only=True)
+class GoalFlags(ClaimFlags):
+    """Those flags, and the goals that choose a threshold. `validate` keeps the run's threshold, so has none.
+
+    Args:
         sensitivity: Choose the threshold so that at least this part of the cases, such as 0.8, is certified
             to be found.
         specificity: The same for the units that are not cases. Give only one of the two.
     """
 
-    positive: str | None = None
     sensitivity: float | None = None
     specificity: float | None = None
-    by: By = None
-    card: CardFile = None
-
-    def options(self) -> dict[str, Any]:
-        return vars(self) | {"by": group_columns(self.by)}
 
 
-RiskFlags = Annotated[RiskOptions, Parameter(name="*", group="Risk")]
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class HeldOutOptions:
+    """The options of the verbs that certify a finished model on held-out units.
+
+    Args:
+        out: The folder to write. Without it, nothing is written.
+        unit: The column that says whose row each is, where one person has several.
+        confidence: The probability with which all the certificate's bounds hold together.
+        epsilon: Release the counts with noise, at this privacy budget for the held-out units.
+        ledger: The held-out data's ledger, to charge --epsilon to.
+        seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
+    """
+
+    out: Path | None = None
+    unit: str | None = None
+    confidence: float = 0.95
+    epsilon: float | None = None
+    ledger: Path | None = None
+    layout: TableLayout = TableLayout()
+    vouch: VouchFlag = None
+    seed: int | None = None
+    insecure_noise: InsecureNoise = False
+    force: Force = False
+    json: Json = False
+
+    @property
+    def is_private(self) -> bool:
+        return self.epsilon is not None and not self.insecure_noise
+
+    def keywords(self) -> dict[str, Any]:
+        """Give the options that `certify` and `validate` both take in Python."""
+        names = ("unit", "confidence", "epsilon", "ledger", "seed", "insecure_noise")
+        return picked(self, *names) | {"vouch": self.vouch or (), **self.layout.options()}
 
 
+@Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
     """How DATA is read.
@@ -179,7 +207,7 @@ class SourceOptions:
     classes: Classes = None
     channels: int | None = None
     vouch: VouchFlag = None
-    layout: LayoutFlags = TableLayout()
+    layout: TableLayout = TableLayout()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,8 +227,14 @@ class DataOptions(SourceOptions):
     features: str = "auto"
     image_size: int | None = None
     device: str = "cpu"
+    confidence: float = 0.95
+    seed: int | None = None
     force: Force = False
     json: Json = False
+
+    def keywords(self) -> dict[str, Any]:
+        """Give the options that every function that trains takes in Python."""
+        return picked(self, *MODEL_OPTIONS, "device", "confidence", "seed") | {"progress": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,73 +251,43 @@ class FitOptions(DataOptions):
 
     out: Path
     test: Path | None = None
-    confidence: float = 0.95
-    seed: int | None = None
     insecure_noise: InsecureNoise = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class PATEFlags(PATE):
-    teacher: Literal["linear", "mlp", "cnn", "trees", "forest"] = "linear"
-    pretrained: Annotated[bool, Parameter(parse=False)] = False  # a named teacher never is
-    threshold: ThresholdFlag = None
-    per_class: PerClass = True
+_NO_FLAG = Annotated[Any, Parameter(parse=False)]
+# The settings whose type in Python does not suit the command line, by name, whichever method has them.
+_FLAG_FORMS: dict[str, Any] = {
+    "class_weights": ClassWeights,
+    "threshold": ThresholdFlag,
+    "per_class": PerClass,
+    "prior": PriorName,
+    "teacher": Literal["linear", "mlp", "cnn", "trees", "forest"],
+    "pretrained": _NO_FLAG,  # a named teacher never is
+    "train": _NO_FLAG,
+    "optimiser": Annotated[str | None, Parameter(alias="--optimizer")],
+    "standardise": Annotated[bool | None, Parameter(negative="--no-standardise")],
+    "recalibrate": Annotated[bool | None, Parameter(negative="--no-recalibrate")],
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class PACBayesFlags(PACBayes):
-    prior: PriorName = "auto"
-    class_weights: ClassWeights = None
-    threshold: ThresholdFlag = None
-    per_class: PerClass = True
-
-
-@dataclass(frozen=True, kw_only=True)
-class HoldOutFlags(HoldOut):
-    train: Annotated[Any, Parameter(parse=False)] = None
-    optimiser: Annotated[str | None, Parameter(alias="--optimizer")] = None
-    class_weights: ClassWeights = None
-    threshold: ThresholdFlag = None
-    per_class: PerClass = True
-
-
-@dataclass(frozen=True, kw_only=True)
-class GibbsFlags(Gibbs):
-    prior: PriorName = "auto"
-    threshold: ThresholdFlag = None
-    per_class: PerClass = True
-
-
-@dataclass(frozen=True, kw_only=True)
-class _GradientFlags(GradientMethod):
-    optimiser: Annotated[str, Parameter(alias="--optimizer")] = "sgd"
-    standardise: Annotated[bool | None, Parameter(negative="--no-standardise")] = None
-    recalibrate: Annotated[bool | None, Parameter(negative="--no-recalibrate")] = None
-    class_weights: ClassWeights = None
-    threshold: ThresholdFlag = None
-    per_class: PerClass = True
-
-
-@dataclass(frozen=True, kw_only=True)
-class DPSGDFlags(_GradientFlags, DPSGD):
-    pass
-
-
-@dataclass(frozen=True, kw_only=True)
-class DPFTRLFlags(_GradientFlags, DPFTRL):
-    pass
-
-
-@dataclass(frozen=True, kw_only=True)
-class FederationFlags(Federation):
-    threshold: ThresholdFlag = None
-    per_class: PerClass = True
+def flags_of(settings: Any, **fixed: object) -> Any:
+    """Subclass a method's settings, so that each is a flag. Those that are `fixed` have a value instead."""
+    forms = {f.name: (_FLAG_FORMS[f.name], f.default) for f in fields(settings) if f.name in _FLAG_FORMS}
+    forms |= {name: (_NO_FLAG, value) for name, value in fixed.items()}
+    changed = [(name, *form) for name, form in forms.items()]
+    flags = make_dataclass(f"{settings.__name__}Flags", changed, bases=(settings,), frozen=True, kw_only=True)
+    flags.__module__ = __name__  # Python 3.11 says `types`, and cyclopts reads no fields of a standard type
+    return Parameter(name="*", group="Method")(flags)
 
 
 GibbsPriorFlags = Annotated[GibbsPrior, Parameter(group="Gibbs prior", negative=None, negative_none=())]
 Data = Annotated[Path, Parameter(help="A table, a folder of images, an .npz file, or IDX or CIFAR files.")]
 Public = Annotated[Path, Parameter(help="Public rows of the same form. They need no labels.")]
-METHOD = Parameter(name="*", group="Method")
+
+
+def picked(options: object, *names: str) -> dict[str, Any]:
+    """Give some options as keyword arguments."""
+    return {name: getattr(options, name) for name in names}
 
 
 def read_data(path: Path, options: SourceOptions) -> Dataset:

@@ -1,27 +1,19 @@
 """The verb `label`."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
 import polars as pl
-from cyclopts import Parameter
 
 from riskcert.cli.destinations import reserve_file
-from riskcert.cli.flags import METHOD, Force, InsecureNoise, Json, PATEFlags, SourceOptions, read_data
+from riskcert.cli.flags import Force, Ids, InsecureNoise, Json, SourceOptions, flags_of, read_data
 from riskcert.cli.output import carried_columns, image_paths, print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
+from riskcert.methods.settings.private import PATE
 from riskcert.workflows.runs.store import already_spent, require_other_file
 
-_OF_THE_STUDENT = Parameter(parse=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _LabelFlags(PATEFlags):
-    queries: Annotated[None, _OF_THE_STUDENT] = None
-    hold_out: Annotated[None, _OF_THE_STUDENT] = None
-    threshold: Annotated[None, _OF_THE_STUDENT] = None
-    per_class: Annotated[bool, _OF_THE_STUDENT] = True
+# There is no student, so its settings have no flags.
+_LabelFlags: Any = flags_of(PATE, queries=None, hold_out=None, threshold=None, per_class=True)
 
 
 def label(
@@ -30,9 +22,9 @@ def label(
     /,
     *,
     out: Path,
-    method: Annotated[_LabelFlags, METHOD],
-    source: Annotated[SourceOptions, Parameter(name="*")] = SourceOptions(),
-    ids: Annotated[list[str] | None, Parameter(name="--id")] = None,
+    method: _LabelFlags,
+    source: SourceOptions = SourceOptions(),
+    ids: Ids = None,
     features: str = "auto",
     image_size: int | None = None,
     device: str = "cpu",
@@ -55,15 +47,14 @@ def label(
         ledger: The data's ledger. The call is charged to it first, or refused.
         seed: Fixes which units each teacher gets.
     """
-    require_other_file(out, [data, queries, source.schema, ledger, features])
-    reserve_file(out, force=force)
+    reserve_file(out, [data, queries, source.schema, ledger, features], force=force)
     dataset = read_data(data, source)
     asked = read_inputs(queries, dataset.schema, dataset.layout)
     require_other_file(out, [*image_paths(dataset.inputs), *image_paths(asked)])
     carried = carried_columns(asked, ids or ())
     from riskcert.workflows.label import label  # torch is slow to import
 
-    found = label(
+    answers = label(
         dataset,
         asked,
         method,
@@ -75,25 +66,19 @@ def label(
         ledger=ledger,
         progress=True,
     )
-    texts = ["" if answer is None else str(answer) for answer in found.labels]
-    with already_spent(found.epsilon, found.delta):
+    texts = ["" if answer is None else str(answer) for answer in answers.labels]
+    with already_spent(answers.epsilon, answers.delta):
         write_csv(out, safe_csv([pl.Series("label", texts)], carried), force=force)
     if json:
-        print_json(
-            {
-                "epsilon": found.epsilon,
-                "delta": found.delta,
-                **found.votes.model_dump(exclude={"own_teacher"}),
-                "out": str(out),
-            }
-        )
+        votes = answers.votes.model_dump(exclude={"own_teacher"})
+        print_json({"epsilon": answers.epsilon, "delta": answers.delta, **votes, "out": out})
         return
-    privacy = f"They are private with epsilon {found.epsilon} and delta {found.delta}."
+    privacy = f"They are private with epsilon {answers.epsilon} and delta {answers.delta}."
     say(
         f"Answered {sum(map(bool, texts)):,} of {len(texts):,} rows, in {out}.",
         "The seed fixed the noise, so no privacy is claimed." if insecure_noise else privacy,
     )
-    if (estimate := found.votes.estimated_epsilon) is not None:
+    if (estimate := answers.votes.estimated_epsilon) is not None:
         say(
             f"A noisy, data-dependent estimate of epsilon is {estimate:.2f}. It may be too low, and is no "
             "guarantee."

@@ -28,22 +28,16 @@ def ledger(
     """
     if (epsilon is None) != (delta is None):
         raise InputError("A ledger's cap has both --epsilon and --delta. Give the other too.")
-    book = (
-        Ledger(file)
-        if epsilon is None or delta is None
-        else Ledger.create(file, epsilon=epsilon, delta=delta)
-    )
+    if epsilon is not None and delta is not None:
+        Ledger.create(file, epsilon=epsilon, delta=delta)
+    book = Ledger(file)
     if vouch is not None:
         book.vouch(vouch)
     cap, spent = book.cap, book.spent
     if json:
+        charges = [charge.model_dump(exclude={"grouping"}) for charge in book.charges]
         print_json(
-            {
-                "cap": cap._asdict(),
-                "spent": spent._asdict(),
-                "vouched": book.vouched,
-                "charges": [c.model_dump(exclude={"grouping"}) for c in book.charges],
-            }
+            {"cap": cap._asdict(), "spent": spent._asdict(), "vouched": book.vouched, "charges": charges}
         )
         return
     for charge in book.charges:

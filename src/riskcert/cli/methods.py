@@ -4,22 +4,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from cyclopts import Parameter
-
-from riskcert.cli.flags import (
-    METHOD,
-    Data,
-    DPFTRLFlags,
-    DPSGDFlags,
-    GibbsFlags,
-    GibbsPriorFlags,
-    HoldOutFlags,
-    PACBayesFlags,
-    PATEFlags,
-    Public,
-)
+from riskcert.cli.flags import Data, GibbsPriorFlags, Public, flags_of
 from riskcert.errors import InputError
 from riskcert.methods.settings.base import Method
 from riskcert.methods.settings.non_private import Gibbs, HoldOut, PACBayes
@@ -28,10 +15,9 @@ from riskcert.methods.settings.private import DPFTRL, DPSGD, PATE
 
 
 class MethodVerb(NamedTuple):
-    """A method's settings, the same as flags, and its help under each verb."""
+    """A method's settings, and its help under each verb."""
 
     settings: type[Method]
-    flags: Any
     fit_help: str
     audit_help: str
 
@@ -39,37 +25,31 @@ class MethodVerb(NamedTuple):
 METHODS = (
     MethodVerb(
         PACBayes,
-        PACBayesFlags,
         "Certify with a PAC-Bayes bound, which can put every unit behind both training and the bound.",
         "Attack what `fit pac-bayes` trains.",
     ),
     MethodVerb(
         Gibbs,
-        GibbsFlags,
         "Sample a Gibbs posterior, by annealing or by SGLD. SGLD is conditional unless it is metered.",
         "Attack what `fit gibbs` trains.",
     ),
     MethodVerb(
         HoldOut,
-        HoldOutFlags,
         "Train on some units, and certify by the mistakes on the others.",
         "Attack what `fit hold-out` trains.",
     ),
     MethodVerb(
         DPSGD,
-        DPSGDFlags,
         "Train a private model, and write a run folder that can be published whole.",
         "Attack what `fit dp-sgd` trains, and test its epsilon with canaries.",
     ),
     MethodVerb(
         DPFTRL,
-        DPFTRLFlags,
         "Train a private model with no sampling, for data that comes in a fixed order.",
         "Attack what `fit dp-ftrl` trains, and test its epsilon with canaries.",
     ),
     MethodVerb(
         PATE,
-        PATEFlags,
         "Train secret teachers, and save a private student that their noisy votes taught on public data.",
         "Attack the student of `fit pate`, and test its aggregator's epsilon.",
     ),
@@ -77,14 +57,13 @@ METHODS = (
 
 
 def method_command(
-    verb: MethodVerb, run: Callable[..., Any], options: Any, extras: Sequence[inspect.Parameter] = ()
+    settings: type[Method], run: Callable[..., Any], options: Any, extras: Sequence[inspect.Parameter] = ()
 ) -> Callable[..., Any]:
     """Build a command that calls `run(data, method, options, ...)`, with the method's own flags."""
-
     parameters = [inspect.Parameter("data", inspect.Parameter.POSITIONAL_ONLY, annotation=Data)]
-    parameters += [keyword("public", Public)] * verb.settings.uses_public_data
-    parameters += [_group("options", options, Parameter(name="*")), _group("method", verb.flags, METHOD)]
-    if any(field.name == "prior" for field in fields(verb.flags)):
+    parameters += [keyword("public", Public)] * settings.uses_public_data
+    parameters += [_group("options", options), _group("method", flags_of(settings))]
+    if any(field.name == "prior" for field in fields(settings)):
         parameters.append(keyword("gibbs_prior", GibbsPriorFlags, GibbsPrior()))
     parameters += extras
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
@@ -92,7 +71,7 @@ def method_command(
     def command(data: Path, /, **given: Any) -> Any:
         others = defaults | given
         flags, prior = others.pop("method"), others.pop("gibbs_prior", GibbsPrior())
-        method = verb.settings(**{field.name: getattr(flags, field.name) for field in fields(flags)})
+        method = settings(**{field.name: getattr(flags, field.name) for field in fields(flags)})
         return run(data, _with_prior(method, prior), **others)
 
     vars(command)["__signature__"] = inspect.Signature(parameters)
@@ -104,10 +83,10 @@ def keyword(name: str, annotation: Any, default: Any = inspect.Parameter.empty) 
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
 
 
-def _group(name: str, flags: Any, shown: Parameter) -> inspect.Parameter:
+def _group(name: str, flags: Any) -> inspect.Parameter:
     """Make a dataclass's fields flags. It has a default unless one of them is required."""
     is_required = any(field.default is MISSING for field in fields(flags))
-    return keyword(name, Annotated[flags, shown], inspect.Parameter.empty if is_required else flags())
+    return keyword(name, flags, inspect.Parameter.empty if is_required else flags())
 
 
 def _with_prior(method: Any, prior: GibbsPrior) -> Any:

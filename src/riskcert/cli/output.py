@@ -1,6 +1,7 @@
 """Print and save results: as text, as JSON, or as CSV that is safe to open in a spreadsheet."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def finish(result: Certification, out: Path | None, *, force: bool, json: bool, 
     if json:
         earlier = result.certificate.evidence.validates
         beside = {} if earlier is None else {"original": earlier.model_dump()}
-        print_json(claims_as_json(result.certificate) | beside | {"run": None if out is None else str(out)})
+        print_json(claims_as_json(result.certificate) | beside | {"run": out})
     elif out is None:
         say(f"{heading}{result}\n\nNothing was saved. Add --out RUN to keep the run and its report.")
     else:
@@ -46,7 +47,7 @@ def say(*parts: object, sep: str = " ", end: str = "\n") -> None:
 
 
 def print_json(content: Mapping[str, object]) -> None:
-    print(json.dumps(content, indent=2, allow_nan=False))
+    print(json.dumps(content, indent=2, allow_nan=False, default=os.fspath))
 
 
 def write_csv(path: Path, text: str, *, force: bool) -> None:

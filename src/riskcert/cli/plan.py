@@ -3,11 +3,10 @@
 import textwrap
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from riskcert.cli.flags import Json
+from riskcert.cli.flags import Json, picked
 from riskcert.cli.output import print_json, say
 from riskcert.errors import InputError, require_count, require_number, require_probability
 from riskcert.methods.forecasts import Forecast, Study, forecast, recommend
@@ -18,6 +17,7 @@ from riskcert.theory.privacy.accounting import Steps, gaussian_epsilon
 from riskcert.theory.privacy.calibration import calibrated_steps, require_small_delta, sampling_schedule
 
 
+@Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class _Question:
     """What a plan is asked.
@@ -52,10 +52,7 @@ class _Question:
         return (self.prevalence, self.sensitivity, self.specificity) != (None, None, None)
 
 
-_Asked = Annotated[_Question, Parameter(name="*")]
-
-
-def routes(*, question: _Asked = _Question()) -> None:
+def routes(*, question: _Question = _Question()) -> None:
     """What each route can certify, which to choose, and how many units a bound needs. It reads no data."""
     _show_forecasts(question, None)
 
@@ -63,7 +60,7 @@ def routes(*, question: _Asked = _Question()) -> None:
 def one_method(method: str) -> Callable[..., None]:
     """Build the `plan` command that forecasts one method's bounds."""
 
-    def command(*, question: _Asked = _Question()) -> None:
+    def command(*, question: _Question = _Question()) -> None:
         _show_forecasts(question, method)
 
     command.__doc__ = f"What `fit {method}` can be expected to certify."
@@ -72,7 +69,7 @@ def one_method(method: str) -> Callable[..., None]:
 
 def dp_sgd(
     *,
-    question: _Asked = _Question(),
+    question: _Question = _Question(),
     noise_multiplier: float | None = None,
     sample_rate: float | None = None,
     steps: int | None = None,
@@ -142,16 +139,10 @@ def _show_forecasts(asked: _Question, method: str | None) -> None:
         raise InputError(
             "A plan needs --units and the --error that you expect, as in --units 3000 --error 0.15."
         )
-    study = Study(
-        error=asked.error,
-        confidence=asked.confidence,
-        weights=asked.weights,
-        epsilon=asked.epsilon,
-        delta=asked.delta,
-    )
+    study = Study(**picked(asked, "error", "confidence", "weights", "epsilon", "delta"))
     forecasts = forecast(study, asked.units, asked.bound)
     best, reason = recommend(forecasts, study)
-    if not (shown := [found for found in forecasts if method in (None, found.method)]):
+    if not (shown := [route for route in forecasts if method in (None, route.method)]):
         raise InputError(f"{method} makes a private model. Give its budget, with --epsilon and --delta.")
     if asked.json:
         print_json({"routes": list(map(asdict, shown)), "recommended": best.route, "reason": reason})
@@ -160,8 +151,8 @@ def _show_forecasts(asked: _Question, method: str | None) -> None:
         f"With {asked.units:,} units and an error of {figures.percent(asked.error)}, expect about these "
         f"bounds, at {figures.confidence_percent(asked.confidence)} confidence:\n"
     )
-    for found in shown:
-        say(f"  riskcert {found.command}\n{_filled(_outlook(found, asked.bound), '      ')}\n")
+    for route in shown:
+        say(f"  riskcert {route.command}\n{_filled(_outlook(route, asked.bound), '      ')}\n")
     say(_filled(f"Choose `riskcert {best.command}`. {reason}"))
     if asked.epsilon is not None:
         say("Epsilon is for zeroing one unit's contribution. The number of units is public.")
@@ -209,15 +200,15 @@ def _show_sizes(asked: _Question) -> None:
         say("They are for a private run with --hold-out 0.3.")
 
 
-def _outlook(found: Forecast, wanted: float | None) -> str:
+def _outlook(route: Forecast, wanted: float | None) -> str:
     outlook = "Too few units."
-    if found.error_bound is not None:
-        outlook = f"{figures.bound_percent(found.error_bound)}, from {found.units:,} units."
-    if wanted is not None and found.units_needed is None:
+    if route.error_bound is not None:
+        outlook = f"{figures.bound_percent(route.error_bound)}, from {route.units:,} units."
+    if wanted is not None and route.units_needed is None:
         outlook += f" No number of units reaches {figures.percent(wanted)}."
     elif wanted is not None:
-        outlook += f" {figures.percent(wanted)} needs about {found.units_needed:,} in all."
-    return f"{outlook} {found.note}"
+        outlook += f" {figures.percent(wanted)} needs about {route.units_needed:,} in all."
+    return f"{outlook} {route.note}"
 
 
 def _filled(text: str, indent: str = "") -> str:

@@ -2,13 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
 import polars as pl
-from cyclopts import Parameter
 
 from riskcert.cli.destinations import reserve_file
-from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout, VouchFlag
+from riskcert.cli.flags import Force, Ids, Json, TableLayout, VouchFlag
 from riskcert.cli.output import carried_columns, image_paths, print_json, safe_csv, say, write_csv
 from riskcert.data.readers.sources import read_inputs
 from riskcert.errors import escaped
@@ -24,8 +22,8 @@ def predict(
     /,
     *,
     out: Path | None = None,
-    ids: Annotated[list[str] | None, Parameter(name="--id")] = None,
-    layout: LayoutFlags = TableLayout(),
+    ids: Ids = None,
+    layout: TableLayout = TableLayout(),
     backbone: str | None = None,
     seed: int | None = None,
     vouch: VouchFlag = None,
@@ -47,8 +45,7 @@ def predict(
         seed: Makes a randomised classifier's draws repeatable, for tests.
     """
     if out is not None:
-        require_other_file(out, [data, backbone, *(run / name for name in RUN_FILES)])
-        reserve_file(out, force=force)
+        reserve_file(out, [data, backbone, *(run / name for name in RUN_FILES)], force=force)
     result = load(run, backbone=backbone)
     inputs, classes = read_inputs(data, result.schema, layout), result.schema.classes
     if out is not None:
@@ -75,7 +72,7 @@ def predict(
         rows |= {"doubts": doubts, "missing_inputs": list(map(list, doubts))} if marks else {}
         named = {"ids": {column.name: column.to_list() for column in carried}} if carried else {}
         print_json(
-            {"rows": len(labels), "classes": classes, **(rows | named if out is None else {"out": str(out)})}
+            {"rows": len(labels), "classes": classes, **(rows | named if out is None else {"out": out})}
         )
     elif out is None:
         sys.stdout.write(escaped(text) if sys.stdout.isatty() else text)

@@ -27,37 +27,34 @@ def report(
         raise InputError("There is no run to report on. Name one or more run folders.")
     if card is not None and len(runs) > 1:
         raise InputError("A model card is for one run. Name only that one, or leave out --card.")
-    found_in = {run: examine(run) for run in runs}
-    examined = [(run, *found_in[run][:2]) for run in runs]
-    if problems := [f"{run}: {problem}" for run, _, found in examined for problem in found]:
+    certificates, faults, files = zip(*map(examine, runs), strict=True)
+    certified = list(zip(runs, certificates, strict=True))
+    if problems := [f"{run}: {text}" for run, texts in zip(runs, faults, strict=True) for text in texts]:
         if json:
             print_json({"doubts": None, "ok": False, "problems": problems, "out": None})
         else:
             say("FAILED. No report was written.", *problems, sep="\n- ")
         return 1
-    # A folder's whole path is not for the board to see, unless two have one name.
-    is_distinct = len({run.resolve().name for run in runs}) == len(runs)
-    named = [
-        (run.resolve().name if is_distinct else str(run), certificate) for run, certificate, _ in examined
-    ]
     if len(runs) == 1:
-        certificate, _, files = found_in[runs[0]]
-        text = render_page(certificate, () if files is None else odds_ratios(files), card_of(card))
+        text = render_page(certificates[0], () if files[0] is None else odds_ratios(files[0]), card_of(card))
     else:
-        text = render_comparison(named)
+        # A folder's whole path is not for the board to see, unless two have one name.
+        names = [run.resolve().name for run in runs]
+        names = names if len(set(names)) == len(runs) else list(map(str, runs))
+        text = render_comparison(list(zip(names, certificates, strict=True)))
     page = text.encode(errors="replace")
     out = out or (runs[0] / REPORT if len(runs) == 1 else Path("comparison.html"))
-    certified = (run / Path(file.name).name for run, found, _ in examined for file in found.files)
-    require_other_file(out, [card, *(run / CERTIFICATE for run in runs), *certified])
-    secret = any(certificate.epsilon is None for _, certificate in named)
+    hashed = (run / Path(file.name).name for run, certificate in certified for file in certificate.files)
+    require_other_file(out, [card, *(run / CERTIFICATE for run in runs), *hashed])
+    secret = any(certificate.epsilon is None for certificate in certificates)
     if not (out.is_file() and out.read_bytes() == page):
         write_file(out, page, force=force, secret=secret)
     elif secret:
         keep_to_owner(out)
-    doubts = [f"{run}: {doubt}" for run, certificate, _ in examined for doubt in certificate.doubts]
-    warnings = [text for _, certificate in named for text in errata_of(certificate.evidence)]
+    doubts = [f"{run}: {doubt}" for run, certificate in certified for doubt in certificate.doubts]
+    warnings = [text for certificate in certificates for text in errata_of(certificate.evidence)]
     if json:
-        print_json({"doubts": doubts, "ok": True, "problems": [], "warnings": warnings, "out": str(out)})
+        print_json({"doubts": doubts, "ok": True, "problems": [], "warnings": warnings, "out": out})
     else:
         if doubts:
             say("In doubt. The report opens with why its claims may be void.", *doubts, sep="\n- ")

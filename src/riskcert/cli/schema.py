@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from riskcert.cli.destinations import reserve_file
-from riskcert.cli.flags import Force, Json, LayoutFlags, TableLayout
+from riskcert.cli.flags import Force, Json, TableLayout
 from riskcert.cli.output import print_json, say
 from riskcert.data.checks.screening import require_classes
 from riskcert.data.drafting import draft_schema
 from riskcert.data.readers.sources import read
 from riskcert.data.tables.table import Table
 from riskcert.errors import InputError, warn_of
-from riskcert.workflows.runs.store import require_other_file, write_file
+from riskcert.workflows.runs.store import write_file
 
 
 def schema(
@@ -20,7 +20,7 @@ def schema(
     target: str,
     unit: str | None = None,
     ignore: list[str] | None = None,
-    layout: LayoutFlags = TableLayout(),
+    layout: TableLayout = TableLayout(),
     out: Path | None = None,
     force: Force = False,
     json: Json = False,
@@ -35,8 +35,7 @@ def schema(
         out: The TOML file to write. Without it, the draft goes to standard output.
     """
     if out is not None:
-        require_other_file(out, [data])
-        reserve_file(out, force=force)
+        reserve_file(out, [data], force=force)
     dataset = read(data, target=target, unit=unit, ignore=ignore or (), **layout.options())
     if not isinstance(dataset.inputs, Table):
         raise InputError(f"{data} holds images or arrays, which need no schema. Give it to fit as it is.")
@@ -46,9 +45,7 @@ def schema(
     if out is not None:
         write_file(out, draft.text.encode(), force=force)
     if json:
-        print_json(
-            {"schema": draft.text, "warnings": draft.warnings, "out": None if out is None else str(out)}
-        )
+        print_json({"schema": draft.text, "warnings": draft.warnings, "out": out})
     elif out is None:
         say(draft.text, end="")
     else:

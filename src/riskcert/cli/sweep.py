@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
-from typing import Annotated, Literal
+from dataclasses import fields, replace
+from typing import Annotated, Any, Literal
 
 import polars as pl
 from cyclopts import Parameter
 
-from riskcert.cli.flags import METHOD, Data, FitOptions, GibbsFlags, GibbsPriorFlags, read_data
+from riskcert.cli.flags import Data, FitOptions, GibbsPriorFlags, flags_of, read_data
 from riskcert.cli.output import print_json, say
 from riskcert.errors import InputError, require_extra
 from riskcert.methods.settings.non_private import OF_ANY_CHAIN, SGLD_ONLY, Gibbs
@@ -18,27 +18,20 @@ from riskcert.workflows.runs.store import require_other_files
 _Route = Literal["one-stage", "two-stage", "annealed", "metered"]
 _Several = Parameter(consume_multiple=True)
 _SHOWN = ("labels", "method", "tau", "status", "train_error", "test_error", "bound", "lever_estimate")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _SweepFlags(GibbsFlags):
-    # The routes and the list of taus set these.
-    sampler: Annotated[Literal["sgld"], Parameter(parse=False)] = "sgld"
-    prior: Annotated[Literal["auto"], Parameter(parse=False)] = "auto"
-    tau: Annotated[None, Parameter(parse=False)] = None
+_SweepFlags: Any = flags_of(Gibbs, sampler="sgld", prior="auto", tau=None)  # the routes and taus set these
 
 
 def sweep(
     data: Data,
     /,
     *,
-    options: Annotated[FitOptions, Parameter(name="*")],
+    options: FitOptions,
     taus: Annotated[tuple[float, ...], _Several] = (),
     routes: Annotated[tuple[_Route, ...], _Several] = ("one-stage", "two-stage"),
     labels: Annotated[tuple[Literal["true", "random"], ...], _Several] = ("true", "random"),
     jobs: int = -1,
     cluster: str | None = None,
-    method: Annotated[_SweepFlags, METHOD] = _SweepFlags(),
+    method: _SweepFlags = _SweepFlags(),
     gibbs_prior: GibbsPriorFlags = GibbsPrior(),
 ) -> None:
     """Tabulate and draw the errors and bounds of Gibbs posteriors against tau. Run it again to resume.
@@ -76,18 +69,12 @@ def sweep(
             taus or [float(f"{dataset.units * 10 ** (0.75 * step - 2):.1g}") for step in range(5)],
             out=options.out,
             labels=labels,
-            model=options.model,
-            features=options.features,
-            image_size=options.image_size,
-            confidence=options.confidence,
             test=options.test,
-            seed=options.seed,
-            device=options.device,
             jobs=jobs,
             force=options.force,
-            progress=True,
+            **options.keywords(),
         )
-    written = {"table": str(options.out / TABLE), "figure": str(options.out / FIGURE)}
+    written = {"table": options.out / TABLE, "figure": options.out / FIGURE}
     if options.json:
         print_json({"rows": table.to_dicts(), **written})
         return
