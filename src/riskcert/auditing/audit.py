@@ -93,10 +93,8 @@ class Audit:
             The findings as `--json` prints them.
         """
         derived = ("ok", "epsilon_lower_bound", "control_lower_bound", "has_power")
-        return {name: getattr(self._findings, name) for name in derived} | {
-            **self._findings.model_dump(),
-            "notice": NOTICE,
-        }
+        verdict = {name: getattr(self._findings, name) for name in derived}
+        return verdict | self._findings.model_dump() | {"notice": NOTICE}
 
     def save(self, folder: PathLike, *, force: bool = False) -> None:
         """Write audit.json and roc.png. They are not private, so a run's folder is refused.
@@ -211,9 +209,8 @@ def audit(
         require_use_for(public, method)
         _require_units(subject.units, rates)
         if isinstance(method, PrivateMethod):
-            epsilon_audit = EpsilonAudit(
-                float(method.epsilon), float(method.delta), failure, canaries, trials
-            )
+            claim = float(method.epsilon), float(method.delta)
+            epsilon_audit = EpsilonAudit(*claim, failure, canaries, trials, method.clips_gradients)
             tests, longest = _test_epsilon(request, admission, method, epsilon_audit, stream.child("epsilon"))
         given = stream.child("coins").integers(2, subject.units) == 1
         target = fitted_target(request, admission, given, stream.child("target"))
@@ -254,7 +251,7 @@ def _test_epsilon(
     stream: Stream,
 ) -> tuple[tuple[EpsilonTest, ...], float | None]:
     """Test the epsilon and the clipping of the trainer that `fit` would run on all the data."""
-    epsilon_audit.require_power(has_gradients=method.clips_gradients)
+    epsilon_audit.require_power()
     setup = Setup.begin(request, admission, stream)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # the target's fit gives them
         trainer = trainer_for(PrivateRoute.of(method, request.data.units), setup.sizes())
@@ -280,7 +277,7 @@ def _require_sizes(
 
 
 def _require_units(units: int, rates: Sequence[float] | None) -> None:
-    """Refuse too few units for the rates. A coin picks the non-members, so allow for a run of heads."""
+    """Refuse too few units for the rates. Coins pick the non-members, so allow for fewer than half."""
     if units < _LEAST_UNITS:
         raise InputError(f"An audit trains on half of the {units} units. Give at least {_LEAST_UNITS}.")
     if rates and units < (total := round(2 * (needed := non_members_needed(min(rates))) + 6 * needed**0.5)):

@@ -37,13 +37,13 @@ class _Planted(nn.Module):
         super().__init__()
         self.inner, self.shape, self.classes = network.copy_module(), network.input_shape, network.classes
         self.label, self.gain = label, gain
-        self.own = nn.Embedding(canaries + 1, 1, dtype=next(iter(network.trained.values())).dtype)
-        nn.init.zeros_(self.own.weight)
+        self.planted = nn.Embedding(canaries + 1, 1, dtype=next(iter(network.trained.values())).dtype)
+        nn.init.zeros_(self.planted.weight)
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         outputs, number = self.inner(rows[:, :-1].reshape(-1, *self.shape)), rows[:, -1:]
         scores = getattr(outputs, "logits", outputs).reshape(len(rows), -1)
-        canary_weight = self.own(number[:, 0].long().clamp(min=0))
+        canary_weight = self.planted(number[:, 0].long().clamp(min=0))
         # The push is zero but has a gradient, which therefore stays the same as the canary's weight moves.
         push = self.gain * (canary_weight - canary_weight.detach()) * (number > 0)
         pushed = functional.pad(push, (self.label, self.classes - 1 - self.label))
@@ -54,7 +54,7 @@ class _Planted(nn.Module):
 class Canaries:
     """`count` canaries, in front of some `real` units and with as many rows as the largest of those.
 
-    A lone one in a linear model is a further input column, so that it takes that model's own quick path.
+    In a linear model, a single canary is an extra input column, which tests that model's own clipping path.
     """
 
     original: Network
@@ -97,7 +97,7 @@ class Canaries:
         if self._is_column:
             column = trained.trained["weight"][:, -1].double()
             return (column[self._label] - column[self._other_label])[None].numpy()
-        return trained.trained["own.weight"][1:, 0].double().numpy()
+        return trained.trained["planted.weight"][1:, 0].double().numpy()
 
     def _marked(self, rows: NDArray[Any], marks: NDArray[Any]) -> NDArray[Any]:
         kind = np.float32 if self.original.input_dtype.is_floating_point else np.int64

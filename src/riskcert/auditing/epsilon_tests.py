@@ -34,7 +34,7 @@ _PROBED_UNITS = 16
 _MOST_CANARIES, _CONTROL_CANARIES = 25_000, 5000
 _VOTE_TRIALS, _CONTROL_TRIALS = 2000, 200
 
-# From whether the canary is there, and whether the noise is, to the attacker's score.
+# One run of a mechanism. Given whether it has the canary and whether it has noise, it scores the canary.
 _Trial = Callable[[bool, bool, Stream], float]
 
 
@@ -47,62 +47,57 @@ class EpsilonAudit:
     failure: float
     canaries: int | None
     trials: int | None
+    has_gradients: bool
 
-    def require_power(self, *, has_gradients: bool) -> None:
+    @property
+    def share(self) -> float:
+        """Each test's part of the failure probability. Only gradients can be tested in both ways."""
+        return self.failure / (2 if self.has_gradients and self.trials is not None else 1)
+
+    def require_power(self) -> None:
         """Refuse canaries or trials that could not refute the claim even if every guess were right."""
-        if self.canaries is not None and not has_gradients:
+        if self.canaries is not None and not self.has_gradients:
             raise InputError(
                 "PATE has no gradients to plant canaries in. Leave out canaries, or give trials."
             )
-        asked: list[tuple[SizedTest, str, int | None]] = [
-            ("one-run", "canaries", self.canaries),
-            ("trials", "trials", self.trials),
-        ]
-        for kind, name, size in asked:
-            if size is not None and size < (needed := self._needed(kind, has_gradients)):
-                raise InputError(
-                    f"{size:,} {name} are too few to test an epsilon of {self.epsilon:g} at this confidence, "
-                    f"even if every guess were right. Give at least {needed:,}."
-                )
+        self._require_size("one-run", "canaries", self.canaries)
+        self._require_size("trials", "trials", self.trials)
 
     def run(self, trainer: Trainer, inputs: RouteInputs) -> tuple[EpsilonTest, ...]:
         """Run the tests that suit the trainer, each with its noiseless control."""
-        failure, stream = self._share(isinstance(trainer, GradientTrainer)), inputs.stream
         if isinstance(trainer, PATETrainer):
             trial = _vote_trial(trainer.aggregator)
-            return (self._repeat(trial, self.trials or _VOTE_TRIALS, failure, stream, inputs.track),)
+            return (self._repeat(trial, self.trials or _VOTE_TRIALS, inputs.stream, inputs.track),)
         if not isinstance(trainer, GradientTrainer):
             raise InputError(f"No audit can test the epsilon of a {type(trainer).__name__}. Audit its model.")
-        tests = [self._one_run(trainer, inputs, failure)]
+        tests = [self._one_run(trainer, inputs)]
         if self.trials is not None:
             trial = _gradient_trial(trainer, inputs)
-            tests.append(self._repeat(trial, self.trials, failure, stream.child("trials"), inputs.track))
+            tests.append(self._repeat(trial, self.trials, inputs.stream.child("trials"), inputs.track))
         return tuple(tests)
 
-    def _share(self, has_gradients: bool) -> float:
-        return self.failure / (2 if has_gradients and self.trials is not None else 1)
+    def _require_size(self, kind: SizedTest, name: str, size: int | None) -> None:
+        if size is None:
+            return
+        # An epsilon that no size can refute still gets a lower bound, and a note on the power.
+        if size < (needed := size_needed(kind, self.epsilon, self.delta, self.share) or 10):
+            raise InputError(
+                f"{size:,} {name} are too few to test an epsilon of {self.epsilon:g} at this confidence, "
+                f"even if every guess were right. Give at least {needed:,}."
+            )
 
-    def _needed(self, kind: SizedTest, has_gradients: bool) -> int:
-        """Return the least size for a test.
-
-        An epsilon that no size can refute still gets a lower bound, and a note on the power.
-        """
-        failure = self._share(has_gradients)
-        return size_needed(kind, self.epsilon, self.delta, failure) or 10
-
-    def _one_run(self, trainer: GradientTrainer, inputs: RouteInputs, failure: float) -> EpsilonTest:
+    def _one_run(self, trainer: GradientTrainer, inputs: RouteInputs) -> EpsilonTest:
         # Beyond 1 / (4 delta), more canaries cost more through delta than they add.
         affordable = 5e9 / pass_cost(inputs.network, min(int(inputs.units.sizes.max()), 10))
         count = self.canaries or round(max(1000, min(_MOST_CANARIES, 0.25 / self.delta, affordable)))
+        real = _some(inputs.units, _REAL_UNITS)
 
         def guessed(count: int, label: str, *, noisy: bool) -> Guessing:
             stream = inputs.stream.child(label)
             included = stream.child("coins").integers(2, count) == 1
             run_inputs = replace(inputs, stream=stream, track=lambda _, steps: inputs.track(label, steps))
-            scores = _planted_scores(
-                trainer, run_inputs, _some(inputs.units, _REAL_UNITS), included, noisy=noisy
-            )
-            return guess_one_run(scores, included, self.delta, failure)
+            scores = _planted_scores(trainer, run_inputs, real, included, noisy=noisy)
+            return guess_one_run(scores, included, self.delta, self.share)
 
         return EpsilonTest(
             kind="one-run",
@@ -111,19 +106,15 @@ class EpsilonAudit:
             control=guessed(self.canaries or min(count, _CONTROL_CANARIES), "the control", noisy=False),
         )
 
-    def _repeat(self, trial: _Trial, pairs: int, failure: float, stream: Stream, track: Track) -> EpsilonTest:
+    def _repeat(self, trial: _Trial, pairs: int, stream: Stream, track: Track) -> EpsilonTest:
         def guessed(pairs: int, label: str, *, noisy: bool) -> Guessing:
-            scores = [
-                [
-                    trial(present, noisy, stream.child(f"{label} {index} {present}"))
-                    for present in (False, True)
-                ]
-                for index in track(label, pairs)
-            ]
-            absent, present = np.array(scores).T
-            return guess_trials(absent, present, self.delta, failure)
+            absent, present = np.empty((2, pairs))
+            for index in track(label, pairs):
+                absent[index] = trial(False, noisy, stream.child(f"{label} {index} False"))
+                present[index] = trial(True, noisy, stream.child(f"{label} {index} True"))
+            return guess_trials(absent, present, self.delta, self.share)
 
-        enough = max(_CONTROL_TRIALS, size_needed("trials", self.epsilon, self.delta, failure) or 0)
+        enough = max(_CONTROL_TRIALS, size_needed("trials", self.epsilon, self.delta, self.share) or 0)
         control = guessed(min(pairs, enough), "the trials' control", noisy=False)
         if control.lower_bound <= self.epsilon and enough < pairs:
             control = guessed(pairs, "a larger control", noisy=False)
@@ -136,13 +127,8 @@ def probe_clipping(trainer: Trainer, inputs: RouteInputs) -> float | None:
     if not isinstance(trainer, GradientTrainer):
         return None
     clip, precision = clip_for(trainer.settings, inputs.network), trainer.settings.precision
-    return longest_gradient(
-        inputs.network,
-        _some(inputs.units, _PROBED_UNITS),
-        clip,
-        inputs.stream.child("probe"),
-        precision=precision,
-    )
+    units, stream = _some(inputs.units, _PROBED_UNITS), inputs.stream.child("probe")
+    return longest_gradient(inputs.network, units, clip, stream, precision=precision)
 
 
 def _some(units: Units, most: int) -> Units:
@@ -187,11 +173,8 @@ def _vote_trial(aggregator: Aggregator) -> _Trial:
         votes = np.zeros((aggregator.queries, aggregator.classes), np.int64)
         votes[:, 0] = first - (not present)
         votes[:, 1] = aggregator.teachers - votes[:, 0]
-        labels = (
-            replace(aggregator, noise=aggregator.noise if noisy else _NO_NOISE, order=None)
-            .answer(votes, stream)
-            .labels
-        )
+        tested = replace(aggregator, noise=aggregator.noise if noisy else _NO_NOISE, order=None)
+        labels = tested.answer(votes, stream).labels
         return float((labels == 0).sum() - (labels == 1).sum())
 
     return trial

@@ -26,12 +26,13 @@ def describe_audit(findings: Findings) -> str:
         f"Attacks on {findings.members:,} members and {findings.non_members:,} non-members, with "
         f"{findings.shadows} shadow models and {level} intervals. An AUC of 0.5 is guessing."
     )
-    blocks = [_verdict(findings, level), [heading], None, findings.notes, [NOTICE]]
-    return "\n\n".join(
-        "\n".join(_table(findings) if block is None else (textwrap.fill(line, 100) for line in block))
-        for block in blocks
-        if block is None or block
-    )
+    verdict, table = _filled(*_verdict(findings, level)), "\n".join(_table(findings))
+    blocks = [verdict, _filled(heading), table, _filled(*findings.notes), _filled(NOTICE)]
+    return "\n\n".join(block for block in blocks if block)
+
+
+def _filled(*paragraphs: str) -> str:
+    return "\n".join(textwrap.fill(paragraph, 100) for paragraph in paragraphs)
 
 
 def _verdict(findings: Findings, level: str) -> list[str]:
@@ -97,14 +98,11 @@ def draw_rocs(rocs: Mapping[str, Roc], zeroed: Sequence[Point], swapped: Sequenc
     least = 10 ** math.floor(-math.log10(max(first.non_members, 10)))
     rates = np.geomspace(least, 1, 100)
     panel.plot(rates, rates, ":", color="#bbbbbb", label="Guessing")
-    for curve, style, label in (
-        (zeroed, "-", "The most allowed"),
-        (swapped, "--", "The same, for a swapped unit"),
-    ):
+    limits = ((zeroed, "-", "The most allowed"), (swapped, "--", "The same, for a swapped unit"))
+    for curve, style, label in limits:
         if curve:
-            panel.plot(
-                rates, [best_attack(curve, rate) for rate in rates], style, color="#b91c1c", label=label
-            )
+            allowed = [best_attack(curve, rate) for rate in rates]
+            panel.plot(rates, allowed, style, color="#b91c1c", label=label)
     for name, roc in rocs.items():
         title, colour = _ATTACKS[name]
         true_rates, false_rates = roc.true_positives / roc.members, roc.false_positives / roc.non_members

@@ -25,7 +25,7 @@ _WEIGHTS_AT_ONCE = 2**24
 
 
 def halves(units: int, shadows: int, stream: Stream) -> Indices:
-    """Draw each shadow's units. Each pair shares at most one, so every unit is in half of the shadows."""
+    """Draw each shadow's units. Shadows pair up to split the units, so each unit is in half of them."""
     orders = [stream.permutation(units) for _ in range(shadows // 2)]
     return np.stack([half for order in orders for half in (order[: -(-units // 2)], order[units // 2 :])])
 

@@ -98,7 +98,7 @@ def outside_target(model: Any, members: Any, non_members: Any, stream: Stream) -
         network = build_network(model, schema, encoded_shape(schema), stream)
         return _of_network(at_start(network), units, is_member, None)
     classes = np.array(schema.classes)
-    model = model.estimator if type(model).__name__ == "FrozenEstimator" else model  # its clone is itself
+    model = model.estimator if type(model).__name__ == "FrozenEstimator" else model  # cloning cannot thaw it
     try:
         confidences = shadows.estimator_confidences(model, units, classes)
     except ValueError as error:
@@ -126,10 +126,8 @@ def _shared_schema(groups: list[Dataset], model: Any) -> Schema:
                 "scikit-learn classifier that has predict_proba and one output."
             )
         return schema.model_copy(update={"classes": tuple(model.classes_.tolist())})
-    labels = np.unique([label for group in groups for label in group.schema.classes])
-    return (
-        schema if schema.classes_declared else schema.model_copy(update={"classes": tuple(labels.tolist())})
-    )
+    labels = np.unique([label for group in groups for label in group.schema.classes]).tolist()
+    return schema if schema.classes_declared else schema.model_copy(update={"classes": tuple(labels)})
 
 
 def _joined(groups: list[Dataset], schema: Schema, features: Features) -> tuple[Units, Flags]:
@@ -138,14 +136,12 @@ def _joined(groups: list[Dataset], schema: Schema, features: Features) -> tuple[
         raise InputError(
             f"An audit needs at least {_LEAST_OF_EACH} members and as many non-members. Give more."
         )
-    known, shown = (Counter(row.tobytes() for row in group.inputs) for group in (members, others))
+    member_rows, other_rows = (Counter(row.tobytes() for row in group.inputs) for group in (members, others))
     # Duplicates among the members estimate how often a non-member equals a member by chance.
-    by_chance = sum(count for count in known.values() if count > 1) / known.total()
-    shared = sum(count for row, count in shown.items() if row in known) / shown.total()
-    if (
-        known == shown
-        or shared > by_chance + 0.05 + 4 * (by_chance / min(known.total(), shown.total())) ** 0.5
-    ):
+    by_chance = sum(count for count in member_rows.values() if count > 1) / member_rows.total()
+    shared = sum(count for row, count in other_rows.items() if row in member_rows) / other_rows.total()
+    deviation = (by_chance / min(member_rows.total(), other_rows.total())) ** 0.5
+    if member_rows == other_rows or shared > by_chance + 0.05 + 4 * deviation:
         raise InputError(
             f"{shared:.0%} of the non-members are also members, which hides leaks. Give unseen rows."
         )
@@ -156,10 +152,9 @@ def _of_network(scorer: NetworkScorer, units: Units, is_member: Flags, evidence:
     # Score without a randomised classifier's noise, as an attacker who has its weights can.
     scores = np.mean([replace(part, scale=None).scores(units.inputs) for part in scorer.parts()], axis=0)
     require_decided(Decision().classes(scores))
-    found, network = shadows.unit_confidences(scores, units), scorer.network
+    confidences, network = shadows.unit_confidences(scores, units), scorer.network
     # Shadows train to the target's training error, which an attacker who knows the method can estimate.
-    error = float((found[is_member] < 0).mean())
+    error = float((confidences[is_member] < 0).mean())
     most_steps = int(min(max(1e11 / pass_cost(network, 128), 400), 6400))
-    return Target(
-        found, is_member, partial(shadows.network_shadows, network, units, error, most_steps), evidence
-    )
+    shadowing = partial(shadows.network_shadows, network, units, error, most_steps)
+    return Target(confidences, is_member, shadowing, evidence)

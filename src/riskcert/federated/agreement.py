@@ -20,10 +20,10 @@ def declared_schema(path: Path) -> Schema:
         "the columns": declared.columns is None,
         **{f"column {column.name!r}": not column.declared for column in declared.columns or ()},
     }
-    for part in (part for part, lacks in lacking.items() if lacks):
+    if parts := [part for part, lacks in lacking.items() if lacks]:
         raise InputError(
-            f"{path} does not declare and confirm {part}, and there is no data here to learn from. Declare "
-            "the target, two or more classes, and each column's range or levels."
+            f"{path} does not declare and confirm {parts[0]}, and there is no data here to learn from. "
+            "Declare the target, two or more classes, and each column's range or levels."
         )
     with explained(str(path)):
         schema = Schema(
@@ -89,11 +89,8 @@ def _described(column: Column | None) -> str:
     # The saved model reads every site's rows by the one list of aliases, and of missing codes.
     stated |= {"missing": sorted(column.missing)} if column.missing else {}
     stated |= {"aliases": dict(sorted(column.aliases))} if column.aliases else {}
-    return (
-        "{"
-        + ", ".join(f"{key} = {list(v) if isinstance(v, tuple) else v}" for key, v in stated.items())
-        + "}"
-    )
+    lines = (f"{key} = {list(value) if isinstance(value, tuple) else value}" for key, value in stated.items())
+    return "{" + ", ".join(lines) + "}"
 
 
 def _differ(part: str) -> InputError:

@@ -1,6 +1,6 @@
 """A federation's members. Each holds its own units, and answers the server's two questions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Protocol
 
 import torch
@@ -108,9 +108,8 @@ class Client:
             with torch.enable_grad():
                 scores = network.run(module, {}, network.as_inputs(units.inputs[rows]))
                 loss = functional.cross_entropy(scores, torch.from_numpy(units.labels[rows]))
-            for part, gradient in zip(
-                trained, torch.autograd.grad(loss, trained, materialize_grads=True), strict=True
-            ):
+            gradients = torch.autograd.grad(loss, trained, materialize_grads=True)
+            for part, gradient in zip(trained, gradients, strict=True):
                 part.detach().sub_(gradient, alpha=terms.local_rate)
         moved = weights - network.flatten(dict(zip(network.trained, trained, strict=True)))
         return moved / (terms.local_rate * terms.local_steps)
@@ -127,5 +126,5 @@ def _answers(terms: Terms, network: Network, weights: torch.Tensor, units: Units
     return answers_of(classifier_at(terms, network, weights), units, is_private=True)
 
 
-def member_kind(terms: Terms) -> Callable[[Terms, Network, Units, Stream], Member]:
-    return Site if terms.has_sites else Client
+def new_member(terms: Terms, network: Network, units: Units, stream: Stream) -> Member:
+    return (Site if terms.has_sites else Client)(terms, network, units, stream)

@@ -33,10 +33,11 @@ from riskcert.theory.privacy.check_ins import local_epsilon_for
 from riskcert.theory.privacy.guarantee import CheckIns, ClippedSteps, GaussianSteps, Guarantee
 
 _SAMPLE_RATE, _LOCAL_STEPS = 0.2, 3
+_LEAST_CLIENTS = 10
 
 # The next round's gradient at the given weights, or None if nobody gave one.
 Gradient = Callable[[torch.Tensor], torch.Tensor | None]
-_LEAST_CLIENTS = 10
+_Counts = PrivateHoldOutEvidence | SitesEvidence
 
 
 def terms_of(settings: Federation, network: Network, lead_needed: float) -> Terms:
@@ -66,9 +67,6 @@ def sampled_steps(settings: Federation) -> GaussianSteps:
     return calibrated_steps(float(settings.epsilon), float(settings.delta), *schedule_of(settings))
 
 
-_Counts = PrivateHoldOutEvidence | SitesEvidence
-
-
 class Rounds(ABC):
     """A federation's training and counting. All that will run and be charged is fixed from sizes alone."""
 
@@ -91,8 +89,8 @@ class Rounds(ABC):
     def _descend(self, gradient_at: Gradient, steps: ClippedSteps, units: int, track: Track) -> Network:
         """Run the server's optimiser on each round's gradient.
 
-        `steps` on `units` pooled units would be as noisy. They set the number of rounds and the optimiser,
-        and add no noise.
+        `steps` and `units` describe a run on pooled data that would be as noisy. They set only the number of
+        rounds and the optimiser: the noise is already in the gradients.
         """
         network, settings = self.network, pooled_settings(self.settings)
         module = network.copy_module()
@@ -111,13 +109,10 @@ class Rounds(ABC):
 
 def within(update: torch.Tensor | None, weights: torch.Tensor, limit: float) -> torch.Tensor | None:
     """Clip an update to a norm of at most `limit`. Return None if it is no finite vector of this model."""
-    if (
-        update is None
-        or update.shape != weights.shape
-        or not math.isfinite(norm := update.double().norm().item())
-    ):
+    if update is None or update.shape != weights.shape:
         return None
-    return update.double() * (limit / max(norm, limit))
+    norm = update.double().norm().item()
+    return update.double() * (limit / max(norm, limit)) if math.isfinite(norm) else None
 
 
 class SiteRounds(Rounds):
@@ -258,22 +253,17 @@ def _cohorts(mechanism: ClippedSteps | CheckIns, clients: int, stream: Stream) -
         return (stream.poisson_sample(clients, mechanism.sample_rate) for _ in itertools.count())
     if not isinstance(mechanism, CheckIns):
         return (batch_in_turn(mechanism, clients, step) for step in itertools.count())
-    # In a random order, so that the one who keeps a slot is a uniform pick of those who asked for it.
+    # Clients ask in a random order, so the one who keeps a slot is a uniform pick of those who asked for it.
     asking = stream.poisson_sample(clients, mechanism.probability)
-    slots = dict(
-        zip(
-            stream.integers(mechanism.slots, len(asking)),
-            asking[stream.permutation(len(asking))],
-            strict=True,
-        )
-    )
+    wanted = stream.integers(mechanism.slots, len(asking))
+    slots = dict(zip(wanted, asking[stream.permutation(len(asking))], strict=True))
     return (np.array([slots[slot]] if slot in slots else [], np.int64) for slot in itertools.count())
 
 
 def randomised_norm(size: int, epsilon: float) -> float:
     """Return the norm of every output of `randomise`, at which its mean is the input."""
-    mean_lean = math.exp(math.lgamma(size / 2) - math.lgamma((size + 1) / 2)) / math.sqrt(math.pi)
-    return 1 / (mean_lean * math.tanh(epsilon / 2))
+    mean_absolute_cosine = math.exp(math.lgamma(size / 2) - math.lgamma((size + 1) / 2)) / math.sqrt(math.pi)
+    return 1 / (mean_absolute_cosine * math.tanh(epsilon / 2))
 
 
 def randomise(vector: torch.Tensor, epsilon: float, stream: Stream) -> torch.Tensor:
@@ -282,7 +272,7 @@ def randomise(vector: torch.Tensor, epsilon: float, stream: Stream) -> torch.Ten
     The input sways only that choice, by odds of at most exp(epsilon).
     """
     direction = normal(stream, len(vector))
-    lean = min(float(vector.norm()), 1) * float((direction @ vector).sign()) * math.tanh(epsilon / 2)
+    bias = min(float(vector.norm()), 1) * float((direction @ vector).sign()) * math.tanh(epsilon / 2)
     # The margin keeps either choice possible, however large epsilon is.
-    sign = 1 if float(stream.uniform(1)[0]) <= (1 + lean * (1 - 1e-9)) / 2 else -1
+    sign = 1 if float(stream.uniform(1)[0]) <= (1 + bias * (1 - 1e-9)) / 2 else -1
     return sign * randomised_norm(len(vector), epsilon) * direction / float(direction.norm())

@@ -20,7 +20,7 @@ from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.network.inspection import PROBE_ROWS, probe_rows
 from riskcert.engine.network.network import Network
 from riskcert.errors import InputError, failures_explained, require_count
-from riskcert.federated.members import Client, Member, Report, member_kind, site_steps
+from riskcert.federated.members import Client, Member, Report, new_member, site_steps
 from riskcert.federated.project import Project
 from riskcert.federated.rounds import ClientRounds, Rounds, SiteRounds
 from riskcert.federated.settings import Federation, Terms, pooled_settings
@@ -153,7 +153,7 @@ def federate(
         )
     require_arguments(data, pooled_settings(method), model, device)
     vouched, table = vouched_for(data), table_of(data.inputs)
-    if isinstance(clients, str) and table is not None:  # that column's meaning is known, whatever its name
+    if isinstance(clients, str) and table is not None:  # a column of clients is not taken for people's ids
         data = replace(data, vouched=(*data.vouched, NOT_A_PERSON + table.column(clients).name))
     request = FitRequest(
         data=data,
@@ -171,11 +171,9 @@ def federate(
     )
     admission, stream = Admission([request], ledger), request.stream()
     (request,) = admission.requests
-    data = request.data
-    has_sites = method.has_sites
-    owners = owners_of(
-        data, clients, stream.public_child("dealing").permutation(data.units), are_sites=has_sites
-    )
+    data, has_sites = request.data, method.has_sites
+    shuffle = stream.public_child("dealing").permutation(data.units)
+    owners = owners_of(data, clients, shuffle, are_sites=has_sites)
     setup = Setup.begin(request, admission, stream)
     network = setup.blueprint.network
     column = clients if isinstance(clients, str) and not has_sites else None
@@ -205,7 +203,7 @@ def federate(
     units = setup.prepared().units
     with failures_explained():
         members = [
-            member_kind(terms)(terms, network, units.take(member_rows), stream.child(f"member {place}"))
+            new_member(terms, network, units.take(member_rows), stream.child(f"member {place}"))
             for place, member_rows in enumerate(np.split(owner.argsort(kind="stable"), sizes.cumsum()[:-1]))
         ]
     local = LocalMembers(members, hides_failures=not has_sites)

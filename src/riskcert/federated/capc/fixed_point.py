@@ -44,11 +44,9 @@ def whole_layers(classifier: Classifier) -> list[WholeLayer]:
     if stack.centre is not None:
         centre, spread = np.array(stack.centre), np.array(stack.spread)
         layers[0] = layers[0][0] / spread[:, None], layers[0][1] - (centre / spread) @ layers[0][0]
-    if len((last := layers[-1])[1]) == 1:  # the second class's score, against 0 for the first
-        layers[-1] = (
-            np.pad(last[0], ((0, 0), (1, 0))),
-            np.pad(last[1] - _lead_of(classifier.decision), (1, 0)),
-        )
+    weights, bias = layers[-1]
+    if len(bias) == 1:  # the second class's score, against 0 for the first
+        layers[-1] = np.pad(weights, ((0, 0), (1, 0))), np.pad(bias - _lead_of(classifier.decision), (1, 0))
     quantised, one, bits = [], 2.0**_FRACTION_BITS, _FRACTION_BITS + _INPUT_BITS
     for weights, bias in layers:
         # The bias may be as large as one product.

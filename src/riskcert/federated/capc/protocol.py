@@ -46,7 +46,7 @@ class SecretAggregator(NamedTuple):
         honest = voters - voters // 2
         if budget is None:
             return cls(voters, honest, 0.0)
-        # A vote leaves one count and joins another.
+        # A changed vote lowers one count and raises another, so the L2 sensitivity is sqrt(2).
         needed = math.sqrt(2) * calibrated_steps(*budget, 1.0, queries).noise_multiplier
         return cls(voters, honest, needed / math.sqrt(honest))
 
@@ -73,7 +73,7 @@ class _Offer(Record):
     budget: tuple[float, float] | None
 
 
-class _Word(Record):
+class _Message(Record):
     offer: _Offer | None = None
     queries: PositiveCount | None = None
     refusal: str | None = None
@@ -128,13 +128,14 @@ def collaborate(parties: Parties, role: Voter | Callable[[Schema], Inputs]) -> C
 
     The querier's `role` is a function that reads its rows.
     """
-    words = _exchange(parties, _Word(offer=role.offer if isinstance(role, Voter) else None))
-    offers = {party: word.offer for party, word in enumerate(words) if word.offer is not None}
-    _together(parties, lambda: _require_agreement(offers, len(words)), is_public=True)
-    querier, offer = min(set(range(len(words))) - set(offers)), offers[min(offers)]
+    messages = _exchange(parties, _Message(offer=role.offer if isinstance(role, Voter) else None))
+    offers = {party: message.offer for party, message in enumerate(messages) if message.offer is not None}
+    _together(parties, lambda: _require_agreement(offers, len(messages)), is_public=True)
+    querier, offer = min(set(range(len(messages))) - set(offers)), offers[min(offers)]
     schema, budget = offer.data_schema, offer.budget
     rows = _together(parties, lambda: None if isinstance(role, Voter) else _encoded(role(schema), offer))
-    count = _exchange(parties, _Word(queries=None if rows is None else len(rows)))[querier].queries or 1
+    asked = _Message(queries=None if rows is None else len(rows))
+    count = _exchange(parties, asked)[querier].queries or 1
     aggregator, stream = SecretAggregator.of(len(offers), count, budget), Stream.from_seed(None)
     unit = (role.offer.data_schema.unit if isinstance(role, Voter) else None) or "row"
     ledger = role.ledger if isinstance(role, Voter) else None
@@ -144,10 +145,10 @@ def collaborate(parties: Parties, role: Voter | Callable[[Schema], Inputs]) -> C
     widths, places, started = {party: offers[party].widths for party in offers}, [], time.perf_counter()
     for first in range(0, count, _QUERIES_AT_ONCE):
         size = min(_QUERIES_AT_ONCE, count - first)
-        own: Any = None if rows is None else rows[first : first + size]
+        secret: Any = None if rows is None else rows[first : first + size]
         if isinstance(role, Voter):
-            own = role.layers, aggregator.noise(size, len(schema.classes), stream)
-        places += parties.vote(querier, widths, size, aggregator.vote, own) or []
+            secret = role.layers, aggregator.noise(size, len(schema.classes), stream)
+        places += parties.vote(querier, widths, size, aggregator.vote, secret) or []
     parties.close()
     labels = None if rows is None else [schema.classes[place] for place in places]
     return Collaboration(labels, count, budget, aggregator, (time.perf_counter() - started) / count)
@@ -163,9 +164,8 @@ def _require_agreement(offers: dict[int, _Offer], parties: int) -> None:
             raise InputError("The voters differ in their features or budgets. Give them all the same.")
     row = encoded_shape(first.data_schema)
     inputs = math.prod(Features(first.features).shape(row)) if first.features in FIXED else 0
-    if any(
-        o.widths[:: len(o.widths) - 1] != (inputs, len(first.data_schema.classes)) for o in offers.values()
-    ):
+    classes = len(first.data_schema.classes)
+    if any((offer.widths[0], offer.widths[-1]) != (inputs, classes) for offer in offers.values()):
         raise InputError("A voter's model does not fit the schema. Use one release of riskcert.")
 
 
@@ -177,10 +177,10 @@ def _encoded(inputs: Inputs, offer: _Offer) -> Any:
     return whole_inputs(np.concatenate(list(parts)))
 
 
-_Found = TypeVar("_Found")
+_Outcome = TypeVar("_Outcome")
 
 
-def _together(parties: Parties, step: Callable[[], _Found], *, is_public: bool = False) -> _Found:
+def _together(parties: Parties, step: Callable[[], _Outcome], *, is_public: bool = False) -> _Outcome:
     """Run a step at every party, and stop them all if it fails at any.
 
     The others learn why only if the cause `is_public`.
@@ -188,20 +188,20 @@ def _together(parties: Parties, step: Callable[[], _Found], *, is_public: bool =
     try:
         outcome = step()
     except InputError as error:
-        _exchange(parties, _Word(refusal=str(error) if is_public else "Its own output says why."))
+        _exchange(parties, _Message(refusal=str(error) if is_public else "Its own output says why."))
         parties.close()
         raise InputError(printable(str(error))) from None
-    for party, word in enumerate(_exchange(parties, _Word())):
-        if word.refusal is not None:
+    for party, message in enumerate(_exchange(parties, _Message())):
+        if message.refusal is not None:
             parties.close()
             raise InputError(
-                f"Party {party} cannot take part, so no query was answered. {printable(word.refusal)}"
+                f"Party {party} cannot take part, so no query was answered. {printable(message.refusal)}"
             )
     return outcome
 
 
-def _exchange(parties: Parties, word: _Word) -> list[_Word]:
+def _exchange(parties: Parties, message: _Message) -> list[_Message]:
     try:
-        return [_Word.model_validate_json(text) for text in parties.exchange(word.model_dump_json())]
+        return [_Message.model_validate_json(text) for text in parties.exchange(message.model_dump_json())]
     except ValidationError:
         raise InputError("A party's message cannot be read. Use one release of riskcert.") from None

@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple, TypeVar
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from pydantic import ValidationError
 
 from riskcert.data.files import read_text
 from riskcert.errors import InputError
@@ -121,16 +120,15 @@ def make_credentials(hosts: Sequence[str], sites: Sequence[str]) -> dict[str, Re
 def read_credentials(path: Path, kind: type[_Kind]) -> _Kind:
     """Read a credentials file, and refuse one that is damaged, of the other kind, or expired."""
     wanted = SERVER_FILE if kind is ServerCredentials else "site-NAME.json"
+    text = read_text(path)
     try:
-        credentials = kind.model_validate_json(read_text(path))
+        credentials = kind.model_validate_json(text)
         expiry = x509.load_pem_x509_certificate(credentials.certificate.encode()).not_valid_after_utc
         if isinstance(credentials, ServerCredentials):
             serialization.load_pem_private_key(credentials.key.encode(), None)
         elif not (is_site_name(credentials.name) and re.fullmatch("[0-9a-f]+", credentials.token)):
             raise ValueError
-    except InputError:
-        raise
-    except (ValidationError, ValueError):
+    except ValueError:
         raise InputError(
             f"{path} is damaged, or is another kind of file. Give the {wanted} that `riskcert federate "
             "credentials` wrote."

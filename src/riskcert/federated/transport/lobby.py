@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
@@ -11,7 +11,7 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 
 from riskcert.errors import InputError, printable
-from riskcert.federated.members import Report
+from riskcert.federated.members import Report, site_training_units
 from riskcert.federated.transport.flower import Link
 from riskcert.federated.transport.messages import Invitation, Message, Reply, as_parts, as_vector
 
@@ -34,16 +34,11 @@ def ask_all(links: Sequence[Link], message: Message, timeout: float) -> list[Mes
 
 
 class Lobby:
-    """The server's waiting room, which invites whoever arrives until its seats are taken.
+    """The server's waiting room, which invites whoever arrives until its seats are taken."""
 
-    `require_size` may refuse a site's size.
-    """
-
-    def __init__(
-        self, invitation: Invitation, seats: int, timeout: float, require_size: Callable[[int], object] | None
-    ) -> None:
+    def __init__(self, invitation: Invitation, seats: int, timeout: float) -> None:
         self._invitation = Message("invitation", invitation.model_dump_json())
-        self._seats, self._timeout, self._require_size = seats, timeout, require_size
+        self._terms, self._seats, self._timeout = invitation.terms, seats, timeout
         self._seated: dict[str, tuple[Link, int]] = {}
         self._lock, self._has_begun = threading.Lock(), False
 
@@ -90,8 +85,8 @@ class Lobby:
             reply = reply if answer is None else Reply.model_validate_json(answer.text)
         if reply.refusal is not None:
             raise InputError(printable(reply.refusal))
-        if self._require_size is not None:
-            self._require_size(reply.units or 0)
+        if self._terms.has_sites:
+            site_training_units(self._terms, reply.units or 0)  # it refuses a site that is too small to cut
         return reply.units or 0
 
 

@@ -2,16 +2,16 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from typing import cast
 
 from riskcert.errors import InputError
-from riskcert.federated.members import site_training_units
 from riskcert.federated.project import Project
 from riskcert.federated.rounds import ClientRounds, Rounds, SiteRounds
 from riskcert.federated.transport.credentials import Address, ServerCredentials
 from riskcert.federated.transport.flower import listening
 from riskcert.federated.transport.lobby import Lobby, RemoteMembers, ask_all
 from riskcert.federated.transport.messages import Invitation, Message
+from riskcert.models.kinds import Preset
 from riskcert.randomness import Stream
 from riskcert.workflows.pipeline.progress import show_progress
 from riskcert.workflows.runs.files import CERTIFICATE, HASHED
@@ -33,15 +33,9 @@ def serve(
     if settings.algorithm == "check-ins":
         raise InputError("Check-ins must be hidden from the network too. Use `riskcert federate simulate`.")
     rounds: Rounds | None = None if settings.has_sites else ClientRounds(settings, terms, network, members)
-    invitation = Invitation.model_validate(
-        {
-            "terms": terms,
-            "data_schema": project.schema,
-            "model": project.model.name,
-            "features": project.features.name,
-        }
-    )
-    lobby = Lobby(invitation, members, timeout, None if rounds else partial(site_training_units, terms))
+    model, features = cast(Preset, project.model.name), project.features.name
+    invitation = Invitation(terms=terms, data_schema=project.schema, model=model, features=features)
+    lobby = Lobby(invitation, members, timeout)
     most_bytes = min(8 * network.size + 2**24, 2**30)
     with listening(address, credentials, lobby.arrived, members=members, most_bytes=most_bytes) as bound:
         print(f"Listening on {bound} for {members} to join.", file=sys.stderr, flush=True)

@@ -12,7 +12,7 @@ from riskcert.data.encoding import encoded_shape
 from riskcert.engine.features.features import FIXED, choose_features
 from riskcert.errors import InputError, printable
 from riskcert.federated.agreement import agreed_schema
-from riskcert.federated.members import Member, Report, member_kind, site_steps, site_training_units
+from riskcert.federated.members import Member, Report, new_member, site_steps, site_training_units
 from riskcert.federated.transport.messages import Invitation, Message, Reply, as_parts, as_vector
 from riskcert.models.network import build_network
 from riskcert.randomness import Stream
@@ -54,7 +54,9 @@ class Participant:
         if self._member is None or message.topic not in ("start", "update", "report", "result"):
             raise _misbehaves("asks out of turn")
         # The guarantee covers the secret sampling, so charge a client even if it is never picked.
-        self._charge()
+        if not self.has_spent:
+            pay(self.ledger, self._cost)
+            self.has_spent = True
         if message.topic == "start":
             return Message("answer")
         if message.topic == "result":
@@ -88,16 +90,11 @@ class Participant:
                 require_room(self.ledger, self._cost)
             if is_site:
                 screen(self.data, is_private=True)
-            network = build_network(
-                invitation.model,
-                schema,
-                features.shape(encoded_shape(schema)),
-                stream.child("starting weights"),
-            )
-            units = prepare(
-                self.data, schema, features, stream.child("split").permutation(self.data.units)
-            ).units
-            self._member = member_kind(terms)(terms, network, units, stream.child("member"))
+            shape, start = features.shape(encoded_shape(schema)), stream.child("starting weights")
+            network = build_network(invitation.model, schema, shape, start)
+            rank = stream.child("split").permutation(self.data.units)
+            units = prepare(self.data, schema, features, rank).units
+            self._member = new_member(terms, network, units, stream.child("member"))
         except InputError as error:
             self.failure = InputError(printable(str(error)))
             return Reply(refusal=reason or str(self.failure))
@@ -127,11 +124,6 @@ class Participant:
             )
         return invitation
 
-    def _charge(self) -> None:
-        if not self.has_spent:
-            pay(self.ledger, self._cost)
-        self.has_spent = True
-
     def _checked(self, parts: tuple[bytes, ...]) -> Result:
         """Open the server's run, if it is the one that this member took part in.
 
@@ -141,11 +133,8 @@ class Participant:
         if len(parts) != len(names):
             raise _misbehaves("sent a run that lacks files")
         files = RunFiles.parse(dict(zip(names, parts, strict=True)))
-        if (files.model.preset, files.model.features, files.model.centre) != (
-            invitation.model,
-            invitation.features,
-            None,
-        ):
+        invited = (invitation.model, invitation.features, None)
+        if (files.model.preset, files.model.features, files.model.centre) != invited:
             raise _misbehaves("sent a run of another model")
         result, terms = open_result(files, None, None), invitation.terms
         evidence, classifier = result.certificate.evidence, parts_of(result.predictor)[1]
@@ -153,10 +142,11 @@ class Participant:
         is_same &= str(result).replace("\n", "").isprintable()
         if terms.has_sites:
             sites = () if evidence.sites_route is None else evidence.sites_route.sites
-            mine = [(s.units, s.training_units, s.counts) for s in sites if s.name == self.name]
+            stated = [(s.units, s.training_units, s.counts) for s in sites if s.name == self.name]
             is_same &= (
                 self._counted is not None
-                and mine == [(self.data.units, site_training_units(terms, self.data.units), self._counted[1])]
+                and stated
+                == [(self.data.units, site_training_units(terms, self.data.units), self._counted[1])]
                 and torch.equal(network_of(result).weights, self._counted[0])
                 and (classifier.decision.lead_needed, result.schema)
                 == (terms.lead_needed, invitation.data_schema)
