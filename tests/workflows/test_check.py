@@ -116,7 +116,7 @@ def test_only_the_data_catches_an_edited_count_with_matching_claims(method, unit
     assert rc.check(tmp_path, data)
     edit_certificate(tmp_path, forgive_one_mistake, rederive=True)
     assert rc.check(tmp_path)
-    assert "but the saved predictor makes" in rc.check(tmp_path, data).problems[0]
+    assert "but the predictor makes" in rc.check(tmp_path, data).problems[0]
 
 
 def test_other_data_is_called_other_data(run):

@@ -25,6 +25,11 @@ def _require_aliases(aliases: Aliases, values: tuple[str, ...], what: str) -> No
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Fill in the fields added since a pickle was made: an estimator's `public` may hold a schema."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
 
 class Column(_Frozen):
     """An input column: a number with a range, or a category with levels. With neither, it is to be learnt."""

@@ -191,7 +191,7 @@ def test_a_private_run_holds_no_path_and_its_owner_needs_none(folders, tmp_path,
     )
     result.save(run)
     assert not any(tmp_path.name.encode() in file.read_bytes() for file in run.iterdir())
-    assert rc.load(run).predict(IMAGES).tolist() == result.predict(IMAGES).tolist()
+    assert rc.load(run).predict(folders).tolist() == result.predict(folders).tolist()
     monkeypatch.setenv("RISKCERT_CACHE", "")
     with pytest.raises(rc.InputError, match="--backbone"):
         rc.load(run)
