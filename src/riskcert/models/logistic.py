@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
+from threadpoolctl import ThreadpoolController
 
 from riskcert.data.units import Indices, Units
 from riskcert.models.dense import DenseStack
@@ -14,6 +15,8 @@ from riskcert.randomness import Stream
 
 _RIDGES = (30.0, 3.0, 0.3, 0.03)
 _FEW_COLUMNS = 300
+_LARGE = 10**7
+_BLAS = ThreadpoolController().select(user_api="blas")
 
 
 class _Rows(NamedTuple):
@@ -74,7 +77,14 @@ class LogisticRegression:
             return (loss + penalty) / len(rows.labels), gradient.ravel() / len(rows.labels)
 
         options = {"maxiter": self.steps or 150, "maxcor": 20, "ftol": 1e-9, "gtol": 1e-7}
-        solution = optimize.minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options)
+        # SciPy and NumPy may each have a pool of BLAS threads, and two that spin at once starve each other.
+        # So only the objective's products get several threads, and only if they are large.
+        threads = max((pool["num_threads"] for pool in _BLAS.info()), default=1)
+        threaded = _BLAS.wrap(limits=threads if rows.inputs.size > _LARGE else 1)(objective)
+        with _BLAS.limit(limits=1):
+            solution = optimize.minimize(
+                threaded, start.ravel(), jac=True, method="L-BFGS-B", options=options
+            )
         return np.asarray(solution.x).reshape(start.shape)
 
 
