@@ -90,7 +90,10 @@ class LogisticRegression:
 
 def _log_probabilities(fitted: NDArray[Any], rows: _Rows) -> NDArray[np.float64]:
     scores = rows.inputs @ fitted[:, :-1].T.astype(np.float32) + fitted[:, -1]
-    return np.asarray(special.log_softmax(np.pad(scores, ((0, 0), (int(len(fitted) == 1), 0))), axis=1))
+    if len(fitted) == 1:
+        # The first class scores 0. The array is in column order, since NumPy sums short rows slowly.
+        scores = np.vstack([np.zeros(len(scores)), scores.T]).T
+    return np.asarray(special.log_softmax(scores, axis=1))
 
 
 def _cross_entropy(fitted: NDArray[Any], rows: _Rows) -> tuple[float, NDArray[np.float64]]:
