@@ -22,7 +22,7 @@ from riskcert.randomness import Stream
 from riskcert.theory.bounds.noisy_counts import private_hold_out
 from riskcert.theory.certificate.routes.sites import SiteCounts
 from riskcert.theory.privacy.calibration import require_small_delta
-from riskcert.theory.privacy.guarantee import GaussianSteps, Guarantee
+from riskcert.theory.privacy.guarantee import GaussianSteps, zero_out
 
 # A site's noisy counts, or whether the model is wrong on one random row of a client.
 Report = SiteCounts | bool
@@ -55,7 +55,7 @@ def site_steps(terms: Terms, units: int) -> GaussianSteps:
     """Return the terms' steps, if they keep to the terms' budget and suit a site of this size."""
     require_small_delta(terms.delta, units)
     site_training_units(terms, units)
-    steps = Guarantee(relation="zero-out", unit="row", mechanisms=tuple(filter(None, [terms.steps])))
+    steps = zero_out("row", terms.steps)
     if terms.steps is None or steps.epsilon(terms.delta) > terms.epsilon:
         raise InputError("The server's steps would spend more than the epsilon that it states.")
     return terms.steps

@@ -30,7 +30,7 @@ from riskcert.theory.certificate.routes.noisy import PrivateHoldOutEvidence
 from riskcert.theory.certificate.routes.sites import SiteCounts, SiteEvidence, SitesEvidence
 from riskcert.theory.privacy.calibration import calibrated_steps, calibrated_turns, require_small_delta
 from riskcert.theory.privacy.check_ins import local_epsilon_for
-from riskcert.theory.privacy.guarantee import CheckIns, ClippedSteps, GaussianSteps, Guarantee
+from riskcert.theory.privacy.guarantee import CheckIns, ClippedSteps, GaussianSteps, zero_out
 
 _SAMPLE_RATE, _LOCAL_STEPS = 0.2, 3
 _LEAST_CLIENTS = 10
@@ -77,7 +77,7 @@ class Rounds(ABC):
 
     def run(self, members: Members, unit: str, stream: Stream, track: Track) -> Outcome:
         network, evidence = self._train_and_count(members, stream, track)
-        guarantee = Guarantee(relation="zero-out", unit=unit, mechanisms=(self.mechanism,))
+        guarantee = zero_out(unit, self.mechanism)
         privacy = PrivacyEvidence(epsilon=self.terms.epsilon, delta=self.terms.delta, training=guarantee)
         classifier = classifier_at(self.terms, network, network.start)
         return Outcome(classifier, evidence, privacy=privacy)

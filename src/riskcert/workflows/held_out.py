@@ -25,7 +25,7 @@ from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget, Shares, require_confidence, split_budget
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.certificate.routes.base import DataFacts, ModelFacts, PrivacyEvidence
-from riskcert.theory.privacy.guarantee import Guarantee
+from riskcert.theory.privacy.guarantee import zero_out
 from riskcert.workflows.ledger import Cost, Ledger, open_ledger
 from riskcert.workflows.pipeline.checkpoints import pay
 from riskcert.workflows.runs.facts import evidence_of, public_facts, with_exact_facts
@@ -143,7 +143,7 @@ class Release:
         if self.epsilon is not None:
             cost = Cost.of(self.epsilon, 0, data, self.method)
             pay(ledger, cost._replace(grouping=held_out.grouping or cost.grouping))
-            nothing = Guarantee(relation="zero-out", unit=cost.unit, mechanisms=())
+            nothing = zero_out(cost.unit)
             privacy = PrivacyEvidence(epsilon=float(self.epsilon), delta=0, training=nothing)
         stream, per_class = (
             Stream.of_run(self.seed, is_repeatable=self.seeded),

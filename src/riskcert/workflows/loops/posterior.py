@@ -168,7 +168,9 @@ def certify_posterior(
 
     def evaluated(drawn: GaussianWorkings) -> _Evaluated:
         outputs = ModuleOutputs(network, torch.from_numpy(drawn.weights()), spread if randomised else None)
-        errors = data.tally(outputs, counted, named, draws if randomised else 1, Stream(sampling))
+        answers = None if task is None else data.scored(outputs, counted, None).answers(task)
+        passes = draws if randomised else 1
+        errors = answers.tally() if answers else data.tally(outputs, counted, named, passes, Stream(sampling))
         route = PACBayesEvidence(
             name=name,
             origin=origin,
@@ -178,9 +180,8 @@ def certify_posterior(
             least_prior_variance=float(drawn.prior_scale.min() ** 2),
             errors=errors,
         )
-        if task is None:
+        if task is None or answers is None:
             return _Evaluated(route.claim(facts, budget, None).error_bound, drawn, outputs, route)
-        answers = data.scored(outputs, counted, None).answers(task)
         claimed = with_claims(route, answers, budget, Stream(sampling))
         return _Evaluated(shortfall(claimed.claim(facts, budget, None), task.goal), drawn, outputs, claimed)
 

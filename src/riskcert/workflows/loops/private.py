@@ -36,7 +36,7 @@ from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.base import PrivacyEvidence
 from riskcert.theory.privacy.accounting import LEAST_NOISE, MOST_NOISE
 from riskcert.theory.privacy.calibration import calibrated_steps, require_budget, require_small_delta
-from riskcert.theory.privacy.guarantee import ClippedSteps, GaussianSteps, Guarantee
+from riskcert.theory.privacy.guarantee import ClippedSteps, GaussianSteps, Guarantee, zero_out
 from riskcert.workflows.held_out import claims_budget
 from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, open_ledger
 from riskcert.workflows.loops.history import CopiedLoop
@@ -399,7 +399,7 @@ class PrivateLoop:
         return module_result(evidence, outputs, data.rows, counted, {})
 
     def _guarantee(self, *mechanisms: ClippedSteps) -> Guarantee:
-        return Guarantee(relation="zero-out", unit=self._data.unit or "row", mechanisms=mechanisms)
+        return zero_out(self._data.unit or "row", *mechanisms)
 
     def _take_leaders_weights(self) -> None:
         model = self._stepper.clipper.model
