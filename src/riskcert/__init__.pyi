@@ -3,6 +3,7 @@ from . import theory as theory
 from .auditing.audit import Audit as Audit
 from .auditing.audit import audit as audit
 from .data.dataset import Dataset as Dataset
+from .data.order import development_rows as development_rows
 from .data.readers.sources import read as read
 from .data.schema import Schema as Schema
 from .errors import DataWarning as DataWarning
@@ -32,6 +33,8 @@ from .theory.privacy.guarantee import Guarantee as Guarantee
 from .workflows.certify import certify as certify
 from .workflows.check import CheckResult as CheckResult
 from .workflows.check import check as check
+from .workflows.develop import Development as Development
+from .workflows.develop import develop as develop
 from .workflows.fit import fit as fit
 from .workflows.label import Labels as Labels
 from .workflows.label import label as label

@@ -37,13 +37,22 @@ class Stream:
         return cls(f"riskcert seed {require_count('seed', seed, least=0)}".encode())
 
     @classmethod
-    def of_run(cls, seed: int | None, *, is_repeatable: bool) -> Self:
-        """Make a run's stream. Unless it `is_repeatable`, the seed fixes only each `public_child`."""
-        seeded = cls.from_seed(seed)
-        return seeded if is_repeatable or seed is None else cls(secrets.token_bytes(32), seeded.key)
+    def fixed(cls, seed: int | None = None) -> Self:
+        """Make a repeatable stream that no privacy may rest on. Without a seed, its key is public."""
+        return cls(b"riskcert") if seed is None else cls.from_seed(seed)
+
+    @classmethod
+    def of_run(cls, seed: int | None, *, is_repeatable: bool, is_private: bool = True) -> Self:
+        """Make a run's stream. Unless it `is_repeatable`, the seed fixes only each `public_child`.
+
+        In a run that is not private, those are fixed even without a seed.
+        """
+        if is_repeatable or (seed is None and is_private):
+            return cls.from_seed(seed)
+        return cls(secrets.token_bytes(32), cls.fixed(seed).key)
 
     def public_child(self, purpose: str) -> "Stream":
-        """Derive a stream that no privacy rests on, such as a split's. Any seed of the run fixes it."""
+        """Derive a stream that no privacy rests on, such as a split's. `of_run` says what fixes it."""
         child = self.child(purpose)
         return child if child.seed_key is None else Stream(child.seed_key)
 

@@ -26,7 +26,7 @@ from riskcert.progress import Track
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import Evidence
 from riskcert.theory.rounding import Floats
-from riskcert.workflows.fit import run_request, unit_ranks
+from riskcert.workflows.fit import run_order, run_request
 from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.pipeline.request import FitRequest
 from riskcert.workflows.pipeline.setup import Admission
@@ -56,8 +56,8 @@ def fitted_target(request: FitRequest, admission: Admission, given: Flags, strea
     A hold-out is a random part of them that never trains the model, so it counts among the non-members.
     """
     data, checkpoint = take_rows(request.data, np.flatnonzero(given[request.data.unit_of_row])), Checkpoint()
-    ranks = unit_ranks(data.units, stream, checkpoint)
-    halved = replace(request, data=replace(data, layout=request.data.layout))
+    halved = replace(request, data=data)
+    ranks = run_order(halved, stream, checkpoint).rank
     result = run_request(halved, admission, stream, checkpoint)
     is_member, evidence = given.copy(), result.certificate.evidence
     is_member[given] = ranks < evidence.saved.trained_units(evidence.data)

@@ -156,7 +156,7 @@ class HeldOutOptions:
         confidence: The probability with which all the certificate's bounds hold together.
         epsilon: Release the counts with noise, at this privacy budget for the held-out units.
         ledger: The held-out data's ledger, to charge --epsilon to.
-        seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
+        seed: Picks other rows to count, where a unit has several and the release is not private.
     """
 
     out: Path | None = None
@@ -245,8 +245,9 @@ class FitOptions(DataOptions):
         out: The folder to write.
         test: Labelled data to report an error on. By default, the test part of a folder that has one.
         confidence: The probability with which all the certificate's bounds hold together.
-        seed: Makes the run repeatable. In a private run it fixes only the split and the starting weights.
-            Keeping the best of several seeds voids the certificate.
+        seed: Gives the units another order, with other development units, and makes the run repeatable, as
+            a hold-out is anyway. In a private run it fixes only the split and the starting weights. Keeping
+            the best of several seeds voids the certificate.
     """
 
     out: Path

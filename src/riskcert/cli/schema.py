@@ -21,6 +21,7 @@ def schema(
     unit: str | None = None,
     ignore: list[str] | None = None,
     layout: TableLayout = TableLayout(),
+    seed: int | None = None,
     out: Path | None = None,
     force: Force = False,
     json: Json = False,
@@ -32,6 +33,7 @@ def schema(
         target: The column to predict.
         unit: The column that says whose row each is, where one person has several.
         ignore: A column that is not an input. Repeat the option for several.
+        seed: The seed that `fit` will get, if any, which decides the rows that the draft is taken from.
         out: The TOML file to write. Without it, the draft goes to standard output.
     """
     if out is not None:
@@ -40,7 +42,7 @@ def schema(
     if not isinstance(dataset.inputs, Table):
         raise InputError(f"{data} holds images or arrays, which need no schema. Give it to fit as it is.")
     require_classes(dataset)
-    draft = draft_schema(dataset, dataset.inputs, ignore or ())
+    draft = draft_schema(dataset, dataset.inputs, ignore or (), seed)
     warn_of(draft.warnings)
     if out is not None:
         write_file(out, draft.text.encode(), force=force)

@@ -50,6 +50,7 @@ class Dataset:
         unique_ids: Id columns that the schema says name each person once, and that were found to.
         lists_columns: Whether a schema lists the input columns, which vouches that each is known beforehand.
         vouched: What the owner vouches for, which the certificate records.
+        row_ids: Each row's unit id, if the ids came with no table.
         joined_ids: For ids that came with no table, two rows whose ids differ in spelling and are one unit.
 
     Examples:
@@ -70,6 +71,7 @@ class Dataset:
     spellings: tuple[str, ...] = field(default=(), repr=False)
     ignored_columns: tuple[Column, ...] = field(default=(), repr=False)
     unique_ids: tuple[str, ...] = field(default=(), repr=False)
+    row_ids: NDArray[Any] | None = field(default=None, repr=False)
     joined_ids: tuple[int, ...] = field(default=(), repr=False)
     lists_columns: bool = field(default=False, repr=False)
     vouched: tuple[str, ...] = field(default=(), repr=False)
@@ -128,6 +130,7 @@ class Dataset:
             labels,
             unit_of_row,
             unit_ids=distinct_ids(ids),
+            row_ids=np.array(ids) if ids else None,
             joined_ids=joined_rows(ids, unit_of_row),
             vouched=statements(vouch, OF_ARRAYS),
         )
@@ -275,4 +278,13 @@ def take_inputs(inputs: Inputs, rows: NDArray[np.int64]) -> Inputs:
 def take_rows(data: Dataset, rows: NDArray[np.int64]) -> Dataset:
     """Select rows as a new dataset, with their units numbered again from 0."""
     inputs, units = take_inputs(data.inputs, rows), number_units(data.unit_of_row[rows])
-    return Dataset(data.schema, inputs, data.labels[rows], units, vouched=data.vouched)
+    return replace(
+        data,
+        inputs=inputs,
+        labels=data.labels[rows],
+        unit_of_row=units,
+        default_test=None,
+        unit_ids=frozenset(),
+        row_ids=None if data.row_ids is None else data.row_ids[rows],
+        joined_ids=(),
+    )

@@ -10,11 +10,18 @@ import numpy as np
 import polars as pl
 
 from riskcert.data.checks.copies import copied_rows
-from riskcert.data.checks.ids import doubtful_ids, is_plain_id, may_be_id, person_columns, with_unit
+from riskcert.data.checks.ids import (
+    doubtful_ids,
+    is_plain_id,
+    is_unique,
+    may_be_id,
+    person_columns,
+    with_unit,
+)
 from riskcert.data.checks.leakage import leak_in
 from riskcert.data.checks.notices import joined_ids
 from riskcert.data.checks.values import misread_labels, require_readable
-from riskcert.data.dataset import Dataset
+from riskcert.data.dataset import Dataset, take_rows
 from riskcert.data.learning import MOST_LEARNT_LEVELS, levels_in, measured_values
 from riskcert.data.measurements import (
     MOST_CODES,
@@ -24,10 +31,12 @@ from riskcert.data.measurements import (
     sentinels,
     suggested,
 )
+from riskcert.data.order import development_rows
 from riskcert.data.schema import Column
 from riskcert.data.schema_text import reading_rules, rounded_number, toml_line
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.table import Table
+from riskcert.data.units import Indices
 from riskcert.errors import printable
 
 _PREFACE = """\
@@ -36,8 +45,14 @@ _PREFACE = """\
 # Values marked from_data were taken from the data. A private run refuses them, and any other run learns
 # them again from units that it sets aside. Replace each with the codebook's and delete its mark or, once
 # you have checked that all are public knowledge, set confirmed = true.
+#
+# {}
 confirmed = false
 """
+_FROM_DEVELOPMENT = "They come from the development units alone, so `fit hold-out` may use them as they are."
+_FROM_ALL = "They come from all the rows, since the development units are too few."
+# With fewer development rows outside the largest class, a column that gives the outcome away could be missed.
+_LEAST_ROWS = 10
 
 
 class Draft(NamedTuple):
@@ -56,11 +71,21 @@ class _Entry(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Draft:
-    """Draft a schema file from a table, marking each value that was taken from the data."""
+def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = (), seed: int | None = None) -> Draft:
+    """Draft a schema file from a table, marking each value that was taken from the data.
+
+    Ranges, levels and leaks come from the development units, if there are enough. How a column is written
+    comes from all the rows, since a fit must read them all.
+    """
     named_unit, data = data.schema.unit, with_unit(data, is_private=False)
     schema, warnings = data.schema, []
-    lines = [_PREFACE, toml_line({"target": str(schema.target)})]
+    rows = development_rows(data, seed=seed)
+    has_enough = len(rows) - np.bincount(data.labels[rows], minlength=1).max() >= _LEAST_ROWS
+    rows = rows if has_enough else np.arange(len(data))
+    lines = [
+        _PREFACE.format(_FROM_DEVELOPMENT if has_enough else _FROM_ALL),
+        toml_line({"target": str(schema.target)}),
+    ]
     if classes := _codebook_levels(table, str(schema.target)):
         lines.append(toml_line({"classes": classes}) + "  # from the file's value labels")
     else:
@@ -75,14 +100,14 @@ def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Dra
         lines.append(toml_line({"unit": unit}))
     else:
         lines.append('# unit = "patient_id"  # if one person has several rows')
-        if unique := [name for name in person_columns(data) if _is_unique(table.cells[name])]:
+        if unique := [name for name in person_columns(data) if is_unique(table.cells[name])]:
             ids = toml_line({"unique_ids": unique})
             lines.append(f"{ids}  # each person has one row, which every run checks")
     lines += _layout_lines(data)
     lines += ["", "[columns]", '# Other spellings of a level: aliases = { M = ["male"] }']
     skipped = {schema.target, unit, *map(table.find, ignore)}
     for name in (name for name in table.cells.columns if name not in skipped):
-        entry = _entry(data, table, name)
+        entry = _entry(data, table, name, rows)
         notes = list(entry.notes)
         if entry.warning is not None:
             notes.append(f"Column {name!r} {entry.warning} The draft leaves it out.")
@@ -98,24 +123,20 @@ def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = ()) -> Dra
     return Draft("\n".join(lines) + "\n", (*warnings, *findings))
 
 
-def _is_unique(ids: pl.Series) -> bool:
-    return not cells.is_missing(ids).any() and cells.canonical_ids(ids).n_unique() == len(ids)
-
-
 def _layout_lines(data: Dataset) -> list[str]:
     keys = {"names": data.layout.column_names}
     keys |= {key: getattr(data.layout, key) for key in ("sheet", "decimal", "dates", "encoding")}
     return [toml_line({key: value}) for key, value in keys.items() if value is not None]
 
 
-def _entry(data: Dataset, table: Table, name: str) -> _Entry:
+def _entry(data: Dataset, table: Table, name: str, rows: Indices) -> _Entry:
     text = table.column(name)
     if is_plain_id(name) or name in person_columns(data) or may_be_id(text):
         return _Entry({}, "looks like an id or a row number.")
     if cells.is_missing(text).all():
         return _Entry({}, "is empty.")
-    entry = _declared(table, name)
-    return entry if (leak := leak_in(table, name, data)) is None else _Entry(entry.values, leak)
+    entry, leak = _declared(table, name, rows), leak_in(table.take(rows), name, take_rows(data, rows))
+    return entry if leak is None else _Entry(entry.values, leak)
 
 
 def _codebook_levels(table: Table, name: str) -> list[str]:
@@ -126,7 +147,7 @@ def _codebook_levels(table: Table, name: str) -> list[str]:
     return labels if table.column(name).is_in([*labels, ""]).all() else []
 
 
-def _declared(table: Table, name: str) -> _Entry:
+def _declared(table: Table, name: str, rows: Indices) -> _Entry:
     """Declare a column's levels, or its range with any missing codes, censoring and unit."""
     if levels := _codebook_levels(table, name):
         return _Entry({"levels": levels}, advice="levels from the file's value labels")
@@ -144,7 +165,7 @@ def _declared(table: Table, name: str) -> _Entry:
     if measured_values(table, name) is not None and (codes := [*codes, *sentinels(table, column)]):
         column = column.model_copy(update={"missing": tuple(dict.fromkeys([*column.missing, *codes]))})
         table = as_declared(table, [column])
-    entry, rules = _values(table, name), reading_rules(column)
+    entry, rules = _values(table, name, rows), reading_rules(column)
     if "levels" in entry.values or not rules:
         return entry
     values = entry.values and {"range": entry.values["range"], **rules, "from_data": True}
@@ -152,9 +173,14 @@ def _declared(table: Table, name: str) -> _Entry:
     return entry._replace(values=values, notes=(f"{note}{toml_line(rules)}.",))
 
 
-def _values(table: Table, name: str) -> _Entry:
-    text = table.column(name)
-    if not cells.holds_answers(text) and (measured := measured_values(table, name)) is not None:
+def _values(table: Table, name: str, rows: Indices) -> _Entry:
+    """Declare the range or the levels that some rows have, or leave them to be learnt if those have none."""
+    text, is_answer = table.column(name)[rows], cells.holds_answers(table.column(name))
+    if is_answer:
+        text = table.column(name)  # a yes or no has both levels, whatever these rows show
+    elif cells.is_missing(text).all():
+        return _Entry({}, advice="empty in the development units")
+    elif measured_values(table, name) and (measured := measured_values(table.take(rows), name)):
         numbers, is_date = measured
         low, high = float(numbers.min()), float(numbers.max())
         if is_date:
@@ -167,12 +193,9 @@ def _values(table: Table, name: str) -> _Entry:
             advice = "skewed: consider log = true"
         return _Entry({"range": _round_range(low, high), "from_data": True}, advice=advice)
     levels = levels_in(text) if text.n_unique() <= 10 * MOST_LEARNT_LEVELS else None
-    if levels is None or len(levels) > min(max(20, len(text) / 4), MOST_LEARNT_LEVELS):
+    if levels is None or len(levels) > min(max(20, len(table) / 4), MOST_LEARNT_LEVELS):
         return _Entry({}, "is text that seldom repeats, like a name or a note.")
-    spelt = [
-        cells.canonical(level) if level[0].isdigit() and cells.holds_answers(text) else level
-        for level in levels
-    ]
+    spelt = [cells.canonical(level) if level[0].isdigit() and is_answer else level for level in levels]
     return _Entry({"levels": cells.in_natural_order(spelt), "from_data": True})
 
 

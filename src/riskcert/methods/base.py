@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from riskcert.data.order import DEVELOPMENT_PART
 from riskcert.data.schema import Label, Schema
 from riskcert.data.units import Indices, Units
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
@@ -89,6 +91,7 @@ class RouteInputs:
     name: str
     units: Units
     set_aside: int
+    development: int = 0
     unit: str
     blueprint: Blueprint
     budget: FailureBudget
@@ -181,13 +184,27 @@ def units_before_cut(name: str, fraction: float, units: int) -> int:
     return before
 
 
+class Cuts(NamedTuple):
+    """The sizes that decide where a run that is not private cuts its order."""
+
+    units: int
+    development: int = 0
+    claims_risk: bool = False
+
+    def before(self, name: str, fraction: float) -> int:
+        """Count `fraction` of the units. From 40% on, that takes in every development unit."""
+        before = units_before_cut(name, fraction, self.units)
+        return max(before, self.development) if fraction >= DEVELOPMENT_PART else before
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PlanInputs:
-    """All that a plan may rest on: sizes, the network's form, and any public rows."""
+    """All that a plan may rest on: sizes, the network's form, any public rows, and the development units."""
 
     schema: Schema
     units: int
     blueprint: Blueprint
+    development_labels: Indices = field(default_factory=lambda: np.zeros(0, np.int64))  # one for each
     pool: NDArray[Any] | None = None
     risk: RiskTask | None = None  # only its goal and levels are public
     rows_per_unit: float = 1  # not public, so it may decide a refusal and nothing that is published

@@ -50,8 +50,9 @@ class Answers:
         risks = None if task is None else decision.probabilities(scores)[:, task.positive]
         return cls(units, scores.shape[1], decision.classes(scores) != units.labels, task, risks)
 
-    def tally(self) -> Errors:
-        return tally_errors(self.losses, self.units.labels, self.units.unit_of_row, self.units, self.classes)
+    def tally(self, *, bins: bool = False) -> Errors:
+        units = self.units
+        return tally_errors(self.losses, units.labels, units.unit_of_row, units, self.classes, bins=bins)
 
     def sample(self, rows: Indices) -> Sample:
         """Take one row of each unit, for claims about risk."""
@@ -92,15 +93,18 @@ def count_held_out(
     budget: FailureBudget,
     stream: Stream,
     *,
+    has_unit: bool = False,
     training_units: int = 0,
     epsilon: float | None = None,
     per_class: bool = True,
 ) -> HoldOutEvidence | RiskEvidence | PrivateHoldOutEvidence | NoisyRiskEvidence:
-    """Count a model's answers on units that it never saw: exactly, or with noise that spends `epsilon`."""
+    """Count a model's answers on units that it never saw: exactly, or with noise that spends `epsilon`.
+
+    `has_unit` says whether a unit may have several rows, even if none of these does.
+    """
     if epsilon is None:
-        route = HoldOutEvidence(
-            name=hold_out_name(epsilon), training_units=training_units, errors=answers.tally()
-        )
+        errors = answers.tally(bins=answers.task is None and (has_unit or answers.losses.dtype != bool))
+        route = HoldOutEvidence(name=hold_out_name(epsilon), training_units=training_units, errors=errors)
         return route if answers.task is None else with_claims(route, answers, budget, stream)
     if answers.task is not None:
         sample = answers.sample(one_row_each(answers.units, stream.child("counted rows")))

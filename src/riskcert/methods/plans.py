@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from riskcert.errors import InputError
-from riskcert.methods.base import Outcome, PlanInputs, PlannedRoute, Route, RouteInputs, Trainer
+from riskcert.methods.base import Cuts, Outcome, PlanInputs, PlannedRoute, Route, RouteInputs, Trainer
 from riskcert.methods.counting import at_goal, one_row_each, with_claims
 from riskcert.methods.hold_out import hold_out_routes, training_units
 from riskcert.methods.measuring import answers_of
@@ -28,8 +28,8 @@ class Planner(NamedTuple):
     """A method's functions. Each takes its settings first."""
 
     routes: Callable[[Any, PlanInputs], dict[str, PlannedRoute]]
-    # How many of so many units may teach the preprocessing.
-    preprocessing_units: Callable[[Any, int], int]
+    # How many of the first units may teach the preprocessing.
+    preprocessing_units: Callable[[Any, Cuts], int]
     trainer: TrainerFactory | None
 
 
@@ -43,7 +43,7 @@ def _pac_bayes(routes: str) -> Planner:
 
 
 def _private(trainer: str) -> Planner:
-    return Planner(partial(private_routes, _lazy(trainer)), lambda settings, units: 0, _lazy(trainer))
+    return Planner(partial(private_routes, _lazy(trainer)), lambda settings, cuts: 0, _lazy(trainer))
 
 
 PLANNERS = {

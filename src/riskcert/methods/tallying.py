@@ -8,16 +8,23 @@ from riskcert.theory.certificate.tally import Errors, Tally
 
 
 def tally_errors(
-    wrong: NDArray[np.bool_], labels: Indices, visit: Indices, units: Units, classes: int
+    wrong: NDArray[np.bool_],
+    labels: Indices,
+    visit: Indices,
+    units: Units,
+    classes: int,
+    *,
+    bins: bool = False,
 ) -> Errors:
     """Tally mistakes overall and by class, given whether each row was wrong, its label and its visit."""
 
     def of_class(label: int) -> Tally:
         having = len(np.unique(units.unit_of_row[units.labels == label]))
-        return Tally.count(wrong[labels == label], visit[labels == label], having)
+        return Tally.count(wrong[labels == label], visit[labels == label], having, bins=bins)
 
     return Errors(
-        overall=Tally.count(wrong, visit, len(units)), by_class=tuple(map(of_class, range(classes)))
+        overall=Tally.count(wrong, visit, len(units), bins=bins),
+        by_class=tuple(map(of_class, range(classes))),
     )
 
 

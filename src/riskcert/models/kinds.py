@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # Stored runs name their preset, so what a name builds must never change.
 Preset = Literal["linear", "mlp", "cnn"]
 PRESETS: tuple[str, ...] = get_args(Preset)
+_FREE_WEIGHTS_AN_INPUT = {"linear": 1, "mlp": 4}
 
 
 def is_module(model: object) -> "TypeGuard[nn.Module]":
@@ -64,6 +65,13 @@ class Blueprint:
         network = build_network(self.model, self.schema, self.shape, self.stream)
         state = self.processes.shared(network.template.state_dict())
         return replace(network.with_state(state), device=self.device)
+
+    @property
+    def size(self) -> int:
+        """About how many free weights a model of two classes has, once its training has regularised it."""
+        if isinstance(self.model, str) and self.model in _FREE_WEIGHTS_AN_INPUT:
+            return _FREE_WEIGHTS_AN_INPUT[self.model] * math.prod(self.shape)
+        return self.network.size
 
     def learner(self, units: Units, steps: int | None, **training: Any) -> Learner:
         """Choose how to train on some units with no noise. `training` has `NetworkLearner`'s options."""

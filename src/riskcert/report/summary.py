@@ -17,7 +17,7 @@ def summarise(certificate: Certificate) -> str:
     """Summarise a certificate's claims as plain text, for a terminal."""
     claims = certificate.claims
     blocks = [
-        _lines(
+        wrapped(
             *wording.doubts(certificate),
             *wording.verdict(certificate),
             *wording.lead(certificate),
@@ -29,21 +29,21 @@ def summarise(certificate: Certificate) -> str:
         )
     ]
     if (compared := tables.side_by_side(certificate)) is not None:
-        blocks.append(_aligned(compared))
+        blocks.append(aligned(compared))
     if claims.risk is not None:
         parts = [tables.measures(certificate), tables.of_a_thousand(certificate)]
         parts += [section.table for section in tables.sections(certificate)]
-        blocks += [_aligned(table) for table in parts if table.rows]
+        blocks += [aligned(table) for table in parts if table.rows]
     elif claims.classes:
         worst = sorted(claims.classes, key=lambda c: -c.error_bound)[:_MOST_CLASSES]
         rows = [_row(c.label, c) for c in claims.classes if c in worst]
         more = len(claims.classes) - len(worst)
         blocks.append(_table("True class", rows) + (f"\n  and {more} with lower bounds" if more else ""))
         if certificate.evidence.data.unit is not None:
-            blocks.append(_lines(wording.class_note(certificate)))
+            blocks.append(wrapped(wording.class_note(certificate)))
     if claims.sites:
         rows = [_row(site.name, site) for site in claims.sites]
-        blocks += [_table("Site", rows), _lines(*wording.site_notes(certificate))]
+        blocks += [_table("Site", rows), wrapped(*wording.site_notes(certificate))]
     if len(claims.routes) > 1:
         rows = [
             _row(route_wording.ROUTE_TITLES[r.name] + (" (kept)" if r.name == claims.route else ""), r)
@@ -51,7 +51,7 @@ def summarise(certificate: Certificate) -> str:
         ]
         blocks.append(_table("Route", rows))
     blocks.append(
-        _lines(
+        wrapped(
             route_wording.route_note(certificate),
             *route_wording.sampling_notes(certificate),
             method_wording.training(certificate),
@@ -63,7 +63,7 @@ def summarise(certificate: Certificate) -> str:
     return "\n\n".join(blocks)
 
 
-def _lines(*sentences: str) -> str:
+def wrapped(*sentences: str) -> str:
     return "\n".join(textwrap.fill(sentence, _WIDTH) for sentence in sentences)
 
 
@@ -73,10 +73,10 @@ def _row(name: str, claim: ClassClaim | SiteClaim | RouteClaim) -> tuple[str, ..
 
 
 def _table(heading: str, rows: list[tuple[str, ...]]) -> str:
-    return _aligned(TextTable((heading, "Error at most", "Measured", f"{'Units':>9}"), rows))
+    return aligned(TextTable((heading, "Error at most", "Measured", f"{'Units':>9}"), rows))
 
 
-def _aligned(table: TextTable) -> str:
+def aligned(table: TextTable) -> str:
     rows = [
         (row[0] if row[0].isprintable() else repr(row[0]), *row[1:]) for row in (table.headings, *table.rows)
     ]

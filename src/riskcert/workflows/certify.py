@@ -1,7 +1,6 @@
 """Hold-out bounds for a model that was trained elsewhere. Only a module loads torch."""
 
 import hashlib
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -164,7 +163,7 @@ def certify(
         predictions=column if isinstance(prediction, str) else None,
     )
     certificate = issue(release.evidence(held_out, model, findings, card=words), hashes)
-    traces = traces_of(data, None, secrets.token_bytes(32)) if epsilon is None else {}
+    traces = traces_of(data, None, bytes.fromhex(held_out.fingerprint)) if epsilon is None else {}
     return Certification(certificate, traces if traces.keys() & ID_TRACES else None)
 
 

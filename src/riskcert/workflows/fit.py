@@ -9,8 +9,8 @@ from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.hashing import digest
 from riskcert.data.images import ImageFiles
+from riskcert.data.order import Order, fixed_order
 from riskcert.data.readers.card_file import Card
-from riskcert.data.units import Indices
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.errors import InputError, MixingWarning, failures_explained, warn_of
 from riskcert.methods.base import Checkpoint
@@ -84,8 +84,9 @@ def fit(
             certify in place of the error. The certificate takes its name, or the key of {"name": function}.
         test: Labelled data to report an error on. It affects no choice and no bound.
         public: For `PATE`, public rows in the form of the data. They need no labels.
-        seed: Makes the run repeatable. In a private run it fixes only the split and the starting weights.
-            Keeping the best of several seeds voids the certificate.
+        seed: Gives the units another order, with other development units, and makes the run repeatable, as
+            a hold-out is anyway. In a private run it fixes only the split and the starting weights. Keeping
+            the best of several seeds voids the certificate.
         insecure_noise: Let the seed fix a private run's noise too, for tests. It then claims no privacy.
         device: Where to train: `cpu`, `cuda` or such as `cuda:1`. Mistakes are always counted on the CPU.
         progress: Show progress on standard error.
@@ -153,15 +154,17 @@ def fit_request(
         return run_request(request, admission, stream, opened)
 
 
-def unit_ranks(units: int, stream: Stream, checkpoint: Checkpoint) -> Indices:
-    """Draw each unit's place in the run's order.
+def run_order(request: FitRequest, stream: Stream, checkpoint: Checkpoint) -> Order:
+    """Order the units: by a fixed key or, in a private run, at random.
 
-    The checkpoint keeps this key, since a resumed run needs the order again. It keeps no other key.
+    The checkpoint keeps that random key, since a resumed run needs the order again. It keeps no other key.
     """
+    if not request.is_private:
+        return fixed_order(request.data, request.seed)
     kept = checkpoint.state.split
     split = stream.public_child("split") if kept is None else Stream(bytes.fromhex(kept))
     checkpoint.state.split = split.key.hex()
-    return split.permutation(units)
+    return Order(split.permutation(request.data.units))
 
 
 def run_request(
@@ -173,7 +176,7 @@ def run_request(
 ) -> Result:
     """Plan, charge, run every route, and certify the best."""
     data, method = request.data, request.method
-    setup = Setup.begin(request, admission, stream, unit_ranks(data.units, stream, checkpoint))
+    setup = Setup.begin(request, admission, stream, run_order(request, stream, checkpoint))
     planned = plan(method, request.confidence, setup.sizes(), 0 if search is None else search.candidates - 1)
     test = prepare_test_data(setup)
     if isinstance(method, PrivateMethod):
@@ -181,15 +184,12 @@ def run_request(
     # A finished checkpoint has only to show that the model still answers its held-out units as it did.
     prepared = setup.prepared(getattr(checkpoint.state.release, "training_units", 0))
     warnings = setup.warnings(prepared.units)
+    outcomes = []
     with failures_explained():
-        outcomes = [
-            route(
-                setup.route_inputs(
-                    name, prepared.units, planned.budget, stream.child(f"route {name}"), checkpoint
-                )
-            )
-            for name, route in planned.routes.items()
-        ]
+        for name, route in planned.routes.items():
+            # An exact hold-out's bounds need no fresh randomness, so running it again changes nothing.
+            own = (stream.public_child if name == "hold-out" else stream.child)(f"route {name}")
+            outcomes.append(route(setup.route_inputs(name, prepared.units, planned.budget, own, checkpoint)))
     warn_of((text for outcome in outcomes for text in outcome.evidence.warnings()), MixingWarning)
     evidence = setup.evidence(planned.budget, outcomes, prepared, warnings, search)
     return setup.result(evidence, outcomes, prepared.units, test, stream.child("test"))

@@ -145,16 +145,14 @@ class Release:
             pay(ledger, cost._replace(grouping=held_out.grouping or cost.grouping))
             nothing = zero_out(cost.unit)
             privacy = PrivacyEvidence(epsilon=float(self.epsilon), delta=0, training=nothing)
-        stream, per_class = (
-            Stream.of_run(self.seed, is_repeatable=self.seeded),
-            self.per_class and bool(data.schema.classes),
-        )
+        stream = Stream.of_run(self.seed, is_repeatable=self.seeded) if privacy else Stream.fixed(self.seed)
         route = count_held_out(
             held_out.answers,
             budget,
             stream,
+            has_unit=data.schema.unit is not None,
             epsilon=None if privacy is None else privacy.epsilon,
-            per_class=per_class,
+            per_class=self.per_class and bool(data.schema.classes),
         )
         return evidence_of(
             method=self.method,

@@ -24,11 +24,12 @@ from riskcert.methods.tallying import majority_baseline
 from riskcert.models.classifier import Classifier
 from riskcert.models.kinds import as_network_scorer, named_loss
 from riskcert.randomness import Stream
+from riskcert.theory.bounds.betting import distance
 from riskcert.theory.bounds.tails import mean_bound
 from riskcert.theory.certificate.evidence import Evidence, TalliedEvidence
 from riskcert.theory.certificate.routes.posterior import AnnealedEvidence
 from riskcert.theory.certificate.routes.risk import RiskEvidence
-from riskcert.theory.certificate.tally import Errors
+from riskcert.theory.certificate.tally import Errors, Tally
 from riskcert.workflows.pipeline.prepare import prepare
 from riskcert.workflows.runs.files import RunFiles
 from riskcert.workflows.runs.predictor import parts_of, restore_predictor
@@ -87,10 +88,15 @@ def _tallied(evidence: Evidence) -> TalliedEvidence:
 
 def _agree(measured: Errors, stated: Errors) -> bool:
     """Say whether two counts agree: exactly or, for a named loss, to the digits that machines share."""
-    if stated.overall.resolution == 1:
-        return measured == stated
-    pairs = zip((measured.overall, *measured.by_class), (stated.overall, *stated.by_class), strict=False)
-    return all(a.visits == b.visits and math.isclose(a.error, b.error, abs_tol=1e-5) for a, b in pairs)
+
+    def agree(new: Tally, old: Tally) -> bool:
+        if old.histogram is not None and distance(new.histogram or (), old.histogram) > 1e-5 * old.units:
+            return False
+        if old.resolution == 1:
+            return (new.units, new.groups) == (old.units, old.groups)
+        return new.visits == old.visits and math.isclose(new.error, old.error, abs_tol=1e-5)
+
+    return all(map(agree, (measured.overall, *measured.by_class), (stated.overall, *stated.by_class)))
 
 
 def _remeasure_module(
@@ -143,7 +149,7 @@ def _remeasure(files: RunFiles, data: Dataset, features: Features, classifier: C
         order = rank[data.unit_of_row].argsort(kind="stable")
         task = None if counts is None else stated_task(counts, data).take(order)
         answers = answers_of(classifier, counted, task)
-        yield from recounted(answers.tally(), answers, evidence)
+        yield from recounted(answers.tally(bins=True), answers, evidence)
         return
     visits = None if files.model.members else min(max(route.errors.overall.visits, 1), _MOST_VISITS)
     yield from recounted(measure(classifier, counted, _sampling(files), visits), None, evidence)

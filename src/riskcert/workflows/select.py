@@ -21,7 +21,7 @@ from riskcert.methods.settings.risk import ClaimOptions, RiskRequest
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import split_budget
 from riskcert.theory.certificate.evidence import SearchEvidence
-from riskcert.workflows.fit import run_request
+from riskcert.workflows.fit import run_order, run_request
 from riskcert.workflows.ledger import Cost, Ledger
 from riskcert.workflows.pipeline.prepare import Prepared
 from riskcert.workflows.pipeline.request import FitRequest
@@ -146,9 +146,9 @@ def _select_privately(requests: list[FitRequest], admission: Admission, stream: 
     whole, name = PrivateRoute.of(methods[0], first.data.units), "private-hold-out"
     epsilon, delta = float(methods[0].epsilon), float(methods[0].delta)
     training = whole.training_units - (scoring := scoring_units(whole.training_units))
-    rank = stream.public_child("split").permutation(first.data.units)
+    order = run_order(first, stream, Checkpoint())
     setups = [
-        Setup.begin(request, admission, stream.child(f"candidate {place}"), rank)
+        Setup.begin(request, admission, stream.child(f"candidate {place}"), order)
         for place, request in enumerate(requests)
     ]
     sizes = [setup.sizes() for setup in setups]

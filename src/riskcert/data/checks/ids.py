@@ -65,6 +65,18 @@ def person_columns(data: Dataset, *, by_name: bool = False) -> list[str]:
     ]
 
 
+def id_column(data: Dataset) -> str | None:
+    """Name the column that tells the units apart: the unit's, or else the first plain id with no repeats."""
+    if (table := table_of(data.inputs)) is None:
+        return None
+    unique = (name for name in person_columns(data) if is_unique(table.column(name)))
+    return data.schema.unit or next(iter(data.unique_ids), None) or next(unique, None)
+
+
+def is_unique(ids: pl.Series) -> bool:
+    return not cells.is_missing(ids).any() and cells.canonical_ids(ids).n_unique() == len(ids)
+
+
 def with_unit(data: Dataset, *, is_private: bool) -> Dataset:
     """Make a plain id the unit, if no unit is named and the id may repeat. A private run goes by names."""
     if (table := table_of(data.inputs)) is None or data.schema.unit is not None:

@@ -79,8 +79,15 @@ def read_image_folders(folder: Path, unit: str | None, *, need_units: bool) -> D
     )
     labels = np.repeat(np.arange(len(classes)), list(map(len, files)))
     units = np.arange(len(images)) if people is None else units_from_ids(people, len(images))
-    joined = joined_rows(people or (), units)
-    return Dataset(schema, images, labels, units, unit_ids=distinct_ids(people or ()), joined_ids=joined)
+    return Dataset(
+        schema,
+        images,
+        labels,
+        units,
+        unit_ids=distinct_ids(people or ()),
+        row_ids=None if people is None else np.array(people),
+        joined_ids=joined_rows(people or (), units),
+    )
 
 
 def inner_folders(images: ImageFiles, source: object, schema: Schema) -> set[str]:

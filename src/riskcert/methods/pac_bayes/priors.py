@@ -19,10 +19,11 @@ from riskcert.engine.samplers.langevin import run_langevin
 from riskcert.engine.samplers.rejection import draw_exactly
 from riskcert.engine.training.posterior import Gaussian, natural_scale
 from riskcert.errors import InputError
-from riskcert.methods.base import RouteInputs, units_before_cut
+from riskcert.methods.base import Cuts, RouteInputs
+from riskcert.methods.hold_out import training_units
 from riskcert.methods.pac_bayes.defaults import langevin_schedule, pass_cost
 from riskcert.methods.pac_bayes.metered_descent import metered_descent
-from riskcert.methods.settings.non_private import Gibbs, PACBayes
+from riskcert.methods.settings.non_private import Gibbs, HoldOut, PACBayes
 from riskcert.methods.settings.priors import (
     MULTIPLIERS,
     NAMED_PRIORS,
@@ -79,14 +80,16 @@ def prior_shares(prior: PriorSettings) -> tuple[str, ...]:
     return ("closeness",) if isinstance(prior, GibbsPrior) and prior.wasserstein else ()
 
 
-def units_before_prior(settings: PACBayes | Gibbs, units: int) -> int:
+def units_before_prior(settings: PACBayes | Gibbs, cuts: Cuts) -> int:
     """Count the units that may teach the preprocessing: those that train a split prior, or else a few."""
+    if cuts.claims_risk and settings.counts_unseen_units():
+        return training_units(HoldOut(), cuts)
     prior = priors_for(settings.prior, auto=["data-free"])[0]
-    return prior_units(prior, units) if isinstance(prior, SplitPrior) else units_to_set_aside(units)
-
-
-def prior_units(settings: SplitPrior, units: int) -> int:
-    return units_before_cut("fraction", settings.fraction, units)
+    return (
+        cuts.before("fraction", prior.fraction)
+        if isinstance(prior, SplitPrior)
+        else units_to_set_aside(cuts.units)
+    )
 
 
 def make_prior(settings: PriorSettings, inputs: RouteInputs, rivals: int = 1) -> Prior:
@@ -105,7 +108,8 @@ def make_prior(settings: PriorSettings, inputs: RouteInputs, rivals: int = 1) ->
                 # Scaling all its weights changes no prediction, so there is no choice to pay for.
                 return Prior(network, Gaussian(mean, scale), (1.0,), origin)
         case SplitPrior():
-            training = inputs.units.cut(max(prior_units(settings, len(inputs.units)), inputs.set_aside))[0]
+            before = Cuts(len(inputs.units), inputs.development).before("fraction", settings.fraction)
+            training = inputs.units.cut(max(before, inputs.set_aside))[0]
             learner = NetworkLearner(inputs.network, **settings.learner_options())
             network = learner.fit(training, inputs.stream.child("prior training"), inputs.track).network
             mean, origin = network.start, SplitOrigin(prior_units=len(training))

@@ -25,6 +25,10 @@ from riskcert.theory.certificate.risk_claims.base import Rows
 _ROOM = 1e-4
 
 
+class TooFewCasesError(InputError):
+    """The counted units have too few of a goal's class to certify it."""
+
+
 def keyed_rows(units: Units, key: str) -> Indices:
     """Pick one row of each unit by a random key, so that `check` can pick the same."""
     words = np.frombuffer(hashlib.shake_256(bytes.fromhex(key)).digest(8 * len(units)), "<u8")
@@ -100,6 +104,7 @@ class Sample(Rows):
             goal=task.goal,
             threshold=task.threshold,
             is_inclusive=task.is_inclusive,
+            merges_ranges=True,
             **counts,
         )
 
@@ -127,7 +132,7 @@ def require_cases(task: RiskTask, labels: Indices, failure: float, fix: str) -> 
         needed = cases_needed(goal.most_wrong, failure)
         units = math.ceil(needed * len(labels) / max(cases, 1))
         about = f" At this prevalence that takes about {units:,}." if cases else ""
-        raise InputError(
+        raise TooFewCasesError(
             f"A {goal.rate} of {goal.at_least:g} needs at least {needed:,} {_class_of(task, goal)} behind "
             f"the bounds, and these {len(labels):,} units have {cases:,}.{about} {fix}"
         )

@@ -1,9 +1,11 @@
 """The methods whose model is not private: PAC-Bayes, a hold-out, and Gibbs posteriors."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from riskcert.data.order import DEVELOPMENT_PART
 from riskcert.errors import (
     InputError,
     require_count,
@@ -21,6 +23,8 @@ from riskcert.methods.settings.priors import (
     require_prior,
 )
 from riskcert.methods.settings.training import Training, with_training_args
+from riskcert.theory.bounds.risk import cases_needed
+from riskcert.theory.certificate.risk import Goal
 
 
 class _NonPrivateMethod(Method):
@@ -84,7 +88,8 @@ class HoldOut(_NonPrivateMethod, Training):
     """Train on some units, and certify the network by its mistakes on the others.
 
     Args:
-        hold_out: The part of the units that is held out. By default 0.3, falling to 0.1 on large data.
+        hold_out: The part of the units that is held out. By default 0.3, falling to 0.1 on large data. With
+            claims about risk it is 0.6, or less for a model that has many weights.
         steps: Training steps. By default, chosen from the model and the data's size.
         class_weights: A fixed weight for some labels, such as 3 for a rare outcome. The others have 1.
         threshold: For two classes, the probability above which one is predicted, as in {"ill": 0.3}.
@@ -125,6 +130,27 @@ def default_hold_out(units: int) -> float:
     """Return the part of the units that `HoldOut` holds out by default."""
     # Beyond 10,000 held-out units, more of them tighten the bound less than they would help training.
     return min(0.3, max(0.1, 10_000 / units))
+
+
+MOST_HELD_OUT = 1 - DEVELOPMENT_PART
+
+
+def risk_hold_out(units: int, weights: int, prevalence: float, goal: Goal | None) -> float:
+    """Return the part that is held out for claims about risk, whose margins the rarer class makes wide.
+
+    >>> risk_hold_out(600, 30, 0.3, None), risk_hold_out(600, 300, 0.3, None)
+    (0.6, 0.39)
+    """
+
+    def shortfall(held_out: float) -> float:
+        # What a model loses to a small sample, and a bound to its margin. The factor is from simulation.
+        return 0.06 * weights / (units * (1 - held_out)) + 1 / math.sqrt(units * held_out)
+
+    # Leave room for chance, so that a goal is seldom refused for too few cases.
+    cases = 50 if goal is None else max(50, 2 * cases_needed(goal.most_wrong, 0.025))
+    for_cases = cases / max(units * min(prevalence, 1 - prevalence), 1)
+    best = min((step / 100 for step in range(10, 61)), key=shortfall)
+    return min(max(best, for_cases, default_hold_out(units)), MOST_HELD_OUT)
 
 
 OF_ANY_CHAIN = ("epochs", "batch_size", "step_size")

@@ -93,15 +93,20 @@ def calibration(certificate: Certificate) -> Curve:
     risk, counts, *_ = stated_in(certificate)
     table, edges = counts.table, np.array(counts.table.edges)
     sizes, middles = np.add(table.positives, table.negatives)[1:-1].clip(1e-9), (edges[1:] + edges[:-1]) / 2
+    ranges = {(claim.low, claim.high): claim for claim in risk.calibration}
     # Leave out a group with few units: its dot would be mostly chance or noise.
     shown = [
-        (np.average(middles, weights=sizes * (low < middles) * (middles < high)), cases.rate or 0, place)
-        for place, (low, high) in enumerate(itertools.pairwise(RISK_GROUPS))
+        (
+            np.average(middles, weights=sizes * (low < middles) * (middles < high)),
+            cases.rate or 0,
+            (low, high),
+        )
+        for low, high in ranges or itertools.pairwise(RISK_GROUPS)
         if (cases := table.between(low, high)).units >= max(10, certificate.units / 100)
     ]
     predicted, observed = [row[0] for row in shown], [row[1] for row in shown]
     frame = _Frame.around(*[1.2 * max([0.01, *predicted, *observed])] * 2)
-    claims = [(x, risk.calibration[place]) for x, _, place in shown if risk.calibration]
+    claims = [(x, ranges[ends]) for x, _, ends in shown if ranges]
     intervals = [frame.places([x, x], [claim.lower, claim.upper]) for x, claim in claims]
     points, diagonal = frame.places(predicted, observed), frame.places([0, 1], [0, 1])
     return Curve("Predicted risk", "Observed risk", *frame.ticks(), points, [diagonal], points, intervals)

@@ -50,6 +50,12 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "The schema, the list of candidates and any seed were chosen without looking at these units, and "
         "this search was not picked as the best of several.",
     ),
+    "development-units": (
+        "declared",
+        "No bound counts the development units, which are about 40% of all, so choices may have been made on "
+        "them. Where an assumption says that something owes nothing to these units, it means the others. Any "
+        "such choices were made under this run's seed and, with no ids, its order of rows.",
+    ),
     "public-shape": (
         "standard",
         "The column names or the input's size and type, the way in which the file is written, and the "
@@ -226,6 +232,7 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "rows-grouped": data.unit is not None,
         "fixed-settings": evidence.search is None,
         "fixed-search": evidence.search is not None,
+        "development-units": evidence.spares_development,
         "public-shape": True,
         "public-classes": not data.classes_declared,
         "inputs-as-given": not evidence.model.is_outside,

@@ -112,6 +112,14 @@ class Evidence(Record):
         return self.data.unit is not None and self.privacy is None and self.risk_counts is None
 
     @property
+    def spares_development(self) -> bool:
+        """Whether the run has development units, and no route counts any of them."""
+        first = self.data.development_units
+        return first > 0 and all(
+            route.counted_units(self.data) + first <= self.data.units for route in self.routes
+        )
+
+    @property
     def saved(self) -> RouteEvidence:
         """The evidence of the route whose predictor was kept."""
         return next(route for route in self.routes if route.name == self.saved_route)

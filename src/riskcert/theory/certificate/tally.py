@@ -5,8 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from riskcert.errors import InputError
+from riskcert.theory.bounds.betting import Histogram, histogram
 from riskcert.theory.record import Count, PositiveCount, Record
 from riskcert.theory.rounding import float_above
 
@@ -31,10 +33,16 @@ class Tally(Record):
     units: Count
     groups: tuple[Group, ...]
     resolution: PositiveCount = 1  # what a loss of 1 counts as, so that smaller losses are integers too
+    histogram: Histogram | None = Field(
+        default=None, description="The units whose loss is 0, 0.05 and so on up to 1, for a bound by betting."
+    )
 
     @classmethod
-    def count(cls, wrong: NDArray[Any], visit: NDArray[np.int64], units: int) -> Self:
-        """Tally rows, given each one's visit, and whether it was wrong or else its loss in [0, 1]."""
+    def count(cls, wrong: NDArray[Any], visit: NDArray[np.int64], units: int, *, bins: bool = False) -> Self:
+        """Tally rows, given each one's visit, and whether it was wrong or else its loss in [0, 1].
+
+        With `bins`, it keeps a histogram of the visits' losses.
+        """
         resolution = 1 if wrong.dtype == bool else _RESOLUTION
         rows = np.bincount(visit)
         mistakes = np.bincount(visit, np.ceil(wrong.astype(np.float64) * resolution))
@@ -44,7 +52,8 @@ class Tally(Record):
             )
             for k in np.unique(rows[rows > 0])
         )
-        return cls(units=units, groups=tuple(groups), resolution=resolution)
+        losses = histogram(mistakes[rows > 0] / rows[rows > 0] / resolution) if bins else None
+        return cls(units=units, groups=tuple(groups), resolution=resolution, histogram=losses)
 
     @property
     def visits(self) -> int:
@@ -70,7 +79,9 @@ class Tally(Record):
             g.model_copy(update={"mistakes": g.visits * g.rows_per_unit * self.resolution - g.mistakes})
             for g in self.groups
         )
-        return self.model_copy(update={"groups": tuple(groups)})
+        return self.model_copy(
+            update={"groups": tuple(groups), "histogram": self.histogram and self.histogram[::-1]}
+        )
 
 
 class Errors(Record):

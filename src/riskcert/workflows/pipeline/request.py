@@ -66,7 +66,7 @@ class FitRequest:
         return self.seed is not None and (self.insecure_noise or not self.is_private)
 
     def stream(self) -> Stream:
-        return Stream.of_run(self.seed, is_repeatable=self.seeded)
+        return Stream.of_run(self.seed, is_repeatable=self.seeded, is_private=self.is_private)
 
     @property
     def has_own_weights(self) -> bool:

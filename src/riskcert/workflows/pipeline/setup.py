@@ -24,6 +24,7 @@ from riskcert.data.encoding import encoded_parts, encoded_shape, missing_cells, 
 from riskcert.data.files import PathLike
 from riskcert.data.images import ImageFiles
 from riskcert.data.learning import learn_schema
+from riskcert.data.order import Order
 from riskcert.data.readers.image_sets import with_channels, with_image_size
 from riskcert.data.readers.sources import read_inputs, read_like, unit_ids_in
 from riskcert.data.schema import Schema
@@ -31,7 +32,7 @@ from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import REAL_VALUES
 from riskcert.engine.features.features import Features, choose_features
 from riskcert.errors import InputError, refuse, warn_of
-from riskcert.methods.base import Checkpoint, Outcome, PlanInputs, RouteInputs
+from riskcert.methods.base import Checkpoint, Cuts, Outcome, PlanInputs, RouteInputs
 from riskcert.methods.choosing import ranking_well, shortfall
 from riskcert.methods.measuring import measure
 from riskcert.methods.plans import planner_of
@@ -98,6 +99,7 @@ class Setup:
     request: FitRequest
     admission: Admission
     rank: Indices
+    development: int
     set_aside: int
     schema: Schema
     features: Features
@@ -108,17 +110,21 @@ class Setup:
 
     @classmethod
     def begin(
-        cls, request: FitRequest, admission: Admission, stream: Stream, rank: Indices | None = None
+        cls,
+        request: FitRequest,
+        admission: Admission,
+        stream: Stream,
+        order: Order | None = None,
+        set_aside: int | None = None,
     ) -> "Setup":
-        """Set an admitted request up.
-
-        `rank` is each unit's place in the run's order, by default a new one.
-        """
+        """Set an admitted request up. By default the order is random, and the method sets units aside."""
         data, method = request.data, request.method
-        rank = stream.public_child("split").permutation(data.units) if rank is None else rank
-        set_aside = (
-            planner_of(method).preprocessing_units(method, data.units) if data.schema.needs_learning else 0
-        )
+        rank, development = order or Order(stream.public_child("split").permutation(data.units))
+        if set_aside is None:
+            cuts = Cuts(data.units, development, claims_risk=bool(request.risk))
+            set_aside = (
+                planner_of(method).preprocessing_units(method, cuts) if data.schema.needs_learning else 0
+            )
         features, schema = _features(request, learn_schema(data, rank, set_aside))
         shape, start = features.shape(encoded_shape(schema)), stream.public_child("starting weights")
         blueprint = Blueprint(request.model, schema, shape, start, request.device, request.processes)
@@ -136,6 +142,7 @@ class Setup:
             request=request,
             admission=admission,
             rank=rank,
+            development=development,
             set_aside=set_aside,
             schema=schema,
             features=replace(features, device=request.device),
@@ -147,9 +154,11 @@ class Setup:
 
     def sizes(self) -> PlanInputs:
         data = self.request.data
+        seen = np.unique(data.unit_of_row, return_index=True)[1][self.rank < self.development]
         return PlanInputs(
             schema=self.schema,
             units=data.units,
+            development_labels=data.labels[seen],
             rows_per_unit=len(data) / data.units,
             blueprint=self.blueprint,
             pool=self.public_rows(),
@@ -198,6 +207,7 @@ class Setup:
             name=name,
             units=replace(units, class_weights=self.class_weights),
             set_aside=self.set_aside,
+            development=self.development,
             unit=self.request.unit,
             blueprint=self.blueprint,
             budget=budget,
@@ -247,7 +257,7 @@ class Setup:
         search: SearchEvidence | None,
     ) -> Evidence:
         request = self.request
-        facts = public_facts(self.schema, request.data.units, self.set_aside)
+        facts = public_facts(self.schema, request.data.units, self.set_aside, self.development)
         return evidence_of(
             method=request.method.name,
             seeded=request.seeded,
@@ -287,7 +297,9 @@ class Setup:
         workings = best.workings
         if not self.request.is_private:
             workings = (
-                workings | traces_of(data, units, stream.child("traces").key) | {"unit_rank": self.rank}
+                workings
+                | traces_of(data, units, bytes.fromhex(evidence.data.fingerprint or ""))
+                | {"unit_rank": self.rank}
             )
             of_the_data["profile"] = profile_of(data.inputs, self.schema, seen or ())
         files = pack(evidence, best.classifier, self.schema, self.features, workings, **of_the_data)

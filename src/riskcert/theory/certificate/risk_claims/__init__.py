@@ -38,6 +38,7 @@ class RiskCounts(Record):
     groups: tuple[GroupAnswers, ...]
     table: ScoreTable
     ranking: Ranking
+    merges_ranges: bool = Field(default=False, description="Whether calibration pays to merge its ranges.")
 
     @property
     def claims(self) -> list[Claim]:
@@ -79,9 +80,7 @@ class RiskClaims(Record):
     @property
     def miscalibrated(self) -> tuple[RiskGroupClaim, ...]:
         """The ranges of predicted risk whose true risk is certified to lie outside them."""
-        return tuple(
-            group for group in self.calibration if group.upper < group.low or group.lower > group.high
-        )
+        return tuple(group for group in self.calibration if group.is_wrong)
 
 
 class RiskEpsilons(Record):

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from riskcert.theory.certificate.risk_claims import RiskClaims, RiskCounts
 
 _RANGES = tuple(itertools.pairwise(RISK_GROUPS))
+# Every run of neighbouring ranges is paid for, so the counts may choose among them.
+_UNIONS = tuple(itertools.combinations(RISK_GROUPS, 2))
 _QUANTILES = 40
 
 
@@ -40,12 +42,46 @@ class RiskGroupClaim(Record):
     observed: float | None = Field(description="The measured risk. It is not a bound.")
     units: int
 
+    @property
+    def is_wrong(self) -> bool:
+        """Whether the true risk is certified to lie outside the range."""
+        return self.upper < self.low or self.lower > self.high
+
+    @property
+    def width(self) -> float:
+        return self.upper - self.lower
+
     def texts(self) -> tuple[str, str]:
         """Format the range of predicted risk, and the interval for the true risk."""
         return (
             f"{self.low:.0%} to {self.high:.0%}",
             f"{lower_percent(self.lower)} to {bound_percent(self.upper)}",
         )
+
+
+def _most_telling(claims: tuple[RiskGroupClaim, ...]) -> tuple[RiskGroupClaim, ...]:
+    """Choose ranges that do not overlap, each with an interval that is narrow or proves the model wrong.
+
+    In order, the aims are the most ranges proven wrong, the most ranges, the most units and the least span.
+    """
+    # If even all the units together give no narrow interval, theirs is the best that can be said.
+    least = min(claim.width for claim in claims)
+    filled = [claim for claim in claims if (claim.low, claim.high) in _RANGES and claim.width < 1]
+
+    def merit(chosen: tuple[RiskGroupClaim, ...]) -> tuple[int, int, int, float]:
+        units = sum(one.units for claim in chosen for one in filled if claim.low <= one.low < claim.high)
+        span = round(sum(claim.high - claim.low for claim in chosen), 6)
+        return sum(claim.is_wrong for claim in chosen), len(chosen), units, -span
+
+    def tells(claim: RiskGroupClaim) -> bool:
+        narrow = min(max(0.1, 2 * claim.high), 0.35)
+        return claim.is_wrong or (claim.width < 1 and claim.width <= max(narrow, least))
+
+    best: dict[float, tuple[RiskGroupClaim, ...]] = {0.0: ()}  # among the ranges below each edge
+    for before, edge in _RANGES:
+        ending_here = ((*best[claim.low], claim) for claim in claims if claim.high == edge and tells(claim))
+        best[edge] = max([best[before], *ending_here], key=merit)
+    return best[1.0]
 
 
 class Calibration(Claim):
@@ -90,14 +126,17 @@ class Calibration(Claim):
             yield "The cases in each range of predicted risk are not those that are stated."
 
     def derive(self, counts: "RiskCounts", limits: Limits, share: ShareOf) -> dict[str, Any]:
+        ranges = _UNIONS if counts.merges_ranges else _RANGES
+
         def claim(low: float, high: float) -> RiskGroupClaim:
             cases = counts.table.between(low, high)
-            lower, upper = interval(limits.rate("table"), cases, part_of(share("calibration"), len(_RANGES)))
+            lower, upper = interval(limits.rate("table"), cases, part_of(share("calibration"), len(ranges)))
             return RiskGroupClaim(
                 low=low, high=high, lower=lower, upper=upper, observed=cases.rate, units=cases.units
             )
 
-        return {"calibration": tuple(itertools.starmap(claim, _RANGES)) if limits.is_held_out else ()}
+        claims = tuple(itertools.starmap(claim, ranges)) if limits.is_held_out else ()
+        return {"calibration": _most_telling(claims) if claims and counts.merges_ranges else claims}
 
     def bounds(self, claims: "RiskClaims") -> dict[str, str]:
         return {}  # two models put different patients in a range, so its intervals do not compare
@@ -105,14 +144,17 @@ class Calibration(Claim):
     def sections(self, stated: Stated) -> list[Section]:
         rows: list[tuple[str, ...]] = []
         for place, claim in enumerate(stated.claims.calibration):
-            if (claim.lower, claim.upper) != (0, 1):  # otherwise the range is empty, or mostly noise
+            if claim.width < 1:  # otherwise the range is empty, or mostly noise
                 predicted, true = claim.texts()
                 bound = Marked(f"calibration.{place}", true)
                 rows.append((predicted, bound, percent(claim.observed), f"{claim.units:,}"))
         text = (
-            "Patients are grouped by the risk that the model gives them. Where a group\u2019s interval for "
-            "the true risk misses its predicted range, the probabilities there are wrong."
-            if stated.claims.calibration
+            "Patients are grouped by the risk that the model gives them, in ranges wide enough to say "
+            "something. Where a group\u2019s interval for the true risk misses its predicted range, the "
+            "probabilities there are wrong."
+            if rows
+            else "There are too few patients, or the counts have too much noise, to say."
+            if stated.route.endswith("hold-out")
             else "This route trained on the units that it counts, so it certifies no calibration. "
             "A hold-out does."
         )

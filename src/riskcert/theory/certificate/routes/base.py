@@ -31,6 +31,7 @@ class DataFacts(Record):
     classes: tuple[str, ...] = Field(description="Empty if a named loss is of targets that are not classes.")
     classes_declared: bool
     set_aside: Count = Field(description="Units that taught the preprocessing. No bound counts them.")
+    development_units: Count = Field(default=0, description="The first so many of a fixed order.")
     majority_class: str | None
     majority_errors: Tally | None = Field(description="The mistakes of always answering the majority class.")
     fingerprint: str | None = Field(description="SHA-256 of the encoded inputs, the labels and the units.")

@@ -1,9 +1,11 @@
 """A hold-out's exact tallies, and their bounds."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import ClassVar, Literal
 
 from riskcert.errors import InputError
+from riskcert.theory.bounds.betting import GRID, betting_limit, is_histogram_of
 from riskcert.theory.bounds.risk import misranking_bound, threshold_rank
 from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
@@ -19,17 +21,25 @@ from riskcert.theory.certificate.routes.base import (
     require_consistent,
     tallied_class_claims,
 )
-from riskcert.theory.certificate.slices import exact_bound
+from riskcert.theory.certificate.slices import exact_bound, part_of
 from riskcert.theory.certificate.tally import Errors, Tally
 from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.record import Count
+from riskcert.theory.rounding import float_above
 
 
 def held_out_bound(tally: Tally, data: DataFacts, failure: float) -> float:
     # With a declared unit, new units may have several rows even if each of these has one.
     if data.unit is None and tally.resolution == 1:
         return clopper_pearson(tally.mistakes, tally.units, failure)
-    return mean_bound(tally.error, tally.units, failure)
+    if (losses := tally.histogram) is None:
+        return mean_bound(tally.error, tally.units, failure)
+    if not (is_histogram_of(losses, tally.units) and abs(GRID @ losses / tally.units - tally.error) < 1e-9):
+        raise InputError("A tally's histogram is not that of its units' losses.")
+    # Betting is the tighter unless nearly every loss is 0 or 1, so each bound gets a part of the share.
+    third = part_of(failure, 3)
+    by_betting = float_above(1 - Fraction(betting_limit([losses[::-1]], third)))
+    return min(by_betting, mean_bound(tally.error, tally.units, 2 * third))
 
 
 class HoldOutEvidence(RouteRecord):
