@@ -144,7 +144,7 @@ def risk_hold_out(units: int, weights: int, prevalence: float, goal: Goal | None
 
     def shortfall(held_out: float) -> float:
         # What a model loses to a small sample, and a bound to its margin. The factor is from simulation.
-        return 0.06 * weights / (units * (1 - held_out)) + 1 / math.sqrt(units * held_out)
+        return 0.13 * math.log1p(weights / (units * (1 - held_out))) + 1 / math.sqrt(units * held_out)
 
     # Leave room for chance, so that a goal is seldom refused for too few cases.
     cases = 50 if goal is None else max(50, 2 * cases_needed(goal.most_wrong, 0.025))

@@ -20,7 +20,7 @@ from riskcert.theory.rounding import float_above
 if TYPE_CHECKING:
     from riskcert.theory.certificate.risk_claims import RiskClaims, RiskCounts
 
-_DEALS = 8
+_DEALS = 32
 _LEAST_BLOCK = 2
 
 
@@ -70,7 +70,7 @@ class Auc(Claim):
     field = "ranking"
 
     def shares(self, asked: Asked) -> dict[str, int]:
-        return {"auc": 20}
+        return {"auc": 14}
 
     def releases(self, group_columns: int) -> dict[str, tuple[int, int]]:
         return {"misranked": (20, 1), "pairs": (8, 1)}

@@ -90,7 +90,7 @@ class Calibration(Claim):
     field = "table"
 
     def shares(self, asked: Asked) -> dict[str, int]:
-        return {"calibration": 6 if asked.has_calibration else 0}
+        return {"calibration": 3 if asked.has_calibration else 0}
 
     def releases(self, group_columns: int) -> dict[str, tuple[int, int]]:
         return {"table": (52, 1)}

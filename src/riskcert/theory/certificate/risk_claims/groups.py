@@ -37,7 +37,7 @@ class Groups(Claim):
     field = "groups"
 
     def shares(self, asked: Asked) -> dict[str, int]:
-        return {"groups": 8 if asked.group_columns else 0}
+        return {"groups": 5 if asked.group_columns else 0}
 
     def releases(self, group_columns: int) -> dict[str, tuple[int, int]]:
         return {"each_column": (20, group_columns)}

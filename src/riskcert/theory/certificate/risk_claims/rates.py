@@ -35,8 +35,8 @@ class Rates(Claim):
         # The goal's class is usually the rare one, where a smaller share costs most.
         goal = asked.goal
         return {
-            **{rate: 30 if goal is None else 50 if rate == goal else 10 for rate in RATES},
-            "prevalence": 6,
+            **{rate: 27 if goal is None else 57 if rate == goal else 19 for rate in RATES},
+            "prevalence": 2,
         }
 
     def releases(self, group_columns: int) -> dict[str, tuple[int, int]]:
