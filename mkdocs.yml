@@ -50,6 +50,7 @@ nav:
   - Guides:
       - Choosing a method: guides/choosing.md
       - Planning a study: guides/planning.md
+      - Trying models: guides/developing.md
       - Missed cases, groups and calibration: guides/risk.md
       - Data: guides/data.md
       - Images: guides/images.md

@@ -202,9 +202,10 @@ def test_no_two_uses_of_randomness_share_a_stream(patients, monkeypatch):
     method = rc.PACBayes(prior=rc.PrivatePrior(steps=7), steps=5, draws=3)
     certificate = rc.fit(rc.read(patients, target="outcome"), method, seed=5).certificate
     probe_key = Stream.from_seed(0).key
-    assert len({*keys} - {probe_key}) == len([key for key in keys if key != probe_key])
+    derived = [key for key in keys if not key.startswith(b"riskcert seed")]
+    assert len(set(derived)) == len(derived)
     del uses[probe_key]
-    assert sorted(uses.values()) == [1] * 7 + [3]  # each noisy step, and the draws
+    assert sorted(uses.values()) == [1] * 8 + [3]  # the order, each noisy step, and the draws
     assert certificate.evidence.routes[0].origin.guarantee.mechanisms[0].steps == 7
 
 

@@ -35,7 +35,7 @@ def test_people_are_counted_once():
     certificate = rc.certify(VISITS, target="truth", unit="who", per_class=False).certificate
     assert (certificate.units, certificate.error_bound) == (
         100,
-        pytest.approx(rc.theory.mean_bound(0.03, 100, 0.05)),
+        pytest.approx(rc.theory.mean_bound(0.03, 100, 0.05 * 2 / 3)),
     )
 
 

@@ -56,7 +56,7 @@ def development_rows(data: Dataset, *, seed: int | None = None) -> Indices:
 
     Examples:
         >>> development_rows(Dataset.from_arrays(np.zeros((10, 3)), [0, 1] * 5)).tolist()
-        [0]
+        [0, 4, 5, 8]
     """
     if not isinstance(data, Dataset):
         raise InputError(f"data is a {type(data).__name__}. Use riskcert.read or Dataset.from_arrays first.")

@@ -93,17 +93,17 @@ def count_held_out(
     budget: FailureBudget,
     stream: Stream,
     *,
-    has_unit: bool = False,
+    repeats: bool = False,
     training_units: int = 0,
     epsilon: float | None = None,
     per_class: bool = True,
 ) -> HoldOutEvidence | RiskEvidence | PrivateHoldOutEvidence | NoisyRiskEvidence:
     """Count a model's answers on units that it never saw: exactly, or with noise that spends `epsilon`.
 
-    `has_unit` says whether a unit may have several rows, even if none of these does.
+    `repeats` says whether to expect units of several rows. It chooses the bound, so must not follow these units.
     """
     if epsilon is None:
-        errors = answers.tally(bins=answers.task is None and (has_unit or answers.losses.dtype != bool))
+        errors = answers.tally(bins=answers.task is None and (repeats or answers.losses.dtype != bool))
         route = HoldOutEvidence(name=hold_out_name(epsilon), training_units=training_units, errors=errors)
         return route if answers.task is None else with_claims(route, answers, budget, stream)
     if answers.task is not None:

@@ -49,6 +49,10 @@ def run_hold_out(settings: HoldOut, planned: int, inputs: RouteInputs) -> Outcom
     classifier = fitted_classifier(settings, training, inputs)
     answers = answers_of(classifier, held_out, inputs.risk, inputs.track)
     evidence = count_held_out(
-        answers, inputs.budget, inputs.stream, has_unit=inputs.unit != "row", training_units=len(training)
+        answers,
+        inputs.budget,
+        inputs.stream,
+        repeats=len(training.labels) > len(training),
+        training_units=len(training),
     )
     return Outcome(at_goal(classifier, evidence, inputs.risk), evidence)

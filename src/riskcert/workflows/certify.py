@@ -231,7 +231,7 @@ def recount(certificate: Certificate, source: Any, layout: Layout) -> Iterator[s
     elif facts.majority_errors != stated.majority_errors:
         yield "The majority class's error is not what the certificate states."
     else:
-        yield from recounted(held_out.answers.tally(), held_out.answers, certificate.evidence)
+        yield from recounted(held_out.answers.tally(bins=True), held_out.answers, certificate.evidence)
 
 
 def _require_classes(data: Dataset, *, is_private: bool) -> None:

@@ -47,7 +47,7 @@ _RISK_BOUNDS = ("sensitivity", "specificity", "ppv", "npv", "auc")
 class Development:
     """What `develop` found. It holds estimates, and no certificate. Print it for a table.
 
-    Attributes:
+    Args:
         models: For each model in turn, a dict of its cross-validated `auc`, `error`, `calibration_slope`,
             `observed_over_expected` and `brier`, of the units that `fit` would hold out (`held_out`), and of
             the bounds to expect there (`expected`), which are None if a goal would have too few cases.
@@ -211,7 +211,7 @@ def _expected(
     for turn in map(stream.child, map(str, range(_RESAMPLES))):
         drawn = _resampled(answers, turn.integers(len(answers.units), held_out))
         with suppress(TooFewCasesError):
-            route = count_held_out(drawn, budget, turn, has_unit=facts.unit is not None)
+            route = count_held_out(drawn, budget, turn, repeats=len(answers.losses) > len(answers.units))
             claim = route.claim(facts, budget, None)
             rates = {} if claim.risk is None else claim.risk.model_dump(include=set(_RISK_BOUNDS))
             bounds.append({"error_bound": claim.error_bound, **rates})

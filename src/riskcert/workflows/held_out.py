@@ -150,7 +150,7 @@ class Release:
             held_out.answers,
             budget,
             stream,
-            has_unit=data.schema.unit is not None,
+            repeats=data.schema.unit is not None,
             epsilon=None if privacy is None else privacy.epsilon,
             per_class=self.per_class and bool(data.schema.classes),
         )

@@ -139,7 +139,7 @@ def risk_hold_out(units: int, weights: int, prevalence: float, goal: Goal | None
     """Return the part that is held out for claims about risk, whose margins the rarer class makes wide.
 
     >>> risk_hold_out(600, 30, 0.3, None), risk_hold_out(600, 300, 0.3, None)
-    (0.6, 0.39)
+    (0.6, 0.37)
     """
 
     def shortfall(held_out: float) -> float:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from riskcert.errors import InputError, require_probability
 from riskcert.theory.rounding import Floats, upper_end
@@ -63,6 +62,6 @@ def betting_limit(histograms: Sequence[Sequence[float]], failure: float, values:
 
     def is_kept(shortfall: float) -> bool:
         log_wealths = counts @ np.log1p(np.outer(np.divide(values, 1 - shortfall) - 1, stakes))
-        return bool(special.logsumexp(log_wealths) < needed)
+        return bool(np.logaddexp.reduce(log_wealths, axis=None) < needed)
 
     return max(1 - upper_end(is_kept, 0.0, 1.0) - 1e-15, 0.0)

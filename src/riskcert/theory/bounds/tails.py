@@ -2,6 +2,7 @@
 
 import math
 import sys
+from functools import lru_cache
 
 from scipy import special
 
@@ -96,8 +97,11 @@ def clopper_pearson(mistakes: int, trials: int, failure: float) -> float:
     failure = require_probability("failure", failure)
     if mistakes > trials:
         raise InputError(f"{mistakes} mistakes in {trials} trials is impossible. Give the mistakes first.")
-    if mistakes == trials:
-        return 1.0
+    return 1.0 if mistakes == trials else _beta_quantile(mistakes, trials, failure)
+
+
+@lru_cache(4096)  # a certificate's claims are derived again whenever it is saved or opened
+def _beta_quantile(mistakes: int, trials: int, failure: float) -> float:
     # The tail itself is more accurate than SciPy's inverse of it, and bisection picks the safe side.
     limit = upper_end(lambda p: special.betaincc(mistakes + 1, trials - mistakes, p) > failure, 0.0, 1.0)
     return min(1.0, inflate(limit))

@@ -22,6 +22,7 @@ from riskcert.data.checks.values import joined_groups
 from riskcert.data.dataset import column_ids
 from riskcert.data.encoding import encoded_parts, encoded_shape, missing_cells, missing_places
 from riskcert.data.files import PathLike
+from riskcert.data.hashing import fingerprint
 from riskcert.data.images import ImageFiles
 from riskcert.data.learning import learn_schema
 from riskcert.data.order import Order
@@ -296,11 +297,9 @@ class Setup:
         of_the_data: dict[str, Any] = {"seen_missing": seen, "unique_ids": data.unique_ids}
         workings = best.workings
         if not self.request.is_private:
-            workings = (
-                workings
-                | traces_of(data, units, bytes.fromhex(evidence.data.fingerprint or ""))
-                | {"unit_rank": self.rank}
-            )
+            # The salt is the run's own, so that runs cannot be linked, and yet the same at each repeat.
+            salt = bytes.fromhex(fingerprint(units.inputs[:1000]))
+            workings = workings | traces_of(data, units, salt) | {"unit_rank": self.rank}
             of_the_data["profile"] = profile_of(data.inputs, self.schema, seen or ())
         files = pack(evidence, best.classifier, self.schema, self.features, workings, **of_the_data)
         return open_result(files, module, self.features.backbone)

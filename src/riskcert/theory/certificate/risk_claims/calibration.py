@@ -62,20 +62,21 @@ class RiskGroupClaim(Record):
 def _most_telling(claims: tuple[RiskGroupClaim, ...]) -> tuple[RiskGroupClaim, ...]:
     """Choose ranges that do not overlap, each with an interval that is narrow or proves the model wrong.
 
-    In order, the aims are the most ranges proven wrong, the most ranges, the most units and the least span.
+    In order, the aims are the most ranges proven wrong, the most ranges, the most units and the least blur.
     """
-    # If even all the units together give no narrow interval, theirs is the best that can be said.
+    # A small study has no narrow interval, so there it is enough to come near the narrowest.
     least = min(claim.width for claim in claims)
+    near_least = max(least, min(2 * least, 0.5))
     filled = [claim for claim in claims if (claim.low, claim.high) in _RANGES and claim.width < 1]
 
     def merit(chosen: tuple[RiskGroupClaim, ...]) -> tuple[int, int, int, float]:
         units = sum(one.units for claim in chosen for one in filled if claim.low <= one.low < claim.high)
-        span = round(sum(claim.high - claim.low for claim in chosen), 6)
-        return sum(claim.is_wrong for claim in chosen), len(chosen), units, -span
+        blur = round(sum(max(claim.units, 1) * (claim.high - claim.low + claim.width) for claim in chosen), 6)
+        return sum(claim.is_wrong for claim in chosen), len(chosen), units, -blur
 
     def tells(claim: RiskGroupClaim) -> bool:
         narrow = min(max(0.1, 2 * claim.high), 0.35)
-        return claim.is_wrong or (claim.width < 1 and claim.width <= max(narrow, least))
+        return claim.is_wrong or (claim.width < 1 and claim.width <= max(narrow, near_least))
 
     best: dict[float, tuple[RiskGroupClaim, ...]] = {0.0: ()}  # among the ranges below each edge
     for before, edge in _RANGES:
