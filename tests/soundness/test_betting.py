@@ -72,7 +72,7 @@ def test_the_auc_keeps_to_its_share_and_counting_every_pair_as_a_unit_is_caught(
     assert not is_caught(are_false, shares[0])
     with (
         mock.patch.object(auc, "dealt", all_pairs),
-        mock.patch.object(auc, "is_histogram_of", lambda *_: True),
+        mock.patch.object(auc, "is_histogram_of", return_value=True),
     ):
         assert is_caught([is_false for is_false, _ in auc_failures(80)], shares[0])
 

@@ -100,7 +100,7 @@ def count_held_out(
 ) -> HoldOutEvidence | RiskEvidence | PrivateHoldOutEvidence | NoisyRiskEvidence:
     """Count a model's answers on units that it never saw: exactly, or with noise that spends `epsilon`.
 
-    `repeats` says whether to expect units of several rows. It chooses the bound, so must not follow these units.
+    `repeats` says whether to expect units of several rows. It picks a bound, so may not follow these.
     """
     if epsilon is None:
         errors = answers.tally(bins=answers.task is None and (repeats or answers.losses.dtype != bool))
