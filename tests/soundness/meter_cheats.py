@@ -1,15 +1,18 @@
-"""Learners that understate their meter, and their honest twins.
+"""Learners that understate their price or plan it too late, and their honest twins.
 
 Each unit has a coin for a label, and sends it on a coordinate of its own, under standard noise. The model
 answers that coordinate's sign, so its true error is a half.
 """
 
+import math
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+from scipy.stats import binom
 
 from riskcert import theory
+from riskcert.theory.bounds.transcript import transcript_bound
 from soundness.worlds import coin_world
 
 
@@ -21,9 +24,36 @@ def certified(labels, confidence, seed, *, ratio, meter, tilt, checkpoints=1, ch
     noise = np.random.default_rng([seed, 1]).normal(size=(checkpoints, len(labels)))
     error = (np.sign(labels * ratio**0.5 + noise) != labels).mean(1).min()
     price = theory.metered_price(meter, tilt, 1 - confidence, charged)
-    bound = theory.pac_bayes_bound(error, 0, len(labels), price)
+    return claiming(transcript_bound(error, len(labels), price, price))  # this meter follows from sizes
+
+
+def claiming(bound):
     claims = SimpleNamespace(error_bound=bound, classes=(), sites=())
     return SimpleNamespace(certificate=SimpleNamespace(claims=claims))
+
+
+def stopped_by_its_loss(labels, confidence, seed, *, is_charged, steps=2000):
+    """Its steps are pure noise, each read alone. It stops at the first whose bound is below a half."""
+    errors = (np.random.default_rng([seed, 1]).choice([-1, 1], (steps, len(labels))) != labels).mean(1)
+    price = theory.metered_price(0, 1, (1 - confidence) / (steps if is_charged else 1))
+    bounds = {error: transcript_bound(error, len(labels), price, price) for error in set(errors)}
+    return claiming(next((bounds[error] for error in errors if bounds[error] < 0.5), bounds[errors[-1]]))
+
+
+def copied_labels(labels, confidence, seed, *, plans_late):
+    """It copies the labels, but for a random number of mistakes, and pays for exactly what that reveals.
+
+    The meter's price has too much slack to show a fault of a few nats. This one is the least that is valid:
+    the log ratio of the answers' joint law with the labels to the product law, and ln(1/d).
+    """
+    units, most = len(labels), len(labels) // 3
+    mistakes = np.random.default_rng([seed, 1]).integers(most)
+
+    def price(count):
+        return -math.log(most) - binom.logpmf(count, units, 0.5) - math.log(1 - confidence)
+
+    plan = price(mistakes if plans_late else most // 2)
+    return claiming(transcript_bound(mistakes / units, units, price(mistakes), plan))
 
 
 def one_step(units, ratio, tilt, understated):
@@ -45,4 +75,14 @@ METER_CHEATS = {
         400, 0.25, 0.4, lambda a, s: theory.step_meter(np.repeat(a / 100, 10), 1, s)
     ),
     "an uncharged checkpoint": (best_checkpoint, partial(best_checkpoint, charged=2000), own_coordinates(16)),
+    "a stop that the loss chose, uncharged": (
+        partial(stopped_by_its_loss, is_charged=False),
+        partial(stopped_by_its_loss, is_charged=True),
+        own_coordinates(16),
+    ),
+    "a price planned after seeing the loss": (
+        partial(copied_labels, plans_late=True),
+        partial(copied_labels, plans_late=False),
+        own_coordinates(3000),
+    ),
 }

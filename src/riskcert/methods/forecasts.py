@@ -18,6 +18,7 @@ from riskcert.theory.bounds.noisy_counts import (
 )
 from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.bounds.prices import data_free_price
+from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.certificate.budget import Shares, Statement, split_budget
 from riskcert.theory.privacy.calibration import require_budget, require_small_delta
 from riskcert.theory.rounding import upper_end
@@ -130,11 +131,12 @@ def _routes(study: Study) -> dict[str, tuple[str, _Route, str]]:
     plain_price = data_free_price(share.route_failure, choices)
 
     def metered(units: int, times: float = 1) -> tuple[float, int]:
-        meter = times * default_meter(weights, units)
-        price = metered_price(
-            meter, best_tilt(meter, share.route_failure), share.route_failure, share.statements(2)
+        plan, failure = default_meter(weights, units), share.route_failure
+        price, planned = (
+            metered_price(meter, best_tilt(plan, failure), failure, share.statements(2))
+            for meter in (times * plan, plan)
         )
-        return pac_bayes_bound(error, 0, units, price), units
+        return transcript_bound(error, units, price, planned), units
 
     def posterior(counted: int, part_of_complexity: float, price: float) -> tuple[float, int]:
         # A guess, which fits linear models on tables and on image features.
@@ -187,7 +189,7 @@ def _private_routes(
         # Sampled steps have about the meter of one Gaussian step at the same epsilon.
         meter = 1.1 * units * _gaussian_rho(epsilon - spent, delta)
         price = metered_price(meter, best_tilt(meter, 0.875 * failure), 0.875 * failure)
-        return min(by_privacy, pac_bayes_bound(noisy, 0, units, price)), units
+        return min(by_privacy, transcript_bound(noisy, units, price, price)), units
 
     level = -math.log(delta)
     vote_noise = math.sqrt(_QUERIES) / (math.sqrt(level + epsilon) - math.sqrt(level))

@@ -21,6 +21,7 @@ from riskcert.engine.noise.gaussian import ROUNDING_ROOM
 from riskcert.methods.pac_bayes import gaussian, transcript
 from riskcert.methods.pac_bayes.transcript import Transcript
 from riskcert.randomness import Stream
+from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.privacy.guarantee import GaussianSteps
 
 FULL = GaussianSteps(noise_multiplier=2, steps=1)
@@ -129,6 +130,7 @@ def test_only_the_transcript_steers_and_the_tilt_follows_from_sizes(name, monkey
     (centre, weights, origin), (other_centre, other_weights, other) = runs
     assert not published
     assert (centre, origin.tilt, origin.guarantee) == (other_centre, other.tilt, other.guarantee)
+    assert origin.planned_meter == other.planned_meter > 0
     assert torch.equal(weights, other_weights)
     assert origin.meter != other.meter
 
@@ -162,8 +164,11 @@ def test_every_statement_pays_the_whole_meter_and_every_choice(halfspace, name, 
     assert (route.kind, certificate.status, certificate.epsilon) == ("transcript", "certified", None)
     tallies, bounds = (route.errors.overall, *route.errors.by_class), (claims, *claims.classes)
     for tally, claim, part in zip(tallies, bounds, (1.25, 10, 10), strict=True):
-        price = theory.metered_price(route.origin.meter, route.origin.tilt, 0.05, choices * part)
-        assert claim.error_bound == pytest.approx(theory.pac_bayes_bound(tally.error, 0, tally.units, price))
+        prices = (
+            theory.metered_price(meter, route.origin.tilt, 0.05, choices * part)
+            for meter in (route.origin.meter, route.origin.planned_meter)
+        )
+        assert claim.error_bound == pytest.approx(transcript_bound(tally.error, tally.units, *prices))
 
 
 def test_a_posterior_that_wins_pays_for_having_had_a_rival(halfspace):
@@ -211,6 +216,7 @@ def overstate_privacy(route):
         ("by the meter", lambda route: route["origin"].update(rivals=1), "not paid for"),
         ("by the meter", overstate_privacy, "stated privacy"),
         ("SGLD", lambda route: route["origin"].update(tilt=0.3), "tilt"),
+        ("SGLD", lambda route: route["origin"].update(planned_meter=route["origin"]["meter"]), "planned"),
         ("SGLD", lambda route: route.update(checkpoints=1), "not paid for"),
     ],
 )
@@ -253,6 +259,7 @@ def test_a_private_run_takes_the_data_free_form_whatever_its_data(method, tmp_pa
         "kind",
         "name",
         "tilt",
+        "is_planned",
         "overall",
     }
 

@@ -10,6 +10,7 @@ from scipy.stats import norm
 
 import riskcert as rc
 from riskcert import theory
+from riskcert.theory.bounds.metering import _curvature
 
 
 def assert_tight_from_above(value, exact):
@@ -93,6 +94,14 @@ def test_both_meters_pay_for_the_moment_that_the_proof_bounds(ratio, rate, tilt)
     assert one_unit_moment(ratio, rate, tilt, theory.step_meter([ratio], rate, tilt)) <= 1 + 1e-11
     allowed = tilt * (1 + tilt) * theory.data_free_meter(1, 1, ratio**-0.5, rate, tilt)
     assert math.log(one_unit_moment(ratio, rate, tilt, 0)) <= allowed + 1e-11
+
+
+@given(st.floats(1e-3, 1), st.floats(1e-2, 1))
+def test_the_proofs_quadratic_lies_above_the_power(rate, tilt):
+    u = np.geomspace(1e-9, 1e4, 2000) - rate
+    assert (
+        (1 + u) ** (1 + tilt) <= (1 + (1 + tilt) * u + _curvature(rate, tilt) * u**2) * (1 + 1e-12) + 1e-14
+    ).all()
 
 
 def test_a_tenth_less_would_not_pay_for_it():

@@ -122,12 +122,12 @@ def test_a_metered_gradient_estimates_the_mean_clipped_gradient():
     assert torch.allclose(model[0].weight.grad, exact, atol=1e-3)
 
 
-def test_an_early_stop_needs_its_owners_word_and_is_charged_and_ends_the_loop():
+def test_an_early_stop_needs_its_owners_word_and_is_then_free_and_ends_the_loop():
     loop = trained(metered(model := fresh()), model, 5)
     with pytest.raises(rc.InputError, match=r'stopped after 5 of its 20.*vouch="early-stop"'):
         loop.certify()
     evidence = loop.certify(vouch="early-stop").certificate.evidence
-    assert (evidence.saved.origin.rivals, evidence.vouched, evidence.warnings) == (40, ("early-stop",), ())
+    assert (evidence.saved.origin.rivals, evidence.vouched, evidence.warnings) == (2, ("early-stop",), ())
     posterior = rc.certify_posterior(model, scale=0.1, prior=loop, prior_scale=0.1, draws=1, seed=0)
     assert posterior.certificate.evidence.vouched == ("early-stop",)
     with pytest.raises(rc.InputError, match="has been certified"):

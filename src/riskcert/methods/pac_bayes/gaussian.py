@@ -63,7 +63,9 @@ def run_pac_bayes(settings: PACBayes, prior_settings: PriorSettings, inputs: Rou
     assert isinstance(prior.origin, MeteredOrigin)
     mean = certify_own_network(prior.network, [prior.gaussian.mean], prior.origin, prior.workings, inputs)
     assert isinstance(mean.evidence, TranscriptEvidence)
-    return mean if route_bound(inputs, prior, 1)(mean.evidence.errors.overall.error, 0) <= bound else outcome
+    tally, statement = mean.evidence.errors.overall, Statement.overall(inputs.budget, inputs.name)
+    own_bound = mean.evidence.bound(tally.error, 0, tally.units, statement, tally.units)
+    return mean if own_bound <= bound else outcome
 
 
 def certify_own_network(

@@ -47,7 +47,5 @@ def run_metered_sgld(settings: Gibbs, inputs: RouteInputs) -> Outcome:
     if not all(weights.abs().max() < 1e30 for weights in checkpoints):
         raise InputError(f"An SGLD chain diverged at step_size {settings.step_size:g}. Lower step_size.")
     metered = transcript.close()
-    origin = MeteredSGLDOrigin(
-        guarantee=metered.guarantee, tilt=metered.tilt, meter=metered.meter, tau=tau, lmax=settings.lmax
-    )
+    origin = MeteredSGLDOrigin(**metered.origin_fields(), tau=tau, lmax=settings.lmax)
     return certify_own_network(network, checkpoints, origin, metered.workings(), inputs)

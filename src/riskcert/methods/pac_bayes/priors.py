@@ -111,9 +111,7 @@ def make_prior(settings: PriorSettings, inputs: RouteInputs, rivals: int = 1) ->
             mean, origin = network.start, SplitOrigin(prior_units=len(training))
         case PrivatePrior():
             network, mean, metered = metered_descent(settings, inputs)
-            origin = MeteredOrigin(
-                guarantee=metered.guarantee, tilt=metered.tilt, meter=metered.meter, rivals=rivals
-            )
+            origin = MeteredOrigin(**metered.origin_fields(), rivals=rivals)
             return Prior(network, Gaussian(mean, scale), MULTIPLIERS, origin, metered.workings())
         case GibbsPrior():
             drawn, origin = draw_gibbs_prior(settings, inputs, counted)

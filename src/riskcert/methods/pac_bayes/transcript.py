@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -55,24 +55,30 @@ class Metered(NamedTuple):
     readings: NDArray[np.float64]
     guarantee: Guarantee
     tilt: float
+    planned_meter: float | None = None
 
     @property
     def meter(self) -> float:
         return inflate(math.fsum(self.readings))
 
     def workings(self) -> dict[str, NDArray[np.float64]]:
-        return {"meter": self.readings, "tilt": np.array([self.tilt])}
+        plan = {} if self.planned_meter is None else {"planned_meter": np.array([self.planned_meter])}
+        return {"meter": self.readings, "tilt": np.array([self.tilt]), **plan}
+
+    def origin_fields(self) -> dict[str, Any]:
+        """Give what every metered origin records."""
+        return {name: getattr(self, name) for name in ("guarantee", "tilt", "meter", "planned_meter")}
 
 
 class MeteredSteps:
     """Noisy steps over `size` units, and their meter.
 
-    `planned_meter` and `failure` fix the tilt, and must follow from sizes alone.
+    `planned_meter` and `failure` fix the tilts of the price and the bound, and must follow from sizes alone.
     """
 
     def __init__(self, size: int, planned_meter: float, failure: float, stream: Stream, unit: str) -> None:
         self.size, self._stream, self._unit = size, stream, unit
-        self._tilt = best_tilt(planned_meter, failure)
+        self._plan, self._tilt = float(planned_meter), best_tilt(planned_meter, failure)
         self._readings: list[float] = []
         self._steps: Counter[tuple[float, float]] = Counter()  # by least noise multiplier and sample rate
         self._is_closed = False
@@ -115,7 +121,7 @@ class MeteredSteps:
         mechanisms = (
             GaussianSteps(noise_multiplier=z, steps=n, sample_rate=q) for (z, q), n in self._steps.items()
         )
-        return Metered(np.array(self._readings), zero_out(self._unit, *mechanisms), self._tilt)
+        return Metered(np.array(self._readings), zero_out(self._unit, *mechanisms), self._tilt, self._plan)
 
     def _next_step(self, least_noise: float, sample_rate: float) -> Stream:
         if self._is_closed:

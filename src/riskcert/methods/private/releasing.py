@@ -5,7 +5,7 @@ import numpy as np
 from riskcert.methods.counting import noisy_count
 from riskcert.randomness import Stream
 from riskcert.theory.bounds.noisy_counts import privacy_bound
-from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
+from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.routes.noisy import (
     DataFreeMeterEvidence,
@@ -36,8 +36,8 @@ def release_training_error(
     failure = meter_failure(name, budget)
     price, tilt = min((private_model_price(training, units, tilt, failure), tilt) for tilt in _TILTS)
     overall = noisy_count(wrong, epsilon, stream)
-    if pac_bayes_bound(_TYPICAL_ERROR, 0, units, price) < by_privacy:
-        return DataFreeMeterEvidence(name=name, tilt=tilt, overall=overall)
+    if transcript_bound(_TYPICAL_ERROR, units, price, price) < by_privacy:
+        return DataFreeMeterEvidence(name=name, tilt=tilt, is_planned=True, overall=overall)
     return GeneralisationEvidence(
         name=name, replace_one_epsilon=point[0], replace_one_delta=point[1], overall=overall
     )

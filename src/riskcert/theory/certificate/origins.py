@@ -178,12 +178,21 @@ class _MeteredOrigin(_PrivateOrigin):
     guarantee: Guarantee = Field(description="What holds at the least noise that any step was allowed.")
     tilt: float = Field(gt=0, le=1, description="The s of the meter and the price, fixed from sizes.")
     meter: float = Field(ge=0, description="The measured sum over all steps, in nats.")
+    planned_meter: float | None = Field(
+        default=None,
+        ge=0,
+        description="The meter that sizes led to expect. If null, the steps' own network takes PAC-Bayes.",
+    )
 
     def price(self, units: int, failure: float, statements: float) -> float:
         _require_relation(self.guarantee, "zero-out")
         if self.meter > inflate(units * self.guarantee.rho()) * 1.001:
             raise InputError("The meter is above the most that its clipped steps can measure.")
-        return metered_price(self.meter, self.tilt, failure, statements)
+        return self.price_at(self.meter, failure, statements)
+
+    def price_at(self, meter: float, failure: float, statements: float) -> float:
+        """Give the price that a meter would have, such as the planned one."""
+        return metered_price(meter, self.tilt, failure, statements)
 
     def assumption_names(self) -> frozenset[str]:
         return frozenset()
@@ -199,6 +208,10 @@ class _MeteredOrigin(_PrivateOrigin):
             yield "A reading of the meter is above the most that the prior's stated privacy allows."
         yield from misstated("meter", self.meter, math.fsum(readings))
         yield from misstated("tilt", self.tilt, float(saved.workings["tilt"][0]))
+        if self.planned_meter is not None:
+            yield from misstated(
+                "planned meter", self.planned_meter, float(saved.workings["planned_meter"][0])
+            )
 
 
 class MeteredOrigin(_MeteredOrigin):
@@ -208,8 +221,8 @@ class MeteredOrigin(_MeteredOrigin):
     route_name: ClassVar[str] = "private"
     rivals: PositiveCount = Field(description="2 if the descent's own network and a posterior both competed.")
 
-    def price(self, units: int, failure: float, statements: float) -> float:
-        return super().price(units, failure, self.rivals * statements)
+    def price_at(self, meter: float, failure: float, statements: float) -> float:
+        return super().price_at(meter, failure, self.rivals * statements)
 
 
 class MeteredSGLDOrigin(_MeteredOrigin):

@@ -212,7 +212,7 @@ class MeteredLoop:
             findings[_EARLY_STOP] = (
                 f"The loop stopped after {self._taken:,} of its {len(self):,} steps. If a loss, an accuracy "
                 "or anything else from these units chose that, no certificate holds: run it to its end. If "
-                f'only its noisy gradients, the clock or other data did, give vouch="{_EARLY_STOP}".'
+                f'only its noisy gradients, other data or an interruption did, give vouch="{_EARLY_STOP}".'
             )
         refuse(text for name, text in findings.items() if name not in (*vouched, *self._stepper.vouched))
         outputs = ModuleOutputs(network, network.start)
@@ -265,9 +265,8 @@ def metered_prior(loop: MeteredLoop) -> LoopPrior:
             "This loop has not ended. Run it to its end, or call its certify, before you train further."
         )
     loop._metered = metered = loop._metered or loop._steps.close()
-    is_early = loop.steps_taken < len(loop)
-    # The price covers two certificates, the network's and a posterior's, at each possible last step.
-    rivals = 2 * (len(loop) if is_early else 1)
-    origin = MeteredOrigin(guarantee=metered.guarantee, tilt=metered.tilt, meter=metered.meter, rivals=rivals)
+    # The price covers two certificates, the network's and a posterior's. An early stop is free, because
+    # `certify` takes one only on the owner's word that the units did not choose it.
+    origin = MeteredOrigin(**metered.origin_fields(), rivals=2)
     vouched = tuple(loop._stepper.vouched)
     return LoopPrior(loop._final, loop._data, origin, metered.workings(), vouched, loop._seeded)

@@ -12,6 +12,7 @@ from riskcert.theory.bounds.metering import data_free_meter, metered_price
 from riskcert.theory.bounds.noisy_counts import noise_margin, noisy_count_bound, privacy_bound
 from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
+from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
 from riskcert.theory.certificate.routes.base import (
     BoundPart,
@@ -167,13 +168,18 @@ class DataFreeMeterEvidence(_TrainingCountRecord):
     kind: Literal["data-free-meter"] = "data-free-meter"
     name: str
     tilt: float = Field(gt=0, le=1)
+    is_planned: bool = Field(default=False, description="Whether the bound is made for its price alone.")
     overall: NoisyCount
 
     def claim(self, data: DataFacts, budget: FailureBudget, privacy: PrivacyEvidence | None) -> RouteClaim:
         units = _checked_units(self, data, "generalisation")
         assert privacy is not None
         price = private_model_price(privacy.training, units, self.tilt, meter_failure(self.name, budget))
-        bound = pac_bayes_bound(_training_error(self, units, budget), 0, units, price)
+        error = _training_error(self, units, budget)
+        if self.is_planned:  # this price follows from sizes, so it is its own plan
+            bound = transcript_bound(error, units, price, price)
+        else:
+            bound = pac_bayes_bound(error, 0, units, price)
         return _claim(self, bound, units, ()).model_copy(update={"price": price})
 
     def count_epsilons(self) -> tuple[float, float]:

@@ -21,6 +21,7 @@ from riskcert.theory.bounds.gibbs import (
 from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.bounds.prices import data_free_price, published_price
 from riskcert.theory.bounds.tails import mean_bound
+from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
 from riskcert.theory.certificate.mixing import Mixing
 from riskcert.theory.certificate.origins import MeteredOrigin, MeteredSGLDOrigin, Origin
@@ -92,22 +93,26 @@ class PosteriorRecord(RouteRecord):
     def trained_units(self, data: DataFacts) -> int:
         return data.units
 
+    def bound(self, error: float, complexity: float, count: int, statement: Statement, units: int) -> float:
+        """Bound a mean loss from its value on `count` of the `units` that are counted."""
+        return pac_bayes_bound(error, complexity, count, statement.price(self.origin, units, self.choices))
+
     def claim(self, data: DataFacts, budget: FailureBudget, privacy: PrivacyEvidence | None) -> RouteClaim:
         units, name, errors = self.counted_units(data), self.name, self.errors
         require_consistent(
             name, errors, data, due_name=self.origin.route_name, units=units, networks=self.networks
         )
 
-        def bound(tally: Tally, statement: Statement, price: float | None = None) -> float:
-            price = statement.price(self.origin, units, self.choices) if price is None else price
-            return pac_bayes_bound(*self._terms(tally, statement, budget), tally.units, price)
+        def bound(tally: Tally, statement: Statement) -> float:
+            return self.bound(*self._terms(tally, statement, budget), tally.units, statement, units)
 
         overall, published = Statement.overall(budget, name), None
         error_bound = bound(errors.overall, overall)
         if (epsilon := self.origin.pure_epsilon(units)) is not None:
             price = published_price(units, epsilon, overall.failure, self.choices)
             # The published bound has no share of the budget, so it may be no tighter than the route's.
-            published = max(bound(errors.overall, overall, price), error_bound)
+            terms = self._terms(errors.overall, overall, budget)
+            published = max(pac_bayes_bound(*terms, units, price), error_bound)
         return RouteClaim(
             name=name,
             predictor="randomised" if self.randomised else "one-network",
@@ -127,10 +132,8 @@ class PosteriorRecord(RouteRecord):
     def _mean_bound(
         self, units: int, budget: FailureBudget, mean: float, count: int, failure: float
     ) -> float:
-        price = replace(Statement.overall(budget, self.name), failure=failure).price(
-            self.origin, units, self.choices
-        )
-        return pac_bayes_bound(mean, self.complexity_under(budget), count, price) if count > 0 else 1.0
+        statement = replace(Statement.overall(budget, self.name), failure=failure)
+        return self.bound(mean, self.complexity_under(budget), count, statement, units) if count > 0 else 1.0
 
     def risk_limits(self, counts: RiskCounts, data: DataFacts, budget: FailureBudget) -> Limits:
         """Bound the slices that do not depend on the model. A goal's threshold is one more charged choice."""
@@ -248,6 +251,17 @@ class TranscriptEvidence(PosteriorRecord):
 
     def _terms(self, tally: Tally, statement: Statement, budget: FailureBudget) -> tuple[float, float]:
         return tally.error, self.complexity
+
+    def bound(self, error: float, complexity: float, count: int, statement: Statement, units: int) -> float:
+        if (plan := self.origin.planned_meter) is None:
+            return super().bound(error, complexity, count, statement, units)
+        planned = self.origin.price_at(plan, statement.route_failure, statement.statements(self.choices))
+        return transcript_bound(error, count, statement.price(self.origin, units, self.choices), planned)
+
+    def margins(self, claim: RouteClaim, failure: float) -> dict[BoundPart, float]:
+        if self.origin.planned_meter is None:
+            return super().margins(claim, failure)
+        return {"sampling": mean_bound(claim.measured_error, claim.units, failure), "choices": 1}
 
     def _posterior_problems(self, saved: SavedModel) -> Iterator[str]:
         yield from saved.plain_network_problems()
