@@ -20,6 +20,7 @@ from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.bounds.prices import data_free_price
 from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.certificate.budget import Shares, Statement, split_budget
+from riskcert.theory.certificate.origins import NETWORK_RIVALS
 from riskcert.theory.privacy.calibration import require_budget, require_small_delta
 from riskcert.theory.rounding import upper_end
 
@@ -130,10 +131,10 @@ def _routes(study: Study) -> dict[str, tuple[str, _Route, str]]:
     choices = share.statements(_DRAWS * len(MULTIPLIERS))
     plain_price = data_free_price(share.route_failure, choices)
 
-    def metered(units: int, times: float = 1) -> tuple[float, int]:
+    def metered(units: int, times: float = 1, rivals: float = NETWORK_RIVALS) -> tuple[float, int]:
         plan, failure = default_meter(weights, units), share.route_failure
         price, planned = (
-            metered_price(meter, best_tilt(plan, failure), failure, share.statements(2))
+            metered_price(meter, best_tilt(plan, failure), failure, rivals * share.statements(1))
             for meter in (times * plan, plan)
         )
         return transcript_bound(error, units, price, planned), units
@@ -164,7 +165,7 @@ def _routes(study: Study) -> dict[str, tuple[str, _Route, str]]:
         ),
         "metered-sgld": (
             "gibbs --sampler metered",
-            lambda n: metered(n, 2),
+            lambda n: metered(n, times=2, rivals=2),
             "The same for SGLD, at a guess at its meter, which grows with tau and with the chain's length.",
         ),
     }

@@ -157,7 +157,7 @@ def test_a_row_that_depends_on_its_batch_is_never_summed_as_if_it_did_not(halfsp
         rc.fit(halfspace, METHODS["SGLD"], model=module, seed=0)
 
 
-@pytest.mark.parametrize(("name", "choices"), [("by the meter", 2), ("SGLD", 4)])
+@pytest.mark.parametrize(("name", "choices"), [("by the meter", 4 / 3), ("SGLD", 4)])
 def test_every_statement_pays_the_whole_meter_and_every_choice(halfspace, name, choices):
     certificate = rc.fit(halfspace, METHODS[name], seed=0).certificate
     (route,), claims = certificate.evidence.routes, certificate.claims
@@ -175,7 +175,7 @@ def test_a_posterior_that_wins_pays_for_having_had_a_rival(halfspace):
     method = rc.PACBayes(prior=rc.PrivatePrior(meter=1e-3), steps=150, draws=5, per_class=False)
     certificate = rc.fit(halfspace, method, seed=0).certificate
     (route,) = certificate.evidence.routes
-    price = theory.metered_price(route.origin.meter, route.origin.tilt, 0.05, 2 * 5 * route.scales)
+    price = theory.metered_price(route.origin.meter, route.origin.tilt, 0.05, 4 * 5 * route.scales)
     assert (route.kind, certificate.claims.routes[0].price) == ("pac-bayes", pytest.approx(price))
 
 

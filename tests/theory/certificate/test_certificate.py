@@ -36,7 +36,7 @@ def test_a_private_priors_bounds_pay_for_the_noise_the_scales_the_draws_and_the_
     claims, (route,) = private_result.certificate.claims, private_result.certificate.evidence.routes
     assert route.scales > 1
     for claim, part in ((claims, 0.8), (claims.classes[0], 0.1), (claims.classes[1], 0.1)):
-        price = theory.metered_price(route.origin.meter, route.origin.tilt, 0.05, 2 * route.scales * 5 / part)
+        price = theory.metered_price(route.origin.meter, route.origin.tilt, 0.05, 4 * route.scales * 5 / part)
         nats = route.complexity + math.log(2 * math.sqrt(claim.units)) + price
         assert claim.error_bound == pytest.approx(theory.kl_inverse(claim.measured_error, nats / claim.units))
 

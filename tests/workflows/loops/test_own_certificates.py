@@ -17,6 +17,7 @@ from torch.utils.data import Subset, TensorDataset, random_split
 
 import riskcert as rc
 from riskcert.cli import main
+from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.workflows.pipeline.checkpoints import open_checkpoint
 
 LOSS = nn.CrossEntropyLoss(reduction="none")
@@ -107,8 +108,8 @@ def test_a_metered_loops_bound_is_the_formulas_at_its_measured_meter(tmp_path):
         loop.certify(confidence=0.9, per_class=False), tmp_path, fresh(), (X, Y)
     ).certificate
     origin, error = certificate.evidence.saved.origin, (model(X).argmax(1) != Y).double().mean().item()
-    price = rc.theory.metered_price(origin.meter, origin.tilt, 0.1, 2)
-    assert certificate.error_bound == pytest.approx(rc.theory.pac_bayes_bound(error, 0, 3000, price))
+    prices = (rc.theory.metered_price(m, origin.tilt, 0.1, 2) for m in (origin.meter, origin.planned_meter))
+    assert certificate.error_bound == pytest.approx(transcript_bound(error, 3000, *prices))
     assert (certificate.error_bound < 0.15, 3 < origin.meter < 20) == (True, True)
     assert {"own-loop", "planned-stop"} <= {assumption.name for assumption in certificate.assumptions}
     assert not rc.check(tmp_path / "run", (X.flip(0), Y.flip(0)), model=fresh())

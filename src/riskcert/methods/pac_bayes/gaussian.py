@@ -27,7 +27,12 @@ from riskcert.methods.settings.priors import PriorSettings
 from riskcert.models.network import NetworkScorer
 from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.certificate.budget import Shares, Statement
-from riskcert.theory.certificate.origins import MeteredOrigin, MeteredSGLDOrigin
+from riskcert.theory.certificate.origins import (
+    NETWORK_RIVALS,
+    POSTERIOR_RIVALS,
+    MeteredOrigin,
+    MeteredSGLDOrigin,
+)
 from riskcert.theory.certificate.routes.posterior import PACBayesEvidence, TranscriptEvidence
 from riskcert.theory.certificate.workings import GaussianWorkings
 
@@ -56,12 +61,13 @@ def gaussian_routes(settings: PACBayes, sizes: PlanInputs) -> dict[str, PlannedR
 def run_pac_bayes(settings: PACBayes, prior_settings: PriorSettings, inputs: RouteInputs) -> Outcome:
     """Certify a Gaussian posterior around one prior or, if that is tighter, a private prior's own network."""
     has_own_network = prior_settings.name == "private" and not settings.randomised
-    prior = make_prior(prior_settings, inputs, rivals=1 + has_own_network)
+    prior = make_prior(prior_settings, inputs, rivals=POSTERIOR_RIVALS if has_own_network else 1)
     outcome, bound = _certify_posterior(settings, prior, inputs)
     if not has_own_network:
         return outcome
     assert isinstance(prior.origin, MeteredOrigin)
-    mean = certify_own_network(prior.network, [prior.gaussian.mean], prior.origin, prior.workings, inputs)
+    origin = prior.origin.model_copy(update={"rivals": NETWORK_RIVALS})
+    mean = certify_own_network(prior.network, [prior.gaussian.mean], origin, prior.workings, inputs)
     assert isinstance(mean.evidence, TranscriptEvidence)
     tally, statement = mean.evidence.errors.overall, Statement.overall(inputs.budget, inputs.name)
     own_bound = mean.evidence.bound(tally.error, 0, tally.units, statement, tally.units)

@@ -92,7 +92,7 @@ def prior_units(settings: SplitPrior, units: int) -> int:
 def make_prior(settings: PriorSettings, inputs: RouteInputs, rivals: int = 1) -> Prior:
     """Make a prior and its origin.
 
-    `rivals` is 2 if a private prior's own network will compete with a posterior around it.
+    A posterior around a private prior gets 1 / `rivals` of the budget, and the prior's own network the rest.
     """
     network = inputs.network
     scale = natural_scale(network)

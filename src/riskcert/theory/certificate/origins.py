@@ -20,6 +20,8 @@ from riskcert.theory.rounding import inflate
 
 # Rejection sampling may take exp(tau x lmax) tries.
 MOST_EXACT_ENERGY = 100
+# A descent's own network seldom loses to a posterior around it, so `fit` gives it 3/4 of their budget.
+NETWORK_RIVALS, POSTERIOR_RIVALS = inflate(4 / 3), 4
 
 
 class _Origin(Record, ABC):
@@ -219,7 +221,9 @@ class MeteredOrigin(_MeteredOrigin):
 
     kind: Literal["metered"] = "metered"
     route_name: ClassVar[str] = "private"
-    rivals: PositiveCount = Field(description="2 if the descent's own network and a posterior both competed.")
+    rivals: PositiveCount | Annotated[float, Field(ge=1)] = Field(
+        description="One over its part of the budget, where the network and a posterior competed."
+    )
 
     def price_at(self, meter: float, failure: float, statements: float) -> float:
         return super().price_at(meter, failure, self.rivals * statements)

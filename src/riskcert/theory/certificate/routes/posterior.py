@@ -24,7 +24,7 @@ from riskcert.theory.bounds.tails import mean_bound
 from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
 from riskcert.theory.certificate.mixing import Mixing
-from riskcert.theory.certificate.origins import MeteredOrigin, MeteredSGLDOrigin, Origin
+from riskcert.theory.certificate.origins import NETWORK_RIVALS, MeteredOrigin, MeteredSGLDOrigin, Origin
 from riskcert.theory.certificate.risk import EDGES
 from riskcert.theory.certificate.risk_claims import RiskCounts
 from riskcert.theory.certificate.risk_claims.base import Limits
@@ -265,7 +265,7 @@ class TranscriptEvidence(PosteriorRecord):
 
     def _posterior_problems(self, saved: SavedModel) -> Iterator[str]:
         yield from saved.plain_network_problems()
-        if self.checkpoints * (self.origin.rivals if self.origin.kind == "metered" else 1) < 2:
+        if self.checkpoints * (self.origin.rivals if self.origin.kind == "metered" else 1) < NETWORK_RIVALS:
             yield "The network was the best of at least two, and that choice is not paid for."
 
 
