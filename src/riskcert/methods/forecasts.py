@@ -18,7 +18,9 @@ from riskcert.theory.bounds.noisy_counts import (
 )
 from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.bounds.prices import data_free_price
+from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.certificate.budget import Shares, Statement, split_budget
+from riskcert.theory.certificate.origins import NETWORK_RIVALS
 from riskcert.theory.privacy.calibration import require_budget, require_small_delta
 from riskcert.theory.rounding import upper_end
 
@@ -129,12 +131,13 @@ def _routes(study: Study) -> dict[str, tuple[str, _Route, str]]:
     choices = share.statements(_DRAWS * len(MULTIPLIERS))
     plain_price = data_free_price(share.route_failure, choices)
 
-    def metered(units: int, times: float = 1) -> tuple[float, int]:
-        meter = times * default_meter(weights, units)
-        price = metered_price(
-            meter, best_tilt(meter, share.route_failure), share.route_failure, share.statements(2)
+    def metered(units: int, times: float = 1, rivals: float = NETWORK_RIVALS) -> tuple[float, int]:
+        plan, failure = default_meter(weights, units), share.route_failure
+        price, planned = (
+            metered_price(meter, best_tilt(plan, failure), failure, rivals * share.statements(1))
+            for meter in (times * plan, plan)
         )
-        return pac_bayes_bound(error, 0, units, price), units
+        return transcript_bound(error, units, price, planned), units
 
     def posterior(counted: int, part_of_complexity: float, price: float) -> tuple[float, int]:
         # A guess, which fits linear models on tables and on image features.
@@ -162,7 +165,7 @@ def _routes(study: Study) -> dict[str, tuple[str, _Route, str]]:
         ),
         "metered-sgld": (
             "gibbs --sampler metered",
-            lambda n: metered(n, 2),
+            lambda n: metered(n, times=2, rivals=2),
             "The same for SGLD, at a guess at its meter, which grows with tau and with the chain's length.",
         ),
     }
@@ -187,7 +190,7 @@ def _private_routes(
         # Sampled steps have about the meter of one Gaussian step at the same epsilon.
         meter = 1.1 * units * _gaussian_rho(epsilon - spent, delta)
         price = metered_price(meter, best_tilt(meter, 0.875 * failure), 0.875 * failure)
-        return min(by_privacy, pac_bayes_bound(noisy, 0, units, price)), units
+        return min(by_privacy, transcript_bound(noisy, units, price, price)), units
 
     level = -math.log(delta)
     vote_noise = math.sqrt(_QUERIES) / (math.sqrt(level + epsilon) - math.sqrt(level))

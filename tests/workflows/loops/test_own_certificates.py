@@ -17,6 +17,7 @@ from torch.utils.data import Subset, TensorDataset, random_split
 
 import riskcert as rc
 from riskcert.cli import main
+from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.workflows.pipeline.checkpoints import open_checkpoint
 
 LOSS = nn.CrossEntropyLoss(reduction="none")
@@ -107,8 +108,8 @@ def test_a_metered_loops_bound_is_the_formulas_at_its_measured_meter(tmp_path):
         loop.certify(confidence=0.9, per_class=False), tmp_path, fresh(), (X, Y)
     ).certificate
     origin, error = certificate.evidence.saved.origin, (model(X).argmax(1) != Y).double().mean().item()
-    price = rc.theory.metered_price(origin.meter, origin.tilt, 0.1, 2)
-    assert certificate.error_bound == pytest.approx(rc.theory.pac_bayes_bound(error, 0, 3000, price))
+    prices = (rc.theory.metered_price(m, origin.tilt, 0.1, 2) for m in (origin.meter, origin.planned_meter))
+    assert certificate.error_bound == pytest.approx(transcript_bound(error, 3000, *prices))
     assert (certificate.error_bound < 0.15, 3 < origin.meter < 20) == (True, True)
     assert {"own-loop", "planned-stop"} <= {assumption.name for assumption in certificate.assumptions}
     assert not rc.check(tmp_path / "run", (X.flip(0), Y.flip(0)), model=fresh())
@@ -122,12 +123,12 @@ def test_a_metered_gradient_estimates_the_mean_clipped_gradient():
     assert torch.allclose(model[0].weight.grad, exact, atol=1e-3)
 
 
-def test_an_early_stop_needs_its_owners_word_and_is_charged_and_ends_the_loop():
+def test_an_early_stop_needs_its_owners_word_and_is_then_free_and_ends_the_loop():
     loop = trained(metered(model := fresh()), model, 5)
     with pytest.raises(rc.InputError, match=r'stopped after 5 of its 20.*vouch="early-stop"'):
         loop.certify()
     evidence = loop.certify(vouch="early-stop").certificate.evidence
-    assert (evidence.saved.origin.rivals, evidence.vouched, evidence.warnings) == (40, ("early-stop",), ())
+    assert (evidence.saved.origin.rivals, evidence.vouched, evidence.warnings) == (2, ("early-stop",), ())
     posterior = rc.certify_posterior(model, scale=0.1, prior=loop, prior_scale=0.1, draws=1, seed=0)
     assert posterior.certificate.evidence.vouched == ("early-stop",)
     with pytest.raises(rc.InputError, match="has been certified"):

@@ -95,7 +95,7 @@ def units_before_prior(settings: PACBayes | Gibbs, cuts: Cuts) -> int:
 def make_prior(settings: PriorSettings, inputs: RouteInputs, rivals: int = 1) -> Prior:
     """Make a prior and its origin.
 
-    `rivals` is 2 if a private prior's own network will compete with a posterior around it.
+    A posterior around a private prior gets 1 / `rivals` of the budget, and the prior's own network the rest.
     """
     network = inputs.network
     scale = natural_scale(network)
@@ -115,9 +115,7 @@ def make_prior(settings: PriorSettings, inputs: RouteInputs, rivals: int = 1) ->
             mean, origin = network.start, SplitOrigin(prior_units=len(training))
         case PrivatePrior():
             network, mean, metered = metered_descent(settings, inputs)
-            origin = MeteredOrigin(
-                guarantee=metered.guarantee, tilt=metered.tilt, meter=metered.meter, rivals=rivals
-            )
+            origin = MeteredOrigin(**metered.origin_fields(), rivals=rivals)
             return Prior(network, Gaussian(mean, scale), MULTIPLIERS, origin, metered.workings())
         case GibbsPrior():
             drawn, origin = draw_gibbs_prior(settings, inputs, counted)
