@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from examples import PATIENTS_SCHEMA, noisy_halfspace, write_patients
@@ -5,6 +7,7 @@ from hypothesis import settings
 
 import riskcert as rc
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests load ONNX Runtime before riskcert does
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 torch.manual_seed(0)  # for the modules that tests take as parameters

@@ -36,6 +36,7 @@ from riskcert.methods.base import Checkpoint
 from riskcert.methods.plans import trainer_for
 from riskcert.methods.private.route import PrivateRoute
 from riskcert.methods.settings.base import Method, PrivateMethod
+from riskcert.models.kinds import require_network
 from riskcert.progress import untracked
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget, require_confidence
@@ -204,6 +205,7 @@ def audit(
             progress=progress,
         )
         admission = Admission([request])
+        require_network(model, "An audit of a method")
         (request,) = admission.requests
         subject = request.data
         require_use_for(public, method)

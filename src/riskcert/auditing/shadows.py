@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from riskcert.auditing.membership import Flags, confidences
 from riskcert.data.units import Indices, Units
+from riskcert.engine.cloning import seeded_clone
 from riskcert.engine.draws import normal, seeding_torch
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.stacks import stack_scores, train_stack
-from riskcert.engine.pate.teachers import seeded_clone
 from riskcert.engine.training.posterior import natural_scale
 from riskcert.errors import InputError
 from riskcert.progress import Track, untracked

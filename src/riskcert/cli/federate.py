@@ -27,7 +27,7 @@ from riskcert.errors import InputError, refuse, require_count, require_extra
 from riskcert.federated.agreement import declared_schema
 from riskcert.federated.settings import Federation
 from riskcert.federated.transport import credentials as keys
-from riskcert.models.kinds import Preset
+from riskcert.models.kinds import NetworkPreset
 from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.privacy.calibration import require_budget
 from riskcert.workflows.ledger import PrivacyBudget, open_ledger
@@ -83,7 +83,7 @@ def server(
     schema: Path | None = None,
     test: Path | None = None,
     unit: str | None = None,
-    model: Preset = "linear",
+    model: NetworkPreset = "linear",
     features: str = "auto",
     image_size: int | None = None,
     confidence: float = 0.95,

@@ -215,7 +215,7 @@ class DataOptions(SourceOptions):
     """What is trained.
 
     Args:
-        model: The network.
+        model: The kind of model. `splines` and `trees` are for `fit hold-out`.
         features: `upright`, `hog` or `scattering`, for fixed image features, or a pretrained backbone's hub
             name or folder. `auto` takes upright for grey images and hog for colour, except with the cnn.
         image_size: The side, in pixels, of what the model or the backbone gets. By default a backbone's own,

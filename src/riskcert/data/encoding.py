@@ -68,12 +68,12 @@ def encoded_shape(schema: Schema) -> tuple[int, ...]:
 
 def numeric_places(schema: Schema) -> tuple[int, ...]:
     """Locate a table's numeric columns in an encoded row. Under a declared range they lie in [-1, 1]."""
-    return tuple(start for column, start, _ in _spans(schema) if column.range is not None)
+    return tuple(start for column, start, _ in column_spans(schema) if column.range is not None)
 
 
 def missing_places(schema: Schema) -> dict[str, int]:
     """Locate, in an encoded row, the flag that each column raises when it is missing, if it has one."""
-    return {column.name: end - 1 for column, _, end in _spans(schema) if column.flag_missing}
+    return {column.name: end - 1 for column, _, end in column_spans(schema) if column.flag_missing}
 
 
 def missing_cells(inputs: Inputs, schema: Schema) -> dict[str, NDArray[np.bool_]]:
@@ -113,7 +113,7 @@ def _width(column: Column) -> int:
     return (1 if column.levels is None else len(column.levels)) + column.flag_missing
 
 
-def _spans(schema: Schema) -> Iterator[tuple[Column, int, int]]:
+def column_spans(schema: Schema) -> Iterator[tuple[Column, int, int]]:
     """Give each column of a table with the places, in an encoded row, where its numbers start and end."""
     ends = list(itertools.accumulate(map(_width, schema.inputs.columns), initial=0))
     return zip(schema.inputs.columns, ends, ends[1:], strict=False)
@@ -124,7 +124,7 @@ def _encode_table(table: Table, schema: Schema) -> NDArray[np.float32]:
     limits.require_at_most("encoded numbers", len(table) * width, table.source, "Use fewer levels or rows.")
     # Filled one column at a time, which is several times quicker in this layout.
     encoded = np.zeros((width, len(table)), np.float32)
-    for column, start, end in _spans(schema):
+    for column, start, end in column_spans(schema):
         if column.range is not None:
             encoded[start], missing = _scaled(table, column, *column.range)
         else:

@@ -13,7 +13,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import nn
 
 from riskcert.data.dataset import Dataset, one_per_row, place_of
 from riskcert.data.files import PathLike
@@ -25,8 +24,9 @@ from riskcert.data.schema import Label, Schema
 from riskcert.data.vouching import OF_LABELLED_ROWS, REAL_VALUES, Vouch, statements
 from riskcert.errors import InputError
 from riskcert.methods.settings.base import Method, PrivateMethod
-from riskcert.methods.settings.non_private import PACBayes
+from riskcert.methods.settings.non_private import HoldOut, PACBayes
 from riskcert.methods.settings.risk import Groups, RiskRequest
+from riskcert.models.kinds import is_network
 from riskcert.workflows.fit import fit_request
 from riskcert.workflows.pipeline.request import FitRequest
 from riskcert.workflows.runs.facts import card_of
@@ -44,8 +44,9 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     raw data frame instead: it learns scaling and levels from units that no bound counts.
 
     Args:
-        method: The settings of `riskcert.fit`'s method. By default `PACBayes()`.
-        model: `linear`, `mlp`, `cnn` or a module, as in `riskcert.fit`.
+        method: The settings of `riskcert.fit`'s method. By default `PACBayes()`, or `HoldOut()` for a model
+            that is no network.
+        model: A preset's name, a module or a scikit-learn classifier, as in `riskcert.fit`.
         pretrained: As in `riskcert.fit`.
         features: As in `riskcert.fit`.
         schema: A TOML file that declares a data frame's columns. A private method needs one.
@@ -84,7 +85,7 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self,
         method: Method | None = None,
         *,
-        model: str | nn.Module = "linear",
+        model: Any = "linear",
         pretrained: bool = False,
         features: str = "auto",
         schema: PathLike | None = None,
@@ -146,7 +147,11 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._labels = self._labels_as_given(y, data.schema)
         request = FitRequest(
             data=data,
-            method=PACBayes() if self.method is None else self.method,
+            method=self.method
+            if self.method is not None
+            else PACBayes()
+            if is_network(self.model)
+            else HoldOut(),
             model=self.model,
             pretrained=self.pretrained,
             features=self.features,

@@ -24,6 +24,7 @@ from riskcert.federated.members import Client, Member, Report, new_member, site_
 from riskcert.federated.project import Project
 from riskcert.federated.rounds import ClientRounds, Rounds, SiteRounds
 from riskcert.federated.settings import Federation, Terms, pooled_settings
+from riskcert.models.network import at_start
 from riskcert.randomness import Stream
 from riskcert.workflows.ledger import Cost, Ledger, grouping_of
 from riskcert.workflows.pipeline.request import FitRequest, require_arguments
@@ -182,7 +183,7 @@ def federate(
         schema=setup.schema,
         features=setup.features,
         network=network,
-        model=setup.model_facts(network.size),
+        model=setup.model_facts(at_start(network)),
         confidence=confidence,
         test=prepare_test_data(setup, column),
         simulated=True,

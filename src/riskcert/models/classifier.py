@@ -41,6 +41,7 @@ class StoredModel(NamedTuple):
     spec: ModelSpec
     weights: Arrays
     workings: Arrays
+    graph: bytes | None = None
 
 
 class Scorer(Protocol):
@@ -51,8 +52,8 @@ class Scorer(Protocol):
         """Whether it draws new weights for each row."""
 
     @property
-    def size(self) -> int:
-        """The number of trained weights."""
+    def size(self) -> int | None:
+        """The number of trained weights, unless it is an estimator."""
 
     def scores(self, rows: Any, stream: Stream | None = None) -> Scores:
         """Score rows. Only a randomised model uses `stream`, and without one it draws afresh."""

@@ -24,14 +24,38 @@ if TYPE_CHECKING:
     from riskcert.models.network import NetworkScorer
 
 # Stored runs name their preset, so what a name builds must never change.
-Preset = Literal["linear", "mlp", "cnn"]
+NetworkPreset = Literal["linear", "mlp", "cnn"]
+Preset = Literal[NetworkPreset, "splines", "trees"]
+NETWORK_PRESETS: tuple[str, ...] = get_args(NetworkPreset)
 PRESETS: tuple[str, ...] = get_args(Preset)
-_FREE_WEIGHTS_AN_INPUT = {"linear": 1, "mlp": 4}
+_FREE_WEIGHTS_AN_INPUT = {"linear": 1, "splines": 2, "mlp": 4, "trees": 4}
 
 
 def is_module(model: object) -> "TypeGuard[nn.Module]":
     """Tell whether something is a torch module, which it cannot be before torch is loaded."""
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def is_estimator(model: object) -> bool:
+    """Tell whether something is a scikit-learn estimator, or follows its conventions."""
+    return not isinstance(model, type) and hasattr(model, "get_params") and hasattr(model, "fit")
+
+
+def is_network(model: object) -> bool:
+    return model in NETWORK_PRESETS if isinstance(model, str) else is_module(model)
+
+
+def name_of(model: object) -> str:
+    return model if isinstance(model, str) else type(model).__name__
+
+
+def require_network(model: object, user: str) -> None:
+    """Refuse a model that has no gradients, for a `user` that needs them."""
+    if not is_network(model):
+        raise InputError(
+            f"{user} needs a network, and {name_of(model)} is none. Use the model linear, mlp or cnn, or a "
+            "torch module. Or keep it, in `fit hold-out`, `develop` or a search of hold-outs."
+        )
 
 
 def named_loss(loss: "NamedLoss") -> "BoundedLoss | None":
@@ -47,7 +71,7 @@ def named_loss(loss: "NamedLoss") -> "BoundedLoss | None":
 class Blueprint:
     """A model as the user named it, for rows whose features have a known shape. It has seen no data."""
 
-    model: "str | nn.Module"
+    model: Any  # a preset's name, a torch module or a scikit-learn classifier
     schema: Schema
     shape: tuple[int, ...]
     stream: Stream  # of the starting weights
@@ -69,16 +93,34 @@ class Blueprint:
     @property
     def size(self) -> int:
         """About how many free weights a model of two classes has, once its training has regularised it."""
-        if isinstance(self.model, str) and self.model in _FREE_WEIGHTS_AN_INPUT:
-            return _FREE_WEIGHTS_AN_INPUT[self.model] * math.prod(self.shape)
-        return self.network.size
+        if is_module(self.model) or self.model == "cnn":
+            return self.network.size
+        return _FREE_WEIGHTS_AN_INPUT["trees" if is_estimator(self.model) else self.model] * math.prod(
+            self.shape
+        )
 
     def learner(self, units: Units, steps: int | None, **training: Any) -> Learner:
         """Choose how to train on some units with no noise. `training` has `NetworkLearner`'s options."""
-        if self.model == "linear" and not any(training.values()) and not isinstance(units.inputs, np.memmap):
-            from riskcert.models.logistic import LogisticRegression  # scipy's optimisers are slow to import
+        if any(training.values()) or (steps and is_estimator(self.model)):
+            require_network(self.model, "A choice of steps, optimiser, learning rate or training function")
+        # Each kind is imported when it is used, since all are slow to import.
+        if is_estimator(self.model):
+            from riskcert.models.estimators import EstimatorLearner
 
-            return LogisticRegression(1 if len(self.schema.classes) == 2 else len(self.schema.classes), steps)
+            return EstimatorLearner(self.model, self.schema)
+        if self.model == "trees":
+            from riskcert.models.trees import BoostedTrees
+
+            return BoostedTrees(self.schema, steps)
+        is_plain = not any(training.values()) and not isinstance(units.inputs, np.memmap)
+        if self.model == "splines" or (self.model == "linear" and is_plain):
+            from riskcert.models.logistic import LogisticRegression
+            from riskcert.models.splines import SplineRegression
+
+            linear = LogisticRegression(
+                1 if len(self.schema.classes) == 2 else len(self.schema.classes), steps
+            )
+            return linear if self.model == "linear" else SplineRegression(linear)
         from riskcert.models.network import NetworkLearner
 
         return NetworkLearner(self.network, steps, **training)
@@ -88,13 +130,25 @@ def restore_scorer(
     stored: StoredModel,
     name: str,
     preset: Preset | None,
-    module: "nn.Module | None",
+    module: Any,
     schema: Schema,
     shape: tuple[int, ...],
+    *,
+    of_estimator: bool = False,
 ) -> Scorer:
     """Rebuild the certified scorer. A run holds no code, so a user's module must be given again."""
-    if preset is not None and module is not None:
-        raise InputError(f"This run uses the preset {name!r}, which it rebuilds itself. Leave out model.")
+    if module is not None and (preset is not None or stored.graph is not None):
+        raise InputError(f"This run holds its model, {name!r}, and rebuilds it itself. Leave out model.")
+    if of_estimator:
+        from riskcert.models.estimators import EstimatorScorer, GraphScorer
+
+        if stored.graph is not None:
+            return GraphScorer(stored.graph)
+        return EstimatorScorer.restored(stored, name, module, schema, math.prod(shape))
+    if preset == "splines":
+        from riskcert.models.splines import SplineModel
+
+        return SplineModel.restored(stored, math.prod(shape), len(schema.classes))
     if preset in ("linear", "mlp") and not stored.spec.randomised:
         return DenseStack.restored(stored, preset, math.prod(shape), len(schema.classes))
     from riskcert.models.module import restore_module
@@ -105,6 +159,11 @@ def restore_scorer(
     return restore_network(stored, name, preset or module_like(module, stored.spec, name), schema, shape)
 
 
+def owners_part(scorer: Scorer) -> Any:
+    """Give what a run cannot hold of a user's model: a module's code, or a whole estimator with no graph."""
+    return scorer.network.template if hasattr(scorer, "network") else getattr(scorer, "estimator", None)
+
+
 def as_network_scorer(
     scorer: Scorer, preset: Preset | None, schema: Schema, shape: tuple[int, ...]
 ) -> "NetworkScorer":
@@ -113,5 +172,6 @@ def as_network_scorer(
 
     if isinstance(scorer, NetworkScorer):
         return scorer
+    require_network(preset or "an estimator", "An audit")
     assert preset is not None
     return restore_network(scorer.stored(), preset, preset, schema, shape)

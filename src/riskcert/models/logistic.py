@@ -41,11 +41,16 @@ class LogisticRegression:
     has_bias: bool = True
 
     def fit(self, units: Units, stream: Stream, track: Track) -> DenseStack:
+        return self.scored_fit(units, track)[0]
+
+    def scored_fit(self, units: Units, track: Track, room: Any = 1) -> tuple[DenseStack, float]:
+        """Fit, and give the loss that chose the ridge. A column with less `room` is shrunk more."""
         inputs = units.inputs.reshape(len(units.labels), -1).astype(np.float32)
         centre = inputs.mean(0, dtype=np.float64).astype(np.float32) * self.has_bias
         inputs -= centre
         reach = np.maximum(inputs.max(0), -inputs.min(0))
         reach[reach <= 1e-6 * np.abs(centre) + 1e-30] = np.inf  # a constant column gets no weight
+        reach /= room
         inputs /= reach
 
         whole = _Rows(inputs, units.labels, units.training_weights)
@@ -65,7 +70,7 @@ class LogisticRegression:
                 losses[ridge] = _cross_entropy(fitted, validation)[0]
         weight = fitted[:, :-1] / reach
         bias = fitted[:, -1] - weight @ centre
-        return DenseStack(((weight.astype(np.float32), bias.astype(np.float32)),))
+        return DenseStack(((weight.astype(np.float32), bias.astype(np.float32)),)), min(losses.values())
 
     def _solved(self, start: NDArray[Any], rows: _Rows, ridge: float) -> NDArray[Any]:
         def objective(flat: NDArray[Any]) -> tuple[float, NDArray[Any]]:

@@ -8,6 +8,11 @@ _TRAINED_BY = {
     "metered-loop": "Its owner's loop trained it, on riskcert's noisy gradients.",
     "posterior": "Its owner trained the posterior, and riskcert drew from it.",
 }
+_HELD = {
+    None: "with {:,} trained weights",
+    "onnx": "stored and counted as an ONNX graph",
+    "kept-by-owner": "which this run cannot hold: its owner keeps `result.estimator`, as with joblib",
+}
 _NEW = "Its owner declares that they are new: if any helped to make the model, the bounds are void."
 
 
@@ -23,8 +28,9 @@ def training(certificate: Certificate) -> str:
     rows = "" if data.unit is None or data.rows is None else f" ({data.rows:,} rows)"
     aside = f", of which {data.set_aside:,} taught the preprocessing and are not behind the bound"
     is_extra = data.set_aside and any(r.name not in ("hold-out", "split") for r in certificate.claims.routes)
+    held = _HELD[model.estimator].format(model.trained_weights)
     return (
-        f"The model is {model.name!r}{features}, with {model.trained_weights:,} trained weights. "
+        f"The model is {model.name!r}{features}, {held}. "
         f"The data has {data.units:,} units{rows}{aside if is_extra else ''}."
     )
 

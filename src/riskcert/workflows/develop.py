@@ -22,7 +22,7 @@ from riskcert.methods.risk.counting import TooFewCasesError
 from riskcert.methods.settings.non_private import HoldOut
 from riskcert.methods.settings.risk import ClaimOptions, RiskRequest
 from riskcert.models.classifier import Classifier, Scores, require_decided
-from riskcert.models.kinds import named_loss
+from riskcert.models.kinds import name_of, named_loss
 from riskcert.randomness import Stream
 from riskcert.report.development import Trial, summarise_trials
 from riskcert.theory.certificate.budget import FailureBudget, Shares, split_budget
@@ -34,8 +34,6 @@ from riskcert.workflows.pipeline.setup import Admission, Setup
 from riskcert.workflows.runs.facts import public_facts
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from riskcert.engine.network.bounded_loss import NamedLoss
 
 _FOLDS = 5
@@ -71,7 +69,7 @@ def develop(
     data: Dataset,
     method: HoldOut = HoldOut(),
     *,
-    model: str | nn.Module | Sequence[str | nn.Module] = "linear",
+    model: Any = "linear",
     pretrained: bool = False,
     features: str = "auto",
     image_size: int | None = None,
@@ -177,7 +175,7 @@ def _trial(request: FitRequest, method: HoldOut, admission: Admission, all_units
     places = [_condition(setup)] if scores.shape[1] == 2 else np.unique(labels).tolist()
     fits = [CalibrationEstimates.of(probabilities[:, place], labels == place) for place in places]
     return Trial(
-        model=setup.model_facts(1).name,
+        model=name_of(request.model),
         auc=_mean([ranking_of(probabilities[:, place], labels == place).auc for place in places]),
         error=answers.tally().overall.error,
         calibration_slope=_mean([fit.slope for fit in fits]),

@@ -37,8 +37,6 @@ from riskcert.workflows.runs.facts import card_of
 from riskcert.workflows.runs.result import Result
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from riskcert.engine.network.bounded_loss import NamedLoss
 
 
@@ -46,7 +44,7 @@ def fit(
     data: Dataset,
     method: Method = PACBayes(),
     *,
-    model: str | nn.Module = "linear",
+    model: Any = "linear",
     pretrained: bool = False,
     features: str = "auto",
     image_size: int | None = None,
@@ -70,7 +68,8 @@ def fit(
         data: From `riskcert.read` or `Dataset.from_arrays`.
         method: `PACBayes(...)`, `Gibbs(...)`, `HoldOut(...)`, `DPSGD(...)`, `DPFTRL(...)` or `PATE(...)`.
         model: `linear`, `mlp`, `cnn`, or a module that maps a batch of rows to one score for each class.
-            The module is copied, not changed. Its weights must not have been learnt from `data`.
+            The module is copied, not changed. Its weights must not have been learnt from `data`. `HoldOut`
+            also takes `splines`, `trees`, or a scikit-learn classifier or pipeline, which is cloned.
         pretrained: Declare that the module's weights were learnt from other data, and from none of these
             units. The certificate records it. Without it, a module that looks trained is refused.
         features: `upright`, `hog` or `scattering` for fixed image features; a pretrained backbone's hub name

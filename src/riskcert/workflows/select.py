@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
@@ -29,9 +29,6 @@ from riskcert.workflows.pipeline.setup import Admission, Setup, prepare_test_dat
 from riskcert.workflows.runs.facts import card_of
 from riskcert.workflows.runs.result import Result
 
-if TYPE_CHECKING:
-    from torch import nn
-
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
@@ -46,7 +43,7 @@ class Candidate:
     """
 
     method: Method
-    model: str | nn.Module = "linear"
+    model: Any = "linear"
     features: str = "auto"
     image_size: int | None = None
     pretrained: bool = False

@@ -21,6 +21,7 @@ from riskcert.data.hashing import digest
 from riskcert.data.readers.sources import read_like
 from riskcert.errors import DataWarning, InputError, MixingWarning, require_count, warn_of
 from riskcert.methods.settings.non_private import Gibbs
+from riskcert.models.kinds import require_network
 from riskcert.randomness import Stream
 from riskcert.report.sweeps import Row, draw_sweep, sweep_row
 from riskcert.theory.certificate.budget import require_confidence
@@ -86,6 +87,7 @@ def sweep(
     """
     _require_grid(methods, taus, labels, jobs)
     require_arguments(data, Gibbs(), model, device)
+    require_network(model, "A sweep")
     # The module is judged here, since a worker's copy of it has lost its counters.
     findings = weight_findings(FitRequest(data=data, method=Gibbs(), model=model, pretrained=pretrained))
     settled = screen(data, findings=findings)

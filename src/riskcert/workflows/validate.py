@@ -139,7 +139,7 @@ def validate(
             + (", and this data has as many units as it had" if earlier.privacy else "")
             + f". If they are other people, pass {option(OTHER_PEOPLE)}."
         )
-    update = {"trained_weights": None, "preset": False}
+    update = {"trained_weights": None, "estimator": None, "preset": False}
     evidence = release.evidence(
         held_out,
         earlier.model.model_copy(update=update),

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from riskcert.data.units import Indices, Units
+from riskcert.engine.cloning import is_frozen, seeded_clone
 from riskcert.engine.network.dense import is_linear
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.stacks import stack_scores, train_stack
@@ -81,22 +82,11 @@ def rehearse(teacher: Network | Any, queries: NDArray[Any], rows: int, classes: 
 
 def require_refitted(estimator: Any) -> None:
     """Refuse a frozen estimator, which no shard would train."""
-    if _is_frozen(estimator):
+    if is_frozen(estimator):
         raise InputError(
             "The teacher is frozen, so every teacher would be that one fitted model, and the noise would "
             "hide nothing that it has learnt. Give the estimator itself."
         )
-
-
-def frozen_parts(estimator: Any) -> list[str]:
-    """Name the parts of an estimator that a clone shares with it, and so no shard trains."""
-    return [name for name, part in estimator.get_params().items() if _is_frozen(part)]
-
-
-def _is_frozen(part: Any) -> bool:
-    from sklearn.base import clone  # slow to import
-
-    return hasattr(part, "__sklearn_clone__") and not isinstance(part, type) and clone(part) is part
 
 
 def _of_networks(
@@ -155,12 +145,3 @@ def _estimator_predictions(
         raise TypeError("it is a regressor, and not a classifier")
     teacher = seeded_clone(estimator, int(seed))
     return np.asarray(teacher.fit(inputs, labels).predict(queries.copy())).reshape(len(queries))
-
-
-def seeded_clone(estimator: Any, seed: int) -> Any:
-    """Clone a scikit-learn estimator, with every `random_state` in it set to `seed`."""
-    from sklearn.base import clone  # slow to import
-
-    seeded = clone(estimator)
-    seeded.set_params(**{name: seed for name in seeded.get_params() if name.endswith("random_state")})
-    return seeded

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from riskcert.data.schema import Schema
 from riskcert.federated.settings import Terms
-from riskcert.models.kinds import Preset
+from riskcert.models.kinds import NetworkPreset
 from riskcert.theory.record import Record
 
 
@@ -29,7 +29,7 @@ class Invitation(Record):
 
     terms: Terms
     data_schema: Schema
-    model: Preset
+    model: NetworkPreset
     features: str
 
 

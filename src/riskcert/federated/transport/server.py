@@ -11,7 +11,7 @@ from riskcert.federated.transport.credentials import Address, ServerCredentials
 from riskcert.federated.transport.flower import listening
 from riskcert.federated.transport.lobby import Lobby, RemoteMembers, ask_all
 from riskcert.federated.transport.messages import Invitation, Message
-from riskcert.models.kinds import Preset
+from riskcert.models.kinds import NetworkPreset
 from riskcert.randomness import Stream
 from riskcert.workflows.pipeline.progress import show_progress
 from riskcert.workflows.runs.files import CERTIFICATE, HASHED
@@ -33,7 +33,7 @@ def serve(
     if settings.algorithm == "check-ins":
         raise InputError("Check-ins must be hidden from the network too. Use `riskcert federate simulate`.")
     rounds: Rounds | None = None if settings.has_sites else ClientRounds(settings, terms, network, members)
-    model, features = cast(Preset, project.model.name), project.features.name
+    model, features = cast(NetworkPreset, project.model.name), project.features.name
     invitation = Invitation(terms=terms, data_schema=project.schema, model=model, features=features)
     lobby = Lobby(invitation, members, timeout)
     most_bytes = min(8 * network.size + 2**24, 2**30)

@@ -20,7 +20,7 @@ from riskcert.methods.private.aggregator import Aggregator
 from riskcert.methods.private.recalibration import Recalibrator
 from riskcert.methods.private.route import PrivateRoute
 from riskcert.methods.settings.private import PATE
-from riskcert.models.kinds import PRESETS
+from riskcert.models.kinds import NETWORK_PRESETS
 from riskcert.models.network import NetworkLearner
 from riskcert.progress import Track
 from riskcert.randomness import Stream
@@ -107,7 +107,7 @@ def _teacher_for(teacher: Any, student: Network, rows: NDArray[Any]) -> Any:
     if isinstance(teacher, nn.Module):
         network = adopt(teacher, shape, classes, integer_inputs=rows.dtype.kind != "f", fields=student.fields)
         return replace(network, device=student.device)
-    if isinstance(teacher, str) and teacher in PRESETS:
+    if isinstance(teacher, str) and teacher in NETWORK_PRESETS:
         with seeding_torch(Stream.from_seed(0)):
             preset = build_preset(teacher, shape, classes).eval()
             return Network(preset, shape, torch.float32, classes, device=student.device)

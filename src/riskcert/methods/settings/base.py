@@ -44,6 +44,10 @@ class Method:
         """
         return False
 
+    def needs_network(self, *, claims_risk: bool) -> bool:
+        """Say whether the model must have gradients."""
+        return True
+
     def has_own_training(self) -> bool:
         """Say whether a function of the user's trains on some of the units."""
         return False

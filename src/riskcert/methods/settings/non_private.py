@@ -79,6 +79,9 @@ class PACBayes(_NonPrivateMethod):
     def counts_unseen_units(self) -> bool:
         return self.prior == "auto"
 
+    def needs_network(self, *, claims_risk: bool) -> bool:
+        return not (claims_risk and self.prior == "auto" and not self.randomised)
+
     def has_own_training(self) -> bool:
         return getattr(self.prior, "train", None) is not None
 
@@ -90,7 +93,7 @@ class HoldOut(_NonPrivateMethod, Training):
     Args:
         hold_out: The part of the units that is held out. By default 0.3, falling to 0.1 on large data. With
             claims about risk it is 0.6, or less for a model that has many weights.
-        steps: Training steps. By default, chosen from the model and the data's size.
+        steps: Training steps, or rounds of trees. By default, chosen from the model and the data.
         class_weights: A fixed weight for some labels, such as 3 for a rare outcome. The others have 1.
         threshold: For two classes, the probability above which one is predicted, as in {"ill": 0.3}.
         per_class: Also bound each class's error, with a fifth of the failure budget.
@@ -118,6 +121,9 @@ class HoldOut(_NonPrivateMethod, Training):
 
     def counts_unseen_units(self) -> bool:
         return True
+
+    def needs_network(self, *, claims_risk: bool) -> bool:
+        return False
 
     def has_own_training(self) -> bool:
         return self.train is not None

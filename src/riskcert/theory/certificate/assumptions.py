@@ -74,6 +74,16 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "declared",
         "The module's starting weights and buffers were not learnt from these units.",
     ),
+    "unfitted-estimator": (
+        "declared",
+        "The estimator learnt only from the units that it was handed. None of its settings or functions "
+        "holds anything that was learnt from the units that are counted.",
+    ),
+    "kept-estimator": (
+        "declared",
+        "The run holds no copy of the fitted estimator. The claims are about the object that its owner "
+        "keeps, which answers each row by itself.",
+    ),
     "untrained-teacher": (
         "declared",
         "The teacher's starting weights, and any frozen part of it, were not learnt from these units.",
@@ -237,8 +247,10 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "public-classes": not data.classes_declared,
         "inputs-as-given": not evidence.model.is_outside,
         "untrained-module": not (
-            evidence.model.preset or evidence.model.is_outside or trained_by == "posterior"
+            evidence.model.preset or evidence.model.trained_weights is None or trained_by == "posterior"
         ),
+        "unfitted-estimator": evidence.model.estimator is not None and not evidence.model.preset,
+        "kept-estimator": evidence.model.estimator == "kept-by-owner",
         "untrained-teacher": votes is not None and votes.own_teacher,
         "own-function": trained_by == "function",
         "own-loop": trained_by in ("private-loop", "metered-loop"),

@@ -16,7 +16,7 @@ from riskcert.errors import InputError, require_flag, require_seeding
 from riskcert.methods.plans import planner_of
 from riskcert.methods.settings.base import Method
 from riskcert.methods.settings.risk import RiskRequest
-from riskcert.models.kinds import PRESETS, is_module
+from riskcert.models.kinds import PRESETS, is_estimator, is_module, require_network
 from riskcert.progress import Track, untracked
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import require_confidence
@@ -24,8 +24,6 @@ from riskcert.theory.certificate.evidence import CardSection
 from riskcert.workflows.pipeline.progress import show_progress
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from riskcert.engine.network.bounded_loss import BoundedLoss
 
 
@@ -35,7 +33,7 @@ class FitRequest:
 
     data: Dataset
     method: Method
-    model: str | nn.Module = "linear"
+    model: Any = "linear"
     features: str = "auto"
     image_size: int | None = None
     confidence: float = 0.95
@@ -87,6 +85,8 @@ class FitRequest:
             raise InputError(
                 "Claims about risk are about right and wrong answers. Leave out them or the loss."
             )
+        if self.method.needs_network(claims_risk=bool(self.risk)):
+            require_network(self.model, self.method.name)
         if self.method.keeps_order():
             require_public_order(self.data)
         if self.method.clips_gradients and is_module(self.model):
@@ -104,8 +104,13 @@ def require_arguments(data: object, method: object, model: object, device: objec
             f"method is {method!r}. Give settings, such as riskcert.PACBayes() or riskcert.HoldOut()."
         )
     planner_of(method)
-    if not is_module(model) and model not in PRESETS:
-        raise InputError(f"model is {model!r}. Give one of {', '.join(PRESETS)}, or an nn.Module instance.")
+    if is_estimator(model):
+        _require_classifier(model)
+    elif not is_module(model) and model not in PRESETS:
+        raise InputError(
+            f"model is {model!r}. Give one of {', '.join(PRESETS)}, or an instance of nn.Module or of a "
+            "scikit-learn classifier."
+        )
     if (kind := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))) is None:
         raise InputError(f"The device {str(device)!r} is not supported. Use cpu, cuda, or such as cuda:1.")
     if kind[0] == "cpu" and "torch" not in sys.modules:
@@ -121,6 +126,15 @@ def require_arguments(data: object, method: object, model: object, device: objec
         torch.cuda.init()  # its generator cannot be seeded, and given back, before that
     if torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu"):
         raise InputError("fit cannot run under torch.inference_mode or autocast. Call it outside that block.")
+
+
+def _require_classifier(estimator: Any) -> None:
+    from sklearn.base import is_classifier  # slow to import
+
+    if not (hasattr(estimator, "predict_proba") or is_classifier(estimator)):
+        raise InputError(
+            f"{type(estimator).__name__} is no classifier. Give one, or a pipeline that ends in one."
+        )
 
 
 def require_use_for(public: object, method: Method) -> None:

@@ -39,7 +39,8 @@ from riskcert.methods.measuring import measure
 from riskcert.methods.plans import planner_of
 from riskcert.methods.settings.decisions import class_weights_of, threshold_of
 from riskcert.methods.settings.risk import RiskTask
-from riskcert.models.kinds import Blueprint
+from riskcert.models.classifier import Scorer
+from riskcert.models.kinds import Blueprint, is_module, is_network, name_of, owners_part
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.claims import claim_of
@@ -190,7 +191,7 @@ class Setup:
         """
         if not self.admission.is_paid:
             raise RuntimeError("Private data was asked for before its cost was charged.")
-        is_on_disk = isinstance(self.request.data.inputs, np.memmap)
+        is_on_disk = isinstance(self.request.data.inputs, np.memmap) and is_network(self.request.model)
         return prepare(
             self.request.data,
             self.schema,
@@ -229,20 +230,21 @@ class Setup:
         request = self.request
         if request.is_private:
             return ()
-        if request.has_own_weights:
+        if is_module(request.model):
             from riskcert.workflows.pipeline.starting_weights import accuracy_findings
 
             refuse(accuracy_findings(request, self.blueprint.network, units))
         return warn_of(training_notices(request.data))
 
-    def model_facts(self, trained_weights: int) -> ModelFacts:
-        model = self.request.model
+    def model_facts(self, scorer: Scorer) -> ModelFacts:
+        model, is_kept = self.request.model, owners_part(scorer) is not None
         return ModelFacts(
-            name=model if isinstance(model, str) else type(model).__name__,
+            name=name_of(model),
             preset=isinstance(model, str),
             features=self.features.name,
             backbone=None if self.features.backbone is None else _backbone_name(self.request.features),
-            trained_weights=trained_weights,
+            trained_weights=scorer.size,
+            estimator=None if scorer.size is not None else "kept-by-owner" if is_kept else "onnx",
             threshold=self.threshold,
             class_weights=self.class_weights,
             loss=None if self.request.loss is None else self.request.loss.name,
@@ -265,7 +267,7 @@ class Setup:
             vouched=(*vouched_for(request.data), *self.admission.vouched),
             warnings=warnings,
             data=facts if request.is_private else with_exact_facts(facts, *prepared),
-            model=self.model_facts(outcomes[0].classifier.scorer.size),
+            model=self.model_facts(outcomes[0].classifier.scorer),
             budget=budget,
             routes=tuple(outcome.evidence for outcome in outcomes),
             privacy=outcomes[0].privacy,
@@ -292,7 +294,7 @@ class Setup:
         tested = None if test is None else measure(best.classifier, test, stream).overall
         evidence = evidence.model_copy(update={"saved_route": best.evidence.name, "test_errors": tested})
         # Opened from its own bytes, so that what predicts now is what will predict after `load`.
-        module = None if isinstance(self.request.model, str) else self.blueprint.network.template
+        module = None if isinstance(self.request.model, str) else owners_part(best.classifier.scorer)
         data, seen = self.request.data, self._seen_missing(best, evidence)
         of_the_data: dict[str, Any] = {"seen_missing": seen, "unique_ids": data.unique_ids}
         workings = best.workings
@@ -323,11 +325,11 @@ def _features(request: FitRequest, schema: Schema) -> tuple[Features, Schema]:
             "No input column is usable: in the units set aside, none is numeric and none repeats a value. "
             "Declare the columns' ranges or levels in a schema."
         )
-    if schema.inputs.fields and (isinstance(request.model, str) or request.features not in ("auto", "none")):
+    if schema.inputs.fields and (not is_module(request.model) or request.features not in ("auto", "none")):
         raise InputError(
             "Inputs in a dict are for a module that takes them by name. Give model=, and no features."
         )
-    suits_model = request.model in ("linear", "mlp") and not request.method.needs_pixels()
+    suits_model = not (is_module(request.model) or request.model == "cnn" or request.method.needs_pixels())
     features = choose_features(
         request.features, encoded_shape(schema), request.image_size, suits_model=suits_model
     )

@@ -8,11 +8,11 @@ from scipy.stats import rankdata
 from torch import nn
 
 from riskcert.data.units import Indices, Units
+from riskcert.engine.cloning import frozen_parts, is_frozen
 from riskcert.engine.draws import normal
 from riskcert.engine.network.network import Network
 from riskcert.engine.network.provenance import has_hub_weights, hub_tensors, signs_of_training
 from riskcert.engine.network.scoring import WeightedNetwork
-from riskcert.engine.pate.teachers import frozen_parts
 from riskcert.errors import failures_explained
 from riskcert.methods.settings.private import PATE
 from riskcert.randomness import Stream
@@ -30,7 +30,13 @@ _SETTLE = (
 def weight_findings(request: FitRequest) -> Iterator[str]:
     """Find a module or a teacher that looks trained and is not declared so. It reads none of the data."""
     model, method = request.model, request.method
-    findings = [] if isinstance(model, str) or request.pretrained else module_findings(model)
+    findings: list[str] = []
+    if isinstance(model, nn.Module) and not request.pretrained:
+        findings = module_findings(model)
+    elif not (isinstance(model, str) or request.pretrained) and (is_frozen(model) or frozen_parts(model)):
+        findings = [
+            f"The estimator has a frozen part, which is trained already. {_SETTLE.format('pretrained=True')}"
+        ]
     # Every process starts from the leader's weights, and all must refuse together.
     yield from request.processes.shared(findings)
     if isinstance(method, PATE) and not method.pretrained and not isinstance(teacher := method.teacher, str):

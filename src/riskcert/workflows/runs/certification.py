@@ -12,7 +12,7 @@ from riskcert.report.risk.model_card import OddsRatio
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.workings import WORKINGS
-from riskcert.workflows.runs.files import CERTIFICATE, HASHED, REPORT, as_json
+from riskcert.workflows.runs.files import CERTIFICATE, GRAPH, HASHED, REPORT, as_json
 from riskcert.workflows.runs.store import already_spent, write_folder, writing
 
 
@@ -21,7 +21,7 @@ def replaced_files(folder: Path, certified: Collection[str]) -> set[str]:
     # An earlier fit's model must not stay beside another certificate. A user's own model file may.
     with writing(folder):
         is_fit = all((folder / name).exists() for name in HASHED)
-    displaced = HASHED if is_fit else (WORKINGS,)
+    displaced = (*HASHED, GRAPH) if is_fit else (WORKINGS,)
     return {CERTIFICATE, REPORT, *(name for name in displaced if name not in certified)}
 
 

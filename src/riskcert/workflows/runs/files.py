@@ -26,7 +26,8 @@ MODEL = "model.json"
 REPORT = "report.html"
 AUDIT, ROC = "audit.json", "roc.png"
 HASHED = (MODEL, WEIGHTS, WORKINGS)
-RUN_FILES = (CERTIFICATE, *HASHED, REPORT)
+GRAPH = "estimator.onnx"  # hashed too, in a run that has one
+RUN_FILES = (CERTIFICATE, *HASHED, GRAPH, REPORT)
 
 
 Parsed = TypeVar("Parsed")
@@ -83,11 +84,12 @@ class RunFiles:
 
     @classmethod
     def read(cls, run: PathLike) -> Self:
-        if read_certificate(run).evidence.model.is_outside:
+        if (model := read_certificate(run).evidence.model).is_outside:
             raise InputError(
                 f"{run} certifies a model that was trained elsewhere, and holds none. Use that model."
             )
-        return cls.parse({name: _read(Path(run) / name) for name in (CERTIFICATE, *HASHED)}, Path(run))
+        names = (CERTIFICATE, *HASHED, *[GRAPH] * (model.estimator == "onnx"))
+        return cls.parse({name: _read(Path(run) / name) for name in names}, Path(run))
 
 
 def read_certificate(run: PathLike) -> Certificate:
@@ -133,7 +135,7 @@ def as_json(record: Record) -> bytes:
 
 
 def hashes_of(contents: Mapping[str, bytes]) -> dict[str, str]:
-    return {name: hashlib.sha256(contents[name]).hexdigest() for name in HASHED}
+    return {name: hashlib.sha256(contents[name]).hexdigest() for name in (*HASHED, GRAPH) if name in contents}
 
 
 def _require_known_version(path: Path, content: bytes) -> None:

@@ -27,6 +27,7 @@ from riskcert.theory.certificate.workings import WEIGHTS, WORKINGS
 from riskcert.workflows.runs.cache import backbone_source, without_path
 from riskcert.workflows.runs.files import (
     CERTIFICATE,
+    GRAPH,
     MODEL,
     BackboneFile,
     ModelFile,
@@ -36,8 +37,6 @@ from riskcert.workflows.runs.files import (
 )
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from riskcert.engine.features.backbone import Backbone
 
 
@@ -125,12 +124,11 @@ def pack(
         WEIGHTS: safetensors.numpy.save(stored.weights),
         WORKINGS: safetensors.numpy.save(workings | stored.workings),
     }
+    contents |= {} if stored.graph is None else {GRAPH: stored.graph}
     return RunFiles.parse(contents | {CERTIFICATE: as_json(issue(evidence, hashes_of(contents)))})
 
 
-def restore_predictor(
-    files: RunFiles, module: "nn.Module | None", backbone: "PathLike | Backbone | None"
-) -> Predictor:
+def restore_predictor(files: RunFiles, module: Any, backbone: "PathLike | Backbone | None") -> Predictor:
     """Rebuild a run's predictor from its files. Refuse a module or backbone that is not the certified one."""
     model, schema, facts = files.model, files.model.data_schema, files.certificate.evidence.model
     if model.backbone is None and backbone is not None:
@@ -138,8 +136,13 @@ def restore_predictor(
     features = Features(
         model.features, None if model.backbone is None else _restore_backbone(model.backbone, backbone)
     )
-    stored, shape = StoredModel(model, files.weights, files.workings), features.shape(encoded_shape(schema))
-    scorer = restore_scorer(stored, facts.name, model.preset, module, schema, shape)
+    stored, shape = (
+        StoredModel(model, files.weights, files.workings, files.contents.get(GRAPH)),
+        features.shape(encoded_shape(schema)),
+    )
+    scorer = restore_scorer(
+        stored, facts.name, model.preset, module, schema, shape, of_estimator=facts.estimator is not None
+    )
     lead = lead_needed(model.threshold, schema.classes, model.temperature, model.offsets, facts.class_weights)
     decision = Decision(
         temperature=model.temperature, offsets=model.offsets, lead_needed=lead, cutoff=model.cutoff

@@ -16,7 +16,7 @@ from riskcert.data.schema import Schema
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.vouching import Vouch
 from riskcert.errors import InputError
-from riskcert.models.kinds import as_network_scorer
+from riskcert.models.kinds import as_network_scorer, owners_part
 from riskcert.report.risk.model_card import OddsRatio
 from riskcert.workflows.runs.certification import Certification
 from riskcert.workflows.runs.files import RunFiles
@@ -25,8 +25,6 @@ from riskcert.workflows.runs.predictor import Predictor, parts_of, restore_predi
 from riskcert.workflows.runs.verify import find_problems, require_no_problems
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from riskcert.engine.features.backbone import Backbone
     from riskcert.models.network import NetworkScorer
 
@@ -55,6 +53,12 @@ class Result(Certification):
     def schema(self) -> Schema:
         """The inputs and classes, with whatever was learnt from the units set aside."""
         return self._files.model.data_schema
+
+    @property
+    def estimator(self) -> Any:
+        """The fitted estimator, if the run cannot hold it, and otherwise None. Keep it, to give to `load`."""
+        is_kept = self.certificate.evidence.model.estimator == "kept-by-owner"
+        return owners_part(parts_of(self.predictor)[1].scorer) if is_kept else None
 
     def predict(
         self, rows: Any, *, seed: int | None = None, vouch: Vouch = (), **layout: Unpack[LayoutOptions]
@@ -149,12 +153,13 @@ def contents_of(result: Result) -> Mapping[str, bytes]:
     return result._contents()
 
 
-def load(run: PathLike, *, model: nn.Module | None = None, backbone: PathLike | None = None) -> Result:
+def load(run: PathLike, *, model: Any = None, backbone: PathLike | None = None) -> Result:
     """Open a run folder, once its claims and its model's files have passed their check.
 
     Args:
         run: The run folder.
         model: A module like the one that was fitted, unless that was a preset. It is copied, not changed.
+            Or the `Result.estimator` that the run could not hold.
         backbone: Where the run's pretrained backbone now is, if it has moved.
 
     Returns:
@@ -167,7 +172,7 @@ def load(run: PathLike, *, model: nn.Module | None = None, backbone: PathLike | 
     return open_result(RunFiles.read(run), model, backbone)
 
 
-def open_result(files: RunFiles, module: nn.Module | None, backbone: PathLike | Backbone | None) -> Result:
+def open_result(files: RunFiles, module: Any, backbone: PathLike | Backbone | None) -> Result:
     """Check a run's files, and restore its predictor from them."""
     require_no_problems(find_problems(files))
     return Result(restore_predictor(files, module, backbone), files)
@@ -182,10 +187,10 @@ def network_of(result: Result) -> NetworkScorer:
 
 def portable(result: Result) -> dict[str, Any]:
     """Give a run's files, and the code that they lack, as values that name nothing private in riskcert."""
-    features = parts_of(result.predictor)[0]
+    features, classifier = parts_of(result.predictor)
     return {
         "files": dict(result._contents()),
-        "module": None if result.certificate.evidence.model.preset else network_of(result).network.template,
+        "module": None if result.certificate.evidence.model.preset else owners_part(classifier.scorer),
         "backbone": None if features.backbone is None else features.backbone.parts(),
     }
 

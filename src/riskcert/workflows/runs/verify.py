@@ -7,7 +7,7 @@ import numpy as np
 from riskcert.errors import InputError
 from riskcert.theory.certificate.certificate import unsupported_claims
 from riskcert.theory.certificate.workings import WEIGHTS, WORKINGS, SavedModel
-from riskcert.workflows.runs.files import RunFiles, hashes_of
+from riskcert.workflows.runs.files import GRAPH, RunFiles, hashes_of
 
 
 def find_problems(files: RunFiles) -> tuple[str, ...]:
@@ -63,6 +63,10 @@ def _description_problems(files: RunFiles) -> Iterator[str]:
 def _workings_problems(files: RunFiles) -> Iterator[str]:
     if any(np.isnan(weights).any() for weights in files.weights.values()):
         yield f"{WEIGHTS} holds NaN."
+    if GRAPH in files.contents:
+        from riskcert.models.graphs import Session  # slow to import
+
+        Session(files.contents[GRAPH], GRAPH)  # refuses a graph that could read files or load code
     evidence, model = files.certificate.evidence, files.model
     saved = SavedModel(
         workings=files.workings,

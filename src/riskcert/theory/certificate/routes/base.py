@@ -88,7 +88,10 @@ class ModelFacts(Record):
     name: str = Field(description="A preset's name, or the class name of the user's module.")
     preset: bool
     features: str
-    trained_weights: PositiveCount | None = Field(description="Null for a model that was trained elsewhere.")
+    trained_weights: PositiveCount | None = Field(description="Null for an estimator or an outside model.")
+    estimator: Literal["onnx", "kept-by-owner"] | None = Field(
+        default=None, description="Where the model is, if a scikit-learn estimator was fitted."
+    )
     backbone: str | None = Field(default=None, description="The pretrained model that gives the features.")
     threshold: Threshold | None = None
     class_weights: tuple[float, ...] | None = Field(default=None, description="In the order of the classes.")
@@ -100,7 +103,7 @@ class ModelFacts(Record):
 
     @property
     def is_outside(self) -> bool:
-        return self.trained_weights is None
+        return self.trained_weights is None and self.estimator is None
 
 
 class VoteEvidence(Record):

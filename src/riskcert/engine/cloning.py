@@ -1,0 +1,24 @@
+"""Fresh copies of a user's scikit-learn estimator. Never imports torch."""
+
+from typing import Any
+
+
+def seeded_clone(estimator: Any, seed: int, *, keep_seeds: bool = False) -> Any:
+    """Clone an estimator, and set each `random_state` in it to `seed`, or only those that are None."""
+    from sklearn.base import clone  # slow to import
+
+    seeded = clone(estimator)
+    states = {name: state for name, state in seeded.get_params().items() if name.endswith("random_state")}
+    seeded.set_params(**{name: seed for name, state in states.items() if state is None or not keep_seeds})
+    return seeded
+
+
+def frozen_parts(estimator: Any) -> list[str]:
+    """Name the parts of an estimator that a clone shares with it, and so a fit does not train."""
+    return [name for name, part in estimator.get_params().items() if is_frozen(part)]
+
+
+def is_frozen(part: Any) -> bool:
+    from sklearn.base import clone  # slow to import
+
+    return hasattr(part, "__sklearn_clone__") and not isinstance(part, type) and clone(part) is part
