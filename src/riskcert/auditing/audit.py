@@ -254,7 +254,7 @@ def _test_epsilon(
     epsilon_audit.require_power()
     setup = Setup.begin(request, admission, stream)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # the target's fit gives them
-        trainer = trainer_for(PrivateRoute.of(method, request.data.units), setup.sizes())
+        trainer = trainer_for(PrivateRoute.of(method, setup.sizes()), setup.sizes())
     # An audit has no ledger: its findings are for the data's owner, and are never published.
     admission.charge(Cost.of(method.epsilon, method.delta, request.data, "audit"))
     unused = FailureBudget.split(request.confidence, {"audit": 1})

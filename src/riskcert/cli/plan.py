@@ -13,6 +13,7 @@ from riskcert.methods.forecasts import Forecast, Study, forecast, recommend
 from riskcert.methods.risk.sizing import Sizing
 from riskcert.methods.settings.risk import RiskRequest
 from riskcert.theory import figures
+from riskcert.theory.bounds.noisy_counts import RISK_HOLD_OUT
 from riskcert.theory.privacy.accounting import Steps, gaussian_epsilon
 from riskcert.theory.privacy.calibration import calibrated_steps, require_small_delta, sampling_schedule
 
@@ -197,7 +198,7 @@ def _show_sizes(asked: _Question) -> None:
         )
     say("\nThese are forecasts, not certificates. Each group under --by needs as many of its own.")
     if epsilon is not None:
-        say("They are for a private run with --hold-out 0.3.")
+        say(f"They are for a private run with --hold-out {RISK_HOLD_OUT:g}.")
 
 
 def _outlook(route: Forecast, wanted: float | None) -> str:

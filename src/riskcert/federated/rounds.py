@@ -164,7 +164,7 @@ class SiteRounds(Rounds):
                 self.sizes.items(), self.training, answered, reports, strict=True
             )
         )
-        return SitesEvidence(name="sites", sites=tuple(sites))
+        return SitesEvidence(name="sites", sites=tuple(sites), one_tail=True)
 
     def _as_agreed(self, report: Report | None, units: int) -> SiteCounts | None:
         """Drop counts of another form, or at another epsilon, which would corrupt the run's accounting."""

@@ -30,16 +30,25 @@ if TYPE_CHECKING:
 TEMPERATURES = tuple(2 ** (step / 4) for step in range(-48, 65))
 
 
+class LogitRanges(NamedTuple):
+    """The noisy part of the training units in each of some equal ranges of the second class's logit."""
+
+    low: float
+    high: float
+    parts: tuple[float, ...]
+
+
 class Recalibration(NamedTuple):
     """The line that turns a private model's scores into probabilities.
 
     The logit is the second class's lead over `temperature`, plus `intercept`. `often_missing` are the
-    places of the inputs' flags that stood out of the noise.
+    places of the inputs' flags that stood out of the noise. An earlier release kept no `ranges`.
     """
 
     temperature: float
     intercept: float
     often_missing: tuple[int, ...]
+    ranges: LogitRanges | None = None
 
 
 class CheckpointState(BaseModel):
@@ -70,6 +79,7 @@ class Checkpoint:
 
     is_kept = False
     undoes_class_weights = True  # in the probabilities
+    is_gentle_for_risk = True  # as in `GradientTrainer.is_gentle`
 
     def __init__(self) -> None:
         self.state = CheckpointState()

@@ -147,6 +147,7 @@ def noisy_hold_out(
 
     return PrivateHoldOutEvidence(
         name=hold_out_name(epsilon),
+        one_tail=True,
         training_units=training_units,
         overall=noisy_count(wrong, for_overall, noise),
         by_class=NoisyClassCounts(epsilon=for_classes, mistakes=by_class(wrong), successes=by_class(~wrong))

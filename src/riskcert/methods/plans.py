@@ -73,7 +73,7 @@ def plan(method: Method, confidence: float, sizes: PlanInputs, other_candidates:
     shares = {name: route.shares for name, route in planned.items()}
     budget = split_budget(confidence, shares, other_candidates)
     if sizes.risk is not None and isinstance(method, PrivateMethod):
-        PrivateRoute.of(method, sizes.units).require_goal(sizes, budget)
+        PrivateRoute.of(method, sizes).require_goal(sizes, budget)
     return Plan({name: route.run for name, route in planned.items()}, budget)
 
 

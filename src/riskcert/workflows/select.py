@@ -143,15 +143,15 @@ def _select_privately(requests: list[FitRequest], admission: Admission, stream: 
             "Private candidates share one budget and one hold-out. Give them all the same epsilon, delta, "
             "per_class and hold_out, which must be above 0."
         )
-    whole, name = PrivateRoute.of(methods[0], first.data.units), "private-hold-out"
     epsilon, delta = float(methods[0].epsilon), float(methods[0].delta)
-    training = whole.training_units - (scoring := scoring_units(whole.training_units))
     rank = stream.public_child("split").permutation(first.data.units)
     setups = [
         Setup.begin(request, admission, stream.child(f"candidate {place}"), rank)
         for place, request in enumerate(requests)
     ]
-    sizes = [setup.sizes() for setup in setups]
+    sizes, name = [setup.sizes() for setup in setups], "private-hold-out"
+    whole = max(map(PrivateRoute.of, methods, sizes), key=lambda route: route.training_units)
+    training = whole.training_units - (scoring := scoring_units(whole.training_units))
 
     @cache
     def trainers_at(trial: float) -> list[Trainer]:

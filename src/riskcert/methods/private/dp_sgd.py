@@ -22,9 +22,9 @@ from riskcert.errors import InputError, NoModelError
 from riskcert.methods.base import PlanInputs, RouteInputs, Trained
 from riskcert.methods.private.recalibration import Recalibrator
 from riskcert.methods.private.route import PrivateRoute
-from riskcert.methods.private.standardising import standardise, standardising_steps
+from riskcert.methods.private.standardising import standardise, standardising_steps, stretched
 from riskcert.methods.private.steps import PrivateSteps
-from riskcert.methods.settings.private import DPFTRL, GradientMethod
+from riskcert.methods.settings.private import DPFTRL, DPSGD, GradientMethod
 from riskcert.theory.privacy.calibration import calibrated_steps, calibrated_turns, sampling_schedule
 from riskcert.theory.privacy.guarantee import (
     ClippedSteps,
@@ -39,17 +39,25 @@ _CHECKPOINTS = 50
 # How far the steps' randomness alone may move a weight, in natural scales.
 _LINEAR_DRIFT, _DRIFT = 4, 2.8
 _LARGEST_DRIFT = 0.8
+_AVERAGE = 0.25
+# Gentle training gives the numeric columns more of the clip, takes shorter steps, and averages more of them.
+_GENTLE_STRETCH, _GENTLE_DRIFT, _GENTLE_AVERAGE = 1.5, 0.7, 0.75
 
 
 @dataclass(frozen=True)
 class GradientTrainer:
-    """The trainer of DP-SGD and DP-FTRL: all that will run and be charged, fixed from sizes alone."""
+    """The trainer of DP-SGD and DP-FTRL: all that will run and be charged, fixed from sizes alone.
+
+    Claims about risk leave few units to train on, and fewer cases. A linear model of a table then ranks
+    better if its training `is_gentle`.
+    """
 
     settings: GradientMethod
     numeric: tuple[int, ...]
     standardising: GaussianSteps | None
     descent: ClippedSteps
     recalibrator: Recalibrator | None
+    is_gentle: bool = False
 
     @classmethod
     def of(cls, route: PrivateRoute, sizes: PlanInputs) -> Self:
@@ -73,13 +81,16 @@ class GradientTrainer:
         descent = mechanism_for(settings, network, training, beside)
         # An optimiser that cannot work is refused now, before anything is charged.
         Descent(network.copy_module(), optimiser_for(settings, network, descent, training))
-        return cls(settings, numeric, standardising, descent, recalibrator)
+        is_gentle = isinstance(settings, DPSGD) and bool(sizes.risk and standardising) and is_linear(network)
+        return cls(settings, numeric, standardising, descent, recalibrator, is_gentle)
 
     def guarantee(self, unit: str) -> Guarantee:
         recalibrating = self.recalibrator.mechanism if self.recalibrator else None
         return zero_out(unit, self.standardising, recalibrating, self.descent)
 
     def train(self, units: Units, inputs: RouteInputs) -> Trained:
+        if self.is_gentle and not inputs.checkpoint.is_gentle_for_risk:
+            return replace(self, is_gentle=False).train(units, inputs)
         _require_same_mechanisms(self.guarantee(inputs.unit), inputs)
         if keeps_order([self.descent]) and inputs.arrivals is not None:
             units = units.take(inputs.arrivals[: len(units)].argsort())
@@ -95,6 +106,8 @@ class GradientTrainer:
         state = inputs.checkpoint.state
         if state.standardisation is None:
             noisy = standardise(units, self.numeric, self.standardising, inputs.stream.child("standardising"))
+            if self.is_gentle:
+                noisy = stretched(noisy, self.numeric, _GENTLE_STRETCH)
             state.standardisation = inputs.processes.shared(noisy)
             inputs.checkpoint.save()
         return replace(inputs.network, standardisation=Standardisation(*state.standardisation))
@@ -103,7 +116,8 @@ class GradientTrainer:
         """Take the steps that the checkpoint has not been charged for."""
         settings, checkpoint = self.settings, inputs.checkpoint
         module = train_without_batch_state(network.working_module())
-        descent = Descent(module, optimiser_for(settings, network, self.descent, len(units)))
+        pace, average = (_GENTLE_DRIFT, _GENTLE_AVERAGE) if self.is_gentle else (1.0, _AVERAGE)
+        descent = Descent(module, optimiser_for(settings, network, self.descent, len(units), pace))
         if checkpoint.state.descent is not None:
             descent.restore(checkpoint.state.descent, checkpoint.tensors)
         if (charged := checkpoint.state.steps or 0) < self.descent.steps:
@@ -112,7 +126,7 @@ class GradientTrainer:
             )
             clip, stream = clip_for(settings, network), inputs.stream.child("steps")
             steps = PrivateSteps(clipper, clip, self.descent, stream, charged, inputs.processes)
-            _take_steps(steps, descent, settings.average, inputs)
+            _take_steps(steps, descent, average if settings.average is None else settings.average, inputs)
         network.set_weights(module, network.flatten(inputs.processes.shared_tensors(descent.weights())))
         return network.with_state(module.state_dict())
 
@@ -163,17 +177,17 @@ def clip_for(settings: GradientMethod, network: Network) -> float:
 
 
 def optimiser_for(
-    settings: GradientMethod, network: Network, mechanism: ClippedSteps, units: int
+    settings: GradientMethod, network: Network, mechanism: ClippedSteps, units: int, pace: float = 1.0
 ) -> MakeOptimiser:
     """Build the optimiser's factory.
 
-    A named SGD or Adam gets a default learning rate from the steps and noise.
+    A named SGD or Adam gets a default learning rate from the steps and noise, times `pace`.
     """
     if not isinstance(settings.optimiser, str):
         return with_rate(settings.optimiser, settings.learning_rate)
     kind, rate = optimiser_class(settings.optimiser), settings.learning_rate
     drift = (_LINEAR_DRIFT if is_linear(network) else _DRIFT) * float(natural_scale(network).median())
-    per_step = min(drift, _LARGEST_DRIFT) / math.sqrt(mechanism.steps)
+    per_step = pace * min(drift, _LARGEST_DRIFT) / math.sqrt(mechanism.steps)
     if issubclass(kind, torch.optim.SGD):
         batch, noise = _batch_and_noise(mechanism, units)
         # Where there is little noise, the sample's own randomness and the gradient itself limit the step.

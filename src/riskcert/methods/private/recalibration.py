@@ -19,7 +19,7 @@ from riskcert.engine.draws import normal
 from riskcert.engine.network.network import Network
 from riskcert.engine.noise.gaussian import on_grid
 from riskcert.errors import InputError
-from riskcert.methods.base import PlanInputs, Recalibration, RouteInputs
+from riskcert.methods.base import LogitRanges, PlanInputs, Recalibration, RouteInputs
 from riskcert.methods.private.standardising import standardise
 from riskcert.models.network import at_start
 from riskcert.randomness import Stream
@@ -101,7 +101,11 @@ class Recalibrator:
             sensitivity = math.sqrt(len(self.flags))
             missing = noisy(weights @ units.inputs[:, self.flags].clip(0, 1), sensitivity)
             often = tuple(np.array(self.flags)[missing > 4 * noise * sensitivity].tolist())
-        return Recalibration(spread / slope, intercept - slope * centre / spread, often)
+        # A range that is all noise would seem to hold many of a rare class, if its risk is high.
+        totals, (low, high) = table.sum(0), (slope * edges[[0, -1]] + intercept).tolist()
+        parts = np.where(totals > 2 * noise * (2 / _TABLE_STEPS) ** 0.5, totals, 0) / len(units)
+        filled = LogitRanges(low, high, tuple(parts.tolist()))
+        return Recalibration(spread / slope, intercept - slope * centre / spread, often, filled)
 
 
 def _logistic_fit(

@@ -1,7 +1,7 @@
 """The route of every private method: train on the first units, and publish noisy counts of mistakes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -21,13 +21,17 @@ from riskcert.methods.base import (
 )
 from riskcert.methods.counting import at_goal, count_held_out
 from riskcert.methods.measuring import answers_of
+from riskcert.methods.private.placing import goal_edges
 from riskcert.methods.private.releasing import release_training_error
 from riskcert.methods.risk.counting import require_units
 from riskcert.methods.settings.base import PrivateMethod
 from riskcert.models.classifier import Classifier
-from riskcert.theory.bounds.noisy_counts import private_hold_out, training_count_epsilon
+from riskcert.theory.bounds.noisy_counts import (
+    private_hold_out,
+    private_risk_hold_out,
+    training_count_epsilon,
+)
 from riskcert.theory.certificate.budget import FailureBudget, RiskShares, Shares
-from riskcert.theory.certificate.risk import EDGES
 from riskcert.theory.certificate.routes.base import PrivacyEvidence
 from riskcert.theory.certificate.routes.noisy import CountedEvidence, PrivateHoldOutEvidence
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence
@@ -47,9 +51,9 @@ class PrivateRoute:
     count_epsilon: float
 
     @classmethod
-    def of(cls, settings: PrivateMethod, units: int) -> Self:
-        require_small_delta(settings.delta, units)
-        if held_out := private_hold_out(units) if settings.hold_out is None else settings.hold_out:
+    def of(cls, settings: PrivateMethod, sizes: PlanInputs) -> Self:
+        require_small_delta(settings.delta, units := sizes.units)
+        if held_out := _default_hold_out(settings, sizes) if settings.hold_out is None else settings.hold_out:
             return cls(settings, units_before_cut("hold_out", 1 - held_out, units), 0.0)
         return cls(settings, units, training_count_epsilon(float(settings.epsilon), units))
 
@@ -71,6 +75,9 @@ class PrivateRoute:
             votes=trained.votes,
             recalibrated=recalibration is not None,
         )
+        if inputs.risk is not None and recalibration is not None and recalibration.ranges is not None:
+            edges = goal_edges(inputs.risk, recalibration.ranges, len(counted), epsilon)
+            inputs = replace(inputs, risk=replace(inputs.risk, edges=edges))
         release = _release_once(self, training, classifier, counted, inputs)
         often_missing = None if recalibration is None else recalibration.often_missing
         return Outcome(
@@ -84,6 +91,13 @@ class PrivateRoute:
             require_units(task, sizes.units - self.training_units, float(self.settings.epsilon), budget, fix)
 
 
+def _default_hold_out(settings: PrivateMethod, sizes: PlanInputs) -> float:
+    # PATE's teachers each need units of their own, whatever the size of the student.
+    if sizes.risk is None or not settings.clips_gradients:
+        return private_hold_out(sizes.units)
+    return private_risk_hold_out(sizes.units, sizes.network.size, float(settings.epsilon))
+
+
 TrainerFactory = Callable[[PrivateRoute, PlanInputs], Trainer]
 
 
@@ -91,7 +105,7 @@ def private_routes(
     trainer: TrainerFactory, settings: PrivateMethod, sizes: PlanInputs
 ) -> dict[str, PlannedRoute]:
     """Plan a private method's one route: a noisy hold-out, or a noisy count on the training units."""
-    route = PrivateRoute.of(settings, sizes.units)
+    route = PrivateRoute.of(settings, sizes)
     if route.count_epsilon and sizes.risk is not None:
         raise InputError(
             "A private run's claims about risk need a hold-out. Leave out hold_out, or raise it above 0."
@@ -135,11 +149,10 @@ def _release_once(
 def _fingerprint(classifier: Classifier, units: Units, inputs: RouteInputs) -> str:
     """Hash what a release counts of each row: its answer and, for claims about risk, its range of risk."""
     scores = classifier.scorer.scores(units.inputs)
-    ranges = (
-        [] if inputs.risk is None else [np.searchsorted(EDGES, classifier.decision.probabilities(scores))]
-    )
+    task, decision = inputs.risk, classifier.decision
+    ranges = [] if task is None else [np.searchsorted(task.edges, decision.probabilities(scores))]
     losses = [] if classifier.loss is None else [classifier.losses(scores, units.labels).round(3)]
-    return fingerprint(classifier.decision.classes(scores), *ranges, *losses)
+    return fingerprint(decision.classes(scores), *ranges, *losses)
 
 
 def _release(

@@ -50,3 +50,9 @@ def standardise(
     # This gives a normal column a deviation of about a half, and never magnifies the noise alone.
     spreads[list(places)] = 2.5 * distance.clip(0, 1) + 2.5 * deviation + 0.03
     return Standardisation(tuple(centres.tolist()), tuple(spreads.tolist()))
+
+
+def stretched(standardisation: Standardisation, places: tuple[int, ...], factor: float) -> Standardisation:
+    """Make some standardised columns `factor` times as wide."""
+    centres, spreads = standardisation
+    return Standardisation(centres, tuple(s / factor if at in places else s for at, s in enumerate(spreads)))

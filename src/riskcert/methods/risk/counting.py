@@ -44,6 +44,10 @@ class Sample(Rows):
         scored = np.where(np.isnan(risks), np.where(is_case, -np.inf, np.inf), risks)
         return cls(is_case, scored, (predicted == labels) == is_case, task)
 
+    @property
+    def edges(self) -> tuple[float, ...]:
+        return self.task.edges
+
     def at(self, threshold: float) -> "Sample":
         """Flag the rows whose risk is at least a threshold that was chosen for the goal."""
         return replace(self, task=self.task.at(threshold), flagged=self.risks >= threshold)

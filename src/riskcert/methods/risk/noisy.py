@@ -9,7 +9,7 @@ from riskcert.theory.certificate.risk import Goal
 from riskcert.theory.certificate.risk_claims import RiskCounts, RiskEpsilons, claims_for
 from riskcert.theory.certificate.risk_claims.calibration import Calibration
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence
-from riskcert.theory.certificate.slices import noisy_bound
+from riskcert.theory.certificate.slices import noisy_test
 
 
 def release_risk(
@@ -25,14 +25,18 @@ def release_risk(
     table = claims.pop("table").release(sample, noise)
     if (goal := sample.task.goal) is not None:
         failure = budget.share(f"private-hold-out/{goal.rate}")
-        sample = sample.at(table.threshold_for(goal, noisy_bound(epsilons.table), failure))
+        sample = sample.at(table.threshold_for(goal, noisy_test(epsilons.table, goal.most_wrong), failure))
     # Noise is drawn in the order of the stored fields, so reordering `CLAIMS` changes no seeded run.
     rest = {
         field: claims[field].release(sample, noise) for field in RiskCounts.model_fields if field in claims
     }
     counts = sample.stored({"table": table, **rest})
     return NoisyRiskEvidence(
-        name="private-hold-out", training_units=training_units, epsilons=epsilons, counts=counts
+        name="private-hold-out",
+        one_tail=True,
+        training_units=training_units,
+        epsilons=epsilons,
+        counts=counts,
     )
 
 

@@ -9,12 +9,12 @@ from scipy import special
 
 from riskcert.errors import InputError
 from riskcert.methods.settings.non_private import default_hold_out
-from riskcert.theory.bounds.noisy_counts import private_hold_out
+from riskcert.theory.bounds.noisy_counts import RISK_HOLD_OUT
 from riskcert.theory.bounds.risk import cases_needed
 from riskcert.theory.certificate.budget import RiskShares, split_budget
 from riskcert.theory.certificate.risk import EDGES, Goal, noisy_cases_needed
 from riskcert.theory.certificate.risk_claims import RiskEpsilons
-from riskcert.theory.certificate.slices import Slice, exact_bound, noisy_bound
+from riskcert.theory.certificate.slices import Slice, exact_bound, noisy_test
 
 # How far above the goal the threshold may aim, as parts of 1 - goal.
 _MARGINS = (0.5, 0.25)
@@ -47,10 +47,14 @@ class Sizing:
         return noisy_cases_needed(self.goal, self._table_epsilon, self._failure)
 
     def at(self, units: int) -> Size:
-        # A private run's default hold-out has a cap. The forecast uses the part held out below that cap.
-        held_out = round(units * (default_hold_out(units) if self.epsilon is None else private_hold_out(1)))
+        # A private run holds out less for a large model or table. The forecast is for neither.
+        held_out = round(units * (default_hold_out(units) if self.epsilon is None else RISK_HOLD_OUT))
         cases = round(held_out * self.part)
-        bound = exact_bound if self._table_epsilon is None else noisy_bound(self._table_epsilon)
+        bound = (
+            exact_bound
+            if self._table_epsilon is None
+            else noisy_test(self._table_epsilon, self.goal.most_wrong)
+        )
 
         def fails(missed: int) -> bool:
             counts = Slice(events=missed, others=cases - missed, cells=(len(EDGES) // 3, len(EDGES) * 2 // 3))

@@ -27,8 +27,9 @@ class GradientMethod(PrivateMethod):
     Args:
         epsilon: The whole run's privacy budget for each unit.
         delta: The chance that epsilon does not hold. It must be at most 1 / units.
-        hold_out: The part of the units that is held out. By default 0.3, falling to 0.05 on large data. With
-            0, every unit trains, and a much looser bound follows from the privacy itself.
+        hold_out: The part of the units that is held out. By default 0.3, falling to 0.05 on large data, and
+            up to 0.6 with claims about risk. With 0, every unit trains, and a much looser bound follows from
+            the privacy itself.
         epochs: Passes over the training units, on average. By default 40 for DP-SGD, and 20 for DP-FTRL.
         batch_size: The expected number of units in a step. By default, chosen from the model and the data's
             size.
@@ -37,7 +38,8 @@ class GradientMethod(PrivateMethod):
         optimiser: The name of a torch optimiser. In Python, also a function from parameters to an optimiser.
         learning_rate: For sgd and adam, by default chosen from the noise. Otherwise the optimiser's own.
         momentum: Of sgd.
-        average: The last part of the steps whose weights are averaged. 0 keeps the last weights.
+        average: The last part of the steps whose weights are averaged. 0 keeps the last weights. By default
+            0.25, or 0.75 where DP-SGD fits a linear model to a table for claims about risk.
         class_weights: A fixed weight for some labels, such as 3 for a rare outcome. The others have 1.
         threshold: For two classes, the probability above which one is predicted, as in {"ill": 0.3}.
         standardise: Centre and scale a table's numeric columns by noisy statistics, within the same budget.
@@ -62,7 +64,7 @@ class GradientMethod(PrivateMethod):
     optimiser: str | Callable[..., Any] = "sgd"
     learning_rate: float | None = None
     momentum: float = 0.9
-    average: float = 0.25
+    average: float | None = None
     class_weights: Mapping[Any, float] | None = None
     threshold: ThresholdSetting = None
     standardise: bool | None = None
@@ -86,7 +88,7 @@ class GradientMethod(PrivateMethod):
         require_number("momentum", self.momentum, 0, 0.999)
         if self.momentum != GradientMethod.momentum and str(self.optimiser).lower() != "sgd":
             raise InputError("momentum is a setting of the optimiser sgd. Choose that, or leave it out.")
-        require_number("average", self.average, 0, 1)
+        require_number("average", 0 if self.average is None else self.average, 0, 1)
         require_flag("standardise", self.standardise or False)
         require_flag("recalibrate", self.recalibrate or False)
         self._require_class_settings()

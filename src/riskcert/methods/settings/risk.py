@@ -14,7 +14,7 @@ from riskcert.data.units import Indices
 from riskcert.errors import InputError, require_number
 from riskcert.methods.settings.decisions import class_place
 from riskcert.theory.certificate.budget import RiskShares
-from riskcert.theory.certificate.risk import Goal, Rate, condition_of
+from riskcert.theory.certificate.risk import EDGES, Goal, Rate, condition_of
 from riskcert.theory.certificate.routes.base import Threshold, declared_threshold
 
 Groups = str | Sequence[str] | Mapping[str, Sequence[Label] | None]
@@ -41,6 +41,7 @@ class RiskTask:
     threshold: float
     is_inclusive: bool = False
     claim_columns: ClaimColumns = field(default_factory=dict)
+    edges: tuple[float, ...] = EDGES  # of a noisy table. They must owe nothing to the counted units
 
     def shares(self, *, has_calibration: bool = True) -> RiskShares:
         rate = None if self.goal is None else self.goal.rate

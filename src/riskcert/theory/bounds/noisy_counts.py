@@ -18,6 +18,9 @@ from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
 from riskcert.theory.rounding import inflate, upper_end
 from riskcert.theory.tensors import takes_tensors
 
+RISK_HOLD_OUT = 0.6
+_UNITS_A_WEIGHT, _MOST_HELD_OUT = 20, 30_000
+
 
 class NoisyClassBound(NamedTuple):
     """A class's bound, the counts that it rests on, and the failure probability that it spends."""
@@ -154,6 +157,18 @@ def private_hold_out(units: int) -> float:
     Private training needs its units more than ordinary training does.
     """
     return min(0.3, max(0.05, 3000 / units))
+
+
+def private_risk_hold_out(units: int, weights: int, epsilon: float) -> float:
+    """Choose that fraction for claims about risk, whose bounds rest on the few units of one class.
+
+    It is 0.6, but less if that would starve a model of so many weights, or hold out more than is of use.
+
+    >>> [private_risk_hold_out(5000, weights, 2.0) for weights in (20, 125, 2000)]
+    [0.6, 0.5, 0.3]
+    """
+    needed = _UNITS_A_WEIGHT * weights / min(epsilon, 1)
+    return max(private_hold_out(units), min(RISK_HOLD_OUT, 1 - needed / units, _MOST_HELD_OUT / units))
 
 
 def training_count_epsilon(epsilon: float, units: int) -> float:

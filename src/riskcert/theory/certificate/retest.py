@@ -14,7 +14,7 @@ from riskcert.theory.certificate.routes.base import RouteClaim
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence, held_out_bound
 from riskcert.theory.certificate.routes.noisy import PrivateHoldOutEvidence
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence, RiskEvidence
-from riskcert.theory.certificate.slices import SliceBound, exact_bound, noisy_bound
+from riskcert.theory.certificate.slices import SliceBound, exact_bound
 from riskcert.theory.record import Record
 
 Verdict = Literal["confirmed", "undecided", "refuted"]
@@ -46,7 +46,7 @@ def retest_of(evidence: Evidence, claim: RouteClaim) -> Retest | None:
     if isinstance(route, RiskEvidence) and isinstance(route.route, HoldOutEvidence):
         bound: SliceBound = exact_bound
     elif isinstance(route, NoisyRiskEvidence):
-        bound = noisy_bound(route.epsilons.answers)
+        bound = route.rate_bound(route.epsilons.answers)
     else:
         raise InputError("A goal is tested by a hold-out's counts about risk, and this evidence has none.")
     if route.counts.goal is not None:
@@ -71,5 +71,5 @@ def _most_right(evidence: Evidence, failure: float) -> float:
         # The noise is symmetric, so this is a noisy count of the successes.
         return noisy_count_bound(units - route.overall.mistakes, units, route.overall.epsilon, failure)
     if isinstance(route, NoisyRiskEvidence):
-        return noisy_bound(route.epsilons.answers)(route.counts.answers.mistakes.flipped(), failure)
+        return route.rate_bound(route.epsilons.answers)(route.counts.answers.mistakes.flipped(), failure)
     raise InputError(f"A validation is a hold-out, and this evidence is of the kind {route.kind!r}.")

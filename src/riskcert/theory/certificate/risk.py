@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from riskcert.theory.bounds.risk import complement_below
-from riskcert.theory.certificate.slices import Slice, SliceBound, noisy_bound
+from riskcert.theory.certificate.slices import Slice, SliceBound, noisy_test
 from riskcert.theory.record import PositiveCount, Record
 
 Rate = Literal["sensitivity", "specificity"]
@@ -166,7 +166,7 @@ class ScoreTable(Record):
 
 def noisy_cases_needed(goal: Goal, epsilon: float, failure: float) -> int:
     """Count the cases at which a table with noise at `epsilon` can be expected to pass its safest edge."""
-    bound = noisy_bound(epsilon)
+    bound = noisy_test(epsilon, goal.most_wrong)
 
     def is_enough(cases: int) -> bool:
         return bound(Slice(events=0, others=cases, cells=(2, len(EDGES) - 1)), failure) <= goal.most_wrong

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.noisy_counts import sum_margin
+from riskcert.theory.bounds.noisy_rates import NoiseSum, NoisyRate
 from riskcert.theory.bounds.risk import complement_below
 from riskcert.theory.bounds.tails import clopper_pearson
 from riskcert.theory.record import Count, Record
@@ -57,11 +58,57 @@ def exact_bound(counts: Slice, failure: float) -> float:
 
 
 def noisy_bound(epsilon: float) -> SliceBound:
-    """Make the bound for counts with geometric noise. Both move against the model by their margins."""
+    """Make the bound for counts with geometric noise: one tail in a small slice, and margins in a large one.
+
+    The slice's true size picks the form. Where its interval leaves that open, the looser of the two is taken.
+    """
 
     def bound(counts: Slice, failure: float) -> float:
-        # Each of the two counts' noise takes an eighth of the share.
-        up, down = (sum_margin(epsilon, cells, part_of(failure, 8)) for cells in counts.cells)
+        rate, least, most, left = _noisy_rate(counts, epsilon, failure)
+        # At this size, the margins cost about what Chernoff's bound loses beside Clopper and Pearson's.
+        large = 3 * sum(_margins(counts, epsilon, left)) ** 2
+        by_tail = rate.upper_limit(most, left) if least < large else 0.0
+        return max(by_tail, margin_bound(epsilon)(counts, left) if most >= large else 0.0)
+
+    return bound
+
+
+def noisy_test(epsilon: float, limit: float) -> SliceBound:
+    """Make a bound that is either `limit` or 1. With only one rate to test, it can sum the exact tail."""
+
+    def bound(counts: Slice, failure: float) -> float:
+        rate, least, most, left = _noisy_rate(counts, epsilon, failure)
+        # Both are upper limits on one chance, and Chernoff's is the quicker.
+        is_below = most > 0 and (
+            rate.chernoff_tail(limit, most) <= left or rate.binomial_tail(limit, least, most) <= left
+        )
+        return limit if is_below else 1.0
+
+    return bound
+
+
+def _noisy_rate(counts: Slice, epsilon: float, failure: float) -> tuple[NoisyRate, int, int, float]:
+    """Give the counts with their noises, an interval for their true total, and the failure that is left."""
+    each, total = part_of(failure, 20), counts.events + counts.others
+    reach = sum_margin(epsilon, sum(counts.cells), each)
+    noises = (
+        NoiseSum(epsilon, counts.cells[0], in_events=True, in_total=True),
+        NoiseSum(epsilon, counts.cells[1], in_events=False, in_total=True),
+    )
+    left = float_below(Fraction(failure) * 9 / 10)
+    return NoisyRate(counts.events, total, noises), total - reach, total + reach, left
+
+
+def _margins(counts: Slice, epsilon: float, failure: float) -> list[int]:
+    # Each of the two counts' noise takes an eighth of the share.
+    return [sum_margin(epsilon, cells, part_of(failure, 8)) for cells in counts.cells]
+
+
+def margin_bound(epsilon: float) -> SliceBound:
+    """Make a bound that moves both noisy counts against the model by their margins."""
+
+    def bound(counts: Slice, failure: float) -> float:
+        up, down = _margins(counts, epsilon, failure)
         moved = Slice(events=max(counts.events + up, 0), others=max(counts.others - down, 0))
         return exact_bound(moved, float_below(Fraction(failure) * 3 / 4))
 

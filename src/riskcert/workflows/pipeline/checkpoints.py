@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _FORMAT_VERSION = 1
 _KEY = "riskcert checkpoint"
 # A file that lacks one of these began under other defaults, which `old_checkpoints` restores.
-MARKS = {"auto": "upright", "calibrates": True}
+MARKS = {"auto": "upright", "calibrates": True, "holds out for risk": True}
 
 
 class CheckpointFile(Checkpoint):

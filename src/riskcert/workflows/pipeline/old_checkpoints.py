@@ -11,7 +11,8 @@ from riskcert.data.readers.image_sets import with_image_size
 from riskcert.engine.features.features import FIXED
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.settings.private import DPSGD
-from riskcert.workflows.pipeline.checkpoints import MARKS, CheckpointFile, data_fingerprint
+from riskcert.theory.bounds.noisy_counts import private_hold_out
+from riskcert.workflows.pipeline.checkpoints import MARKS, CheckpointFile, changed_settings, data_fingerprint
 from riskcert.workflows.pipeline.request import FitRequest
 
 
@@ -24,6 +25,11 @@ def migrate_identity(checkpoint: CheckpointFile, request: FitRequest) -> None:
         usual, given = (with_image_size(data, size, backbone_side=None) for size in (None, side or 0))
         if request.features not in ("auto", *FIXED) or usual == given:
             former.append(("image size", None))
+    method = request.method
+    if "holds out for risk" not in checkpoint.marks and isinstance(method, DPSGD) and method.average == 0.25:
+        # That was the default, and so was not listed.
+        unlisted = replace(method, average=None, memory_limit=DPSGD.memory_limit, precision="auto")
+        former.append(("settings", changed_settings(unlisted)))
     stored = checkpoint.state.identity or {}
     checkpoint.state.identity = {key: value for key, value in stored.items() if (key, value) not in former}
 
@@ -36,6 +42,10 @@ def migrate_request(checkpoint: Checkpoint, request: FitRequest) -> FitRequest:
     if "calibrates" not in marks and isinstance(request.method, DPSGD):
         request = replace(request, method=replace(request.method, recalibrate=False))
         checkpoint.undoes_class_weights = False
+    if "holds out for risk" not in marks and isinstance(method := request.method, DPSGD):
+        hold_out = private_hold_out(request.data.units) if method.hold_out is None else method.hold_out
+        request = replace(request, method=replace(method, hold_out=hold_out))
+        checkpoint.is_gentle_for_risk = False
     return request
 
 

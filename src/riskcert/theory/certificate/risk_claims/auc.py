@@ -47,7 +47,7 @@ class Auc(Claim):
         return {"auc": 20}
 
     def releases(self, group_columns: int) -> dict[str, tuple[int, int]]:
-        return {"misranked": (20, 1), "pairs": (8, 1)}
+        return {"misranked": (28, 1), "pairs": (14, 1)}
 
     def count(self, rows: Rows) -> Ranking:
         return ranking_of(rows.risks, rows.is_case)

@@ -60,6 +60,11 @@ class Rows(ABC):
         )
         return ScoreTable(edges=edges, positives=cases, negatives=others)
 
+    @property
+    @abstractmethod
+    def edges(self) -> tuple[float, ...]:
+        """The edges of a noisy table, which were fixed before these rows were read."""
+
     @abstractmethod
     def groups(self) -> tuple[GroupAnswers, ...]:
         """Count the answers in each group."""

@@ -57,7 +57,7 @@ class Calibration(Claim):
         return {"calibration": 6 if asked.has_calibration else 0}
 
     def releases(self, group_columns: int) -> dict[str, tuple[int, int]]:
-        return {"table": (52, 1)}
+        return {"table": (44, 1)}
 
     def count(self, rows: Rows) -> ScoreTable:
         # The risks' quantiles are edges too, for smoother curves.
@@ -65,7 +65,7 @@ class Calibration(Claim):
         return rows.table(tuple(sorted({*EDGES, *(float(f"{edge:.3g}") for edge in quantiles)})))
 
     def release(self, rows: Rows, noise: Noise) -> ScoreTable:
-        exact = rows.table()
+        exact = rows.table(rows.edges)
         cases, others = (
             tuple(n + noise("table") for n in side) for side in (exact.positives, exact.negatives)
         )
@@ -73,7 +73,7 @@ class Calibration(Claim):
 
     def is_consistent(self, counts: "RiskCounts", *, is_exact: bool) -> bool:
         if not is_exact:
-            return counts.table.edges == EDGES
+            return counts.goal is not None or counts.table.edges == EDGES
         cases, others, answers = counts.table.positives, counts.table.negatives, counts.answers
         # Cells before the one that holds the threshold are wholly below it, and later ones wholly above.
         cell = min(bisect.bisect_right(counts.table.edges[:-1], counts.threshold), len(cases) - 2)

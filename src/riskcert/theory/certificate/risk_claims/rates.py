@@ -40,7 +40,7 @@ class Rates(Claim):
         }
 
     def releases(self, group_columns: int) -> dict[str, tuple[int, int]]:
-        return {"answers": (20, 1)}
+        return {"answers": (14, 1)}
 
     def count(self, rows: Rows) -> Answers:
         return rows.answers()

@@ -21,7 +21,7 @@ from riskcert.theory.certificate.routes.base import (
     RouteClaim,
     RouteRecord,
 )
-from riskcert.theory.certificate.slices import Slice, noisy_bound
+from riskcert.theory.certificate.slices import Slice, SliceBound, margin_bound, noisy_bound
 from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.privacy.accounting import Steps
 from riskcert.theory.privacy.guarantee import ClippedSteps, Guarantee, PureMechanism, keeps_order, zero_out
@@ -75,6 +75,28 @@ class NoisyRecord(RouteRecord):
 class NoisyHoldOutRecord(NoisyRecord):
     """Counts on units that did not train the model, so that no unit pays for both."""
 
+    one_tail: bool = Field(
+        default=False,
+        description="Whether a rate's sampling and noise share one tail, or have a margin each.",
+    )
+
+    def rate_bound(self, epsilon: float) -> SliceBound:
+        """Give the bound on a rate whose two counts have noise at `epsilon`."""
+        return noisy_bound(epsilon) if self.one_tail else margin_bound(epsilon)
+
+    def class_claims(
+        self, counts: NoisyClassCounts, labels: tuple[str, ...], failure: float
+    ) -> tuple[ClassClaim, ...]:
+        """Bound each class from its noisy counts, at a failure probability of `failure` each."""
+        if not len(labels) == len(counts.mistakes) == len(counts.successes):
+            raise InputError("The noisy counts do not cover every class.")
+        slices = [Slice(events=m, others=s) for m, s in zip(counts.mistakes, counts.successes, strict=True)]
+        bound = self.rate_bound(counts.epsilon)
+        return tuple(
+            ClassClaim.of(label, part, bound(part, failure))
+            for label, part in zip(labels, slices, strict=True)
+        )
+
     def counted_units(self, data: DataFacts) -> int:
         return data.units - self.trained_units(data)
 
@@ -111,7 +133,7 @@ class PrivateHoldOutEvidence(NoisyHoldOutRecord):
         if self.by_class is None:
             return _claim(self, bound, units, ())
         each = Statement.of_one_class(budget, self.name, len(data.classes))
-        return _claim(self, bound, units, noisy_class_claims(self.by_class, data.classes, each.failure))
+        return _claim(self, bound, units, self.class_claims(self.by_class, data.classes, each.failure))
 
     def count_epsilons(self) -> tuple[float, float]:
         return self.overall.epsilon, 0.0 if self.by_class is None else self.by_class.epsilon
@@ -237,16 +259,3 @@ def _clipped_steps(training: Guarantee) -> list[Steps]:
     if keeps_order(training.mechanisms):
         raise InputError("A bound with no hold-out needs the units in a random order.")
     return steps
-
-
-def noisy_class_claims(
-    counts: NoisyClassCounts, labels: tuple[str, ...], failure: float
-) -> tuple[ClassClaim, ...]:
-    """Bound each class from its noisy counts, at a failure probability of `failure` each."""
-    if not len(labels) == len(counts.mistakes) == len(counts.successes):
-        raise InputError("The noisy counts do not cover every class.")
-    slices = [Slice(events=m, others=s) for m, s in zip(counts.mistakes, counts.successes, strict=True)]
-    bound = noisy_bound(counts.epsilon)
-    return tuple(
-        ClassClaim.of(label, part, bound(part, failure)) for label, part in zip(labels, slices, strict=True)
-    )

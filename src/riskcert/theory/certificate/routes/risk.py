@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.noisy_counts import noise_margin
+from riskcert.theory.bounds.noisy_rates import NoiseSum, NoisyRate
 from riskcert.theory.bounds.risk import bentkus_bound
 from riskcert.theory.certificate.budget import FailureBudget
-from riskcert.theory.certificate.risk import EDGES, Goal
+from riskcert.theory.certificate.risk import Goal
 from riskcert.theory.certificate.risk_claims import RiskCounts, RiskEpsilons
 from riskcert.theory.certificate.risk_claims.base import Limits
 from riskcert.theory.certificate.risk_claims.rates import operating_point
@@ -29,9 +31,10 @@ from riskcert.theory.certificate.routes.posterior import (
     PACBayesEvidence,
     TranscriptEvidence,
 )
-from riskcert.theory.certificate.slices import noisy_bound, part_of
+from riskcert.theory.certificate.slices import margin_bound, noisy_test, part_of
 from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.record import Count
+from riskcert.theory.rounding import float_below
 
 OneNetworkEvidence = HoldOutEvidence | PACBayesEvidence | TranscriptEvidence | AnnealedEvidence
 
@@ -107,23 +110,34 @@ class NoisyRiskEvidence(NoisyHoldOutRecord):
 
         def first_failure(goal: Goal, failure: float) -> float:
             # Each edge was tested only against the goal, so no tighter bound is paid for.
-            if counts.table.threshold_for(goal, noisy_bound(epsilons.table), failure) != counts.threshold:
+            test = (
+                noisy_test(epsilons.table, goal.most_wrong) if self.one_tail else margin_bound(epsilons.table)
+            )
+            if counts.table.threshold_for(goal, test, failure) != counts.threshold:
                 raise InputError("The threshold is not the one that the noisy table gives for its goal.")
             return goal.most_wrong
 
         limits = Limits(
-            rate=lambda release: noisy_bound(epsilons.of_release(release)),
+            rate=lambda release: self.rate_bound(epsilons.of_release(release)),
             mean=self._mean,
-            prevalence=noisy_bound(epsilons.answers),
+            prevalence=self.rate_bound(epsilons.answers),
             is_held_out=True,
             goal=first_failure,
-            goal_choices=lambda goal, group: len(EDGES),
+            goal_choices=lambda goal, group: len(counts.table.edges),
         )
         return _claim(self, limits, data, budget, noisy_rate(counts.answers.mistakes.events, units))
 
     def _mean(self, releases: tuple[str, str], total: float, terms: int, failure: float) -> float:
+        of_sum, of_terms = map(self.epsilons.of_release, releases)
+        if self.one_tail:
+            noises = (
+                NoiseSum(of_sum, 1, in_events=True, in_total=False),
+                NoiseSum(of_terms, 1, in_events=False, in_total=True),
+            )
+            most = terms + noise_margin(of_terms, part_of(failure, 10))
+            return NoisyRate(total, terms, noises).upper_limit(most, float_below(Fraction(failure) * 9 / 10))
         each = part_of(failure, 8)
-        up, down = (noise_margin(self.epsilons.of_release(name), each) for name in releases)
+        up, down = noise_margin(of_sum, each), noise_margin(of_terms, each)
         return bentkus_bound(math.ceil(total) + up, terms - down, 6 * each)
 
     def count_epsilons(self) -> tuple[float, float]:

@@ -18,7 +18,6 @@ from riskcert.theory.certificate.routes.noisy import (
     NoisyClassCounts,
     NoisyCount,
     NoisyHoldOutRecord,
-    noisy_class_claims,
     noisy_rate,
 )
 from riskcert.theory.certificate.slices import part_of
@@ -68,7 +67,7 @@ class SitesEvidence(NoisyHoldOutRecord):
         classes: tuple[ClassClaim, ...] = ()
         if by_class is not None:
             each = Statement.of_one_class(budget, self.name, len(labels))
-            classes = noisy_class_claims(by_class, labels, part_of(each.failure, len(self.sites)))
+            classes = self.class_claims(by_class, labels, part_of(each.failure, len(self.sites)))
         return SiteClaim(
             name=site.name,
             error_bound=noisy_count_bound(overall.mistakes, units, overall.epsilon, failure),
