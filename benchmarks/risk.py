@@ -39,7 +39,7 @@ def spread(values: Iterable[float]) -> str:
 def goal_rows(title: str, path: Path, runs: int) -> None:
     data = rc.read(path, schema=path.with_suffix(".toml"))
     for command, method in GOAL_METHODS.items():
-        seeds = range(runs if command == "hold-out" else max(runs // 4, 1))
+        seeds = range(max(runs // 4, 1) if isinstance(method, rc.PACBayes) else runs)
         found = [
             rc.fit(data, method, sensitivity=0.8, by="sex", seed=seed, insecure_noise=True).certificate
             for seed in seeds

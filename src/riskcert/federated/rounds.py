@@ -20,7 +20,7 @@ from riskcert.federated.members import Members, Report, classifier_at, site_trai
 from riskcert.federated.settings import Federation, Terms, pooled_settings
 from riskcert.methods.base import Outcome, units_before_cut
 from riskcert.methods.counting import Answers, noisy_hold_out
-from riskcert.methods.private.dp_sgd import clip_for, optimiser_for
+from riskcert.methods.private.dp_sgd import AVERAGE, clip_for, optimiser_for
 from riskcert.methods.private.steps import batch_in_turn, noises_of
 from riskcert.progress import Track
 from riskcert.randomness import Stream
@@ -102,7 +102,7 @@ class Rounds(ABC):
             if (gradient := gradient_at(weights)) is not None:
                 for name, part in network.unflatten(gradient).items():
                     module.get_parameter(name).grad = part
-                descent.step(average=step >= (1 - settings.average) * steps.steps)
+                descent.step(average=step >= (1 - AVERAGE) * steps.steps)
         network.set_weights(module, network.flatten(descent.weights()))
         return network.with_state(module.state_dict())
 

@@ -18,10 +18,11 @@ from sklearn.metrics import roc_auc_score
 import riskcert as rc
 from riskcert.cli import main
 from riskcert.data.readers.card_file import read_card
+from riskcert.data.units import Units
 from riskcert.models.classifier import Decision
 from riskcert.models.logistic import LogisticRegression
 from riskcert.theory.bounds.risk import threshold_rank
-from riskcert.theory.certificate.risk import NOBODY
+from riskcert.theory.certificate.risk import EDGES, NOBODY
 from riskcert.theory.certificate.risk_claims.auc import ranking_of
 from riskcert.workflows.runs.files import RunFiles
 from riskcert.workflows.runs.odds import odds_ratios
@@ -136,7 +137,7 @@ def test_a_call_with_no_new_option_pays_no_share_for_them(data):
     ("method", "options", "cause"),
     [
         (rc.HoldOut(), {"sensitivity": 0.999}, "needs at least 3,6.. cases of 'ill'"),
-        (PRIVATE, {"sensitivity": 0.999}, "only 1,200 are held out"),
+        (PRIVATE, {"sensitivity": 0.999}, "only 2,400 are held out"),
         (rc.HoldOut(), {"sensitivity": 80}, "Use 0.8"),
         (rc.HoldOut(), {"sensitivity": 0.8, "specificity": 0.8}, "not both"),
         (rc.HoldOut(threshold={"ill": 0.3}), {"sensitivity": 0.8}, "chooses the threshold"),
@@ -208,6 +209,75 @@ def test_a_checkpoint_keeps_its_release_and_its_options(data, tmp_path):
     assert first.certificate == again.certificate
     with pytest.raises(rc.InputError, match="claims about risk"):
         rc.fit(data, PRIVATE, sensitivity=0.9, checkpoint=tmp_path / "kept")
+
+
+@pytest.mark.parametrize("average", [None, 0.25])
+def test_an_earlier_releases_checkpoint_keeps_its_hold_out_and_its_training(
+    data, tmp_path, monkeypatch, average
+):
+    def fitted(method, **options):
+        return rc.fit(data, method, sensitivity=0.8, seed=0, insecure_noise=True, **options)
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "riskcert.workflows.pipeline.checkpoints.MARKS", {"auto": "upright", "calibrates": True}
+        )
+        patch.setattr("riskcert.methods.private.dp_sgd.PrivateSteps", stop)
+        with pytest.raises(KeyboardInterrupt):
+            fitted(PRIVATE, checkpoint=tmp_path / "old")
+    resumed = fitted(replace(PRIVATE, average=average), checkpoint=tmp_path / "old")
+    plain = rc.fit(data, PRIVATE, seed=0, insecure_noise=True)
+    assert (resumed.certificate.units, fitted(PRIVATE).certificate.units) == (1200, 2400)
+    assert resumed.predict_proba(NEW) == pytest.approx(plain.predict_proba(NEW))
+
+
+@pytest.mark.parametrize(
+    ("model", "epsilon", "held_out"), [("linear", 3, 2400), ("linear", 0.05, 1200), ("mlp", 3, 1200)]
+)
+def test_a_private_run_holds_out_less_where_its_model_would_starve(data, model, epsilon, held_out):
+    method = replace(PRIVATE, epsilon=epsilon, epochs=1)
+    assert rc.fit(data, method, model=model, positive="ill").certificate.units == held_out
+
+
+@pytest.mark.parametrize("positive", ["ill", "well"])
+@pytest.mark.parametrize("rate", ["sensitivity", "specificity"])
+def test_a_private_goals_edges_are_close_together_where_its_threshold_falls(data, rate, positive):
+    result = rc.fit(data, PRIVATE, positive=positive, seed=0, insecure_noise=True, **{rate: 0.8})
+    counts, is_sensitivity = result.certificate.evidence.risk_counts, rate == "sensitivity"
+    place = counts.table.edges.index(counts.threshold)
+    own = result.predict_proba(NEW)[:, int(positive == "well")][
+        ((positive == "ill") == is_sensitivity) == IS_ILL
+    ]
+    before, at, after = ((own < edge).mean() for edge in counts.table.edges[place - 1 : place + 2])
+    assert 0.14 < (at if is_sensitivity else 1 - at) < 0.2
+    assert after - before < 0.02
+
+
+def test_a_private_goals_edges_owe_nothing_to_the_held_out_units(data, monkeypatch):
+    def table():
+        run = rc.fit(data, PRIVATE, sensitivity=0.8, seed=0, insecure_noise=True)
+        return run.certificate.evidence.risk_counts.table
+
+    def other_units(units, count, cut=Units.cut):
+        training, held_out = cut(units, count)
+        return training, replace(held_out, labels=1 - held_out.labels, inputs=-held_out.inputs)
+
+    usual = table()
+    monkeypatch.setattr(Units, "cut", other_units)
+    assert (changed := table()) != usual
+    assert changed.edges == usual.edges != EDGES
+
+
+@pytest.mark.slow
+def test_a_private_run_on_a_rare_outcome_is_of_use(schema):
+    rare = rc.read(clinic(4500, intercept=-4.2), schema=schema)
+    method = rc.DPSGD(epsilon=2, delta=1e-5)
+    runs = [rc.fit(rare, method, sensitivity=0.8, by="sex", seed=s, insecure_noise=True) for s in range(3)]
+    assert np.median([run.certificate.risk.specificity for run in runs]) > 0.35
+    assert np.median([run.certificate.risk.auc for run in runs]) > 0.55
 
 
 def test_pate_makes_the_claims_within_its_budget(data):

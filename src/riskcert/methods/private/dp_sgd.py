@@ -39,7 +39,7 @@ _CHECKPOINTS = 50
 # How far the steps' randomness alone may move a weight, in natural scales.
 _LINEAR_DRIFT, _DRIFT = 4, 2.8
 _LARGEST_DRIFT = 0.8
-_AVERAGE = 0.25
+AVERAGE = 0.25
 # Gentle training gives the numeric columns more of the clip, takes shorter steps, and averages more of them.
 _GENTLE_STRETCH, _GENTLE_DRIFT, _GENTLE_AVERAGE = 1.5, 0.7, 0.75
 
@@ -116,7 +116,7 @@ class GradientTrainer:
         """Take the steps that the checkpoint has not been charged for."""
         settings, checkpoint = self.settings, inputs.checkpoint
         module = train_without_batch_state(network.working_module())
-        pace, average = (_GENTLE_DRIFT, _GENTLE_AVERAGE) if self.is_gentle else (1.0, _AVERAGE)
+        pace, average = (_GENTLE_DRIFT, _GENTLE_AVERAGE) if self.is_gentle else (1.0, AVERAGE)
         descent = Descent(module, optimiser_for(settings, network, self.descent, len(units), pace))
         if checkpoint.state.descent is not None:
             descent.restore(checkpoint.state.descent, checkpoint.tensors)

@@ -4,6 +4,7 @@ Each test is of `events - p total`, which is seldom far below 0 if the true rate
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ class NoisyRate(NamedTuple):
             return 1.0
         rates = _RATES[clopper_pearson(0, most, failure) <= _RATES]
         # A few tilts reject most of the rates, and so save time.
-        kept = rates[self.chernoff_tail(rates, most, _TILTS[4::16]) > failure]
+        kept = rates[self.chernoff_tail(rates, most, _TILTS[24::24]) > failure]
         for block in np.array_split(kept[::-1], len(kept) // 64 + 1):
             if (standing := block[self.chernoff_tail(block, most) > failure]).size:
                 return float(rates[min(np.searchsorted(rates, standing[0], "right"), len(rates) - 1)])
@@ -80,7 +81,7 @@ class NoisyRate(NamedTuple):
 
         It is 1 less the chance of surely more events, so whatever is rounded or left out raises it.
         """
-        values, chances = self._noise_from_below(rate)
+        values, chances = _noise_from_below(self.noises, rate)
         beyond = np.append(chances[::-1].cumsum()[::-1], 0)
         # A block of totals has at least its first one's events, and expects at most its last one's.
         totals = _block_ends(max(least, 0), max(most, 0) + 1, _BLOCKS_OF_TOTALS)[:, None]
@@ -93,20 +94,22 @@ class NoisyRate(NamedTuple):
         more = (-np.diff(at_least) * beyond[np.searchsorted(values, needed, "right")]).sum(1)
         return 1 - float(more.min()) + 1e-10
 
-    def _noise_from_below(self, rate: float) -> tuple[Floats, Floats]:
-        """Give the law of a variable on a lattice that is never above the two weighted noises' sum."""
-        step = max(
-            float(noise.weight(rate)) * (noise.cells + 8 * noise.cells**0.5 + 20) / noise.epsilon
-            for noise in self.noises
-        )
-        lattice = np.arange(_LATTICE + 1) * (step / _LATTICE)
-        chances = np.ones(1)
-        for noise in self.noises:
-            # Each is the difference of two negative binomials, both rounded up here by less than a step.
-            tops = np.floor(lattice / noise.weight(rate))
-            part = np.diff(special.betainc(noise.cells, tops + 1, -math.expm1(-noise.epsilon)), prepend=0)
-            chances = np.convolve(chances, np.convolve(part, part[::-1]))
-        return (np.arange(len(chances)) - 2 * _LATTICE - 2) * (step / _LATTICE), chances
+
+@lru_cache(maxsize=128)
+def _noise_from_below(noises: tuple[NoiseSum, NoiseSum], rate: float) -> tuple[Floats, Floats]:
+    """Give the law of a variable on a lattice that is never above the two weighted noises' sum."""
+    reach = max(
+        float(noise.weight(rate)) * (noise.cells + 8 * noise.cells**0.5 + 20) / noise.epsilon
+        for noise in noises
+    )
+    lattice = np.arange(_LATTICE + 1) * (reach / _LATTICE)
+    chances = np.ones(1)
+    for noise in noises:
+        # Each is the difference of two negative binomials, both rounded up here by less than a step.
+        tops = np.floor(lattice / noise.weight(rate))
+        part = np.diff(special.betainc(noise.cells, tops + 1, -math.expm1(-noise.epsilon)), prepend=0)
+        chances = np.convolve(chances, np.convolve(part, part[::-1]))
+    return (np.arange(len(chances)) - 2 * _LATTICE - 2) * (reach / _LATTICE), chances
 
 
 def _block_ends(low: float, high: float, blocks: int) -> Floats:
