@@ -7,6 +7,7 @@ import bisect
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -164,6 +165,7 @@ class ScoreTable(Record):
         return threshold
 
 
+@lru_cache(maxsize=16)
 def noisy_cases_needed(goal: Goal, epsilon: float, failure: float) -> int:
     """Count the cases at which a table with noise at `epsilon` can be expected to pass its safest edge."""
     bound = noisy_test(epsilon, goal.most_wrong)
