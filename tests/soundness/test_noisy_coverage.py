@@ -93,8 +93,8 @@ def goal_trial(choose, cases=600, epsilon=0.3):
 
 def test_going_on_past_an_edge_that_failed_is_caught():
     def last_that_passes(table, goal, bound, failure):
-        passed = (e for e in table.edges[1:-1] if bound(table.answers_at(e).positives, failure) < 1)
-        return max(passed, default=goal.sure_threshold)
+        passed = (e for e in table.edges[-2:0:-3] if bound(table.answers_at(e).positives, failure) < 1)
+        return next(passed, goal.sure_threshold)
 
     assert not fails_too_often(goal_trial(ScoreTable.threshold_for))
     assert fails_too_often(goal_trial(last_that_passes))

@@ -1,6 +1,7 @@
 """Say how many patients a goal needs, from the prevalence alone. These are forecasts, and never claims."""
 
 import bisect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -60,7 +61,8 @@ class Sizing:
             counts = Slice(events=missed, others=cases - missed, cells=(len(EDGES) // 3, len(EDGES) * 2 // 3))
             return bound(counts, self._failure) > self.goal.most_wrong
 
-        rank = bisect.bisect_left(range(cases), True, key=fails) or int(cases >= self.least_cases())
+        allowed = math.ceil(cases * self.goal.most_wrong)
+        rank = bisect.bisect_left(range(allowed), True, key=fails) or int(cases >= self.least_cases())
         return Size(units, held_out, cases, 1 - rank / (cases + 1) if rank else None)
 
     def sizes(self) -> list[Size]:
