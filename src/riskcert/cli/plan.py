@@ -13,6 +13,7 @@ from riskcert.methods.forecasts import Forecast, Study, forecast, recommend
 from riskcert.methods.risk.sizing import Sizing
 from riskcert.methods.settings.risk import RiskRequest
 from riskcert.theory import figures
+from riskcert.theory.bounds.noisy_counts import RISK_HOLD_OUT
 from riskcert.theory.privacy.accounting import Steps, gaussian_epsilon
 from riskcert.theory.privacy.calibration import calibrated_steps, require_small_delta, sampling_schedule
 
@@ -169,7 +170,8 @@ def _show_sizes(asked: _Question) -> None:
     prevalence = require_probability("prevalence", asked.prevalence)
     counts_cases = goal.rate == "sensitivity"
     epsilon = None if asked.epsilon is None else require_number("epsilon", asked.epsilon, 1e-3, 1e3)
-    sizing = Sizing(goal, prevalence if counts_cases else 1 - prevalence, asked.confidence, epsilon)
+    part, weights = prevalence if counts_cases else 1 - prevalence, require_count("weights", asked.weights)
+    sizing = Sizing(goal, part, asked.confidence, epsilon, weights)
     sizes, cases = sizing.sizes(), sizing.least_cases()
     given = None if asked.units is None else sizing.at(require_count("units", asked.units, least=20))
     if asked.json:
@@ -197,7 +199,7 @@ def _show_sizes(asked: _Question) -> None:
         )
     say("\nThese are forecasts, not certificates. Each group under --by needs as many of its own.")
     if epsilon is not None:
-        say("They are for a private run with --hold-out 0.3.")
+        say(f"They are for a private run with --hold-out {RISK_HOLD_OUT:g}.")
 
 
 def _outlook(route: Forecast, wanted: float | None) -> str:
