@@ -32,6 +32,8 @@ def cases(data: Path, fashion: Path | None, cifar: Path | None) -> dict[str, lis
         *(("MNIST", f"{route} --model cnn") for route in routes),
         *(("CIFAR-10", f"{route} --features facebook/dinov2-small --image-size 168") for route in routes),
         *((name, route) for name in ("flchain", "SUPPORT2", "Adult") for route in ("pac-bayes", *routes)),
+        ("Adult", "hold-out --model splines"),
+        ("Adult", "hold-out --model trees"),
         ("flchain", "gibbs --sampler metered"),
         ("flchain", "dp-sgd --epsilon 1 --delta 1e-5 --hold-out 0"),
         ("MNIST", "dp-sgd --epsilon 3 --delta 1e-5 --model cnn"),

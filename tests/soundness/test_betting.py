@@ -85,7 +85,7 @@ def calibration_failures(runs):
         scores = rng.choice(middles, 300)
         table = Sample(rng.random(300) < scores, scores, scores > 0.5, None).table()
         limits = SimpleNamespace(rate=lambda release: exact_bound, is_held_out=True)
-        counts = SimpleNamespace(table=table, merges_ranges=True)
+        counts = SimpleNamespace(table=table, merges_ranges=True, is_score=False)
         ranges = calibration.Calibration().derive(counts, limits, lambda topic: 0.25)["calibration"]
         truths = [middles[(one.low <= middles) & (middles < one.high)].mean() for one in ranges]
         yield any(not one.lower <= truth <= one.upper for one, truth in zip(ranges, truths, strict=True))

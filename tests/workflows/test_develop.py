@@ -52,7 +52,7 @@ def test_a_network_and_an_outside_model_repeat_too():
 
 def test_the_development_rows_never_change_between_releases():
     assert rc.development_rows(read(study(30))).tolist() == [0, 4, 5, 8, 13, 18, 19, 23, 24, 26, 27]
-    assert rc.development_rows(read(named(study(30)))).tolist() == [
+    assert rc.development_rows(read(named(study(30)), unit="patient_id")).tolist() == [
         0,
         1,
         3,
@@ -70,18 +70,20 @@ def test_the_development_rows_never_change_between_releases():
     ]
 
 
-@pytest.mark.parametrize("prepare", [lambda table: table, named], ids=["row numbers", "ids"])
-def test_development_rows_stay_when_columns_are_added_or_patients_appended(prepare):
-    table = prepare(study(1500))
-    rows = rc.development_rows(read(table.head(1000)))
-    later = rc.development_rows(read(table.with_columns(extra=pl.col("x1") * 2)))
+@pytest.mark.parametrize("unit", [None, "patient_id"])
+def test_development_rows_stay_when_columns_are_added_or_patients_appended(unit):
+    table = named(study(1500))
+    rows = rc.development_rows(read(table.head(1000), unit=unit))
+    later = rc.development_rows(
+        read(table.with_row_index("mrn").with_columns(extra=pl.col("x1") * 2), unit=unit)
+    )
     assert 350 < len(rows) < 450
     assert rows.tolist() == later[later < 1000].tolist()
 
 
 def test_ids_keep_their_places_when_rows_are_sorted_or_a_patient_returns():
     def developed(table):
-        return set(table["patient_id"][rc.development_rows(read(table))])
+        return set(table["patient_id"][rc.development_rows(read(table, unit="patient_id"))])
 
     table = named(study(300))
     assert (
@@ -193,3 +195,20 @@ def test_a_goal_out_of_reach_is_forecast_as_such():
 def test_develop_refuses_what_it_cannot_try(units, options, cause):
     with pytest.raises(rc.InputError, match=cause):
         rc.develop(read(study(units)), **options)
+
+
+def test_an_id_that_is_no_unit_moves_nothing_and_the_certificate_says_what_did():
+    table = study(100)
+    arrays = rc.Dataset.from_arrays(table.drop("ill").to_numpy(), table["ill"])
+    assert rc.development_rows(read(named(table))).tolist() == rc.development_rows(arrays).tolist()
+    for unit, words in ((None, "their row numbers"), ("patient_id", "column 'patient_id'")):
+        assumptions = rc.fit(read(named(table), unit=unit), rc.HoldOut()).certificate.assumptions
+        assert any(words in assumption.text for assumption in assumptions)
+
+
+def test_row_numbers_are_refused_where_tools_would_count_rows_differently(tmp_path):
+    lines = study(100).write_csv().splitlines()
+    (path := tmp_path / "gap.csv").write_text("\n".join([*lines[:5], "", *lines[5:]]))
+    with pytest.raises(rc.InputError, match="empty row after row 5"):
+        rc.development_rows(read(path))
+    assert rc.develop(read(path)).models == rc.develop(read(study(100))).models

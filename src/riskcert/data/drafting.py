@@ -31,7 +31,7 @@ from riskcert.data.measurements import (
     sentinels,
     suggested,
 )
-from riskcert.data.order import development_rows
+from riskcert.data.order import rows_to_develop
 from riskcert.data.schema import Column
 from riskcert.data.schema_text import reading_rules, rounded_number, toml_line
 from riskcert.data.tables import cells, dates
@@ -49,8 +49,10 @@ _PREFACE = """\
 # {}
 confirmed = false
 """
-_FROM_DEVELOPMENT = "They come from the development units alone, so `fit hold-out` may use them as they are."
-_FROM_ALL = "They come from all the rows, since the development units are too few."
+_FROM_DEVELOPMENT = (
+    "They come from the development units, so suit `fit hold-out`. They may lack a rare level."
+)
+_FROM_ALL = "They, and the warnings, come from all the rows, since the development units are too few."
 # With fewer development rows outside the largest class, a column that gives the outcome away could be missed.
 _LEAST_ROWS = 10
 
@@ -79,7 +81,7 @@ def draft_schema(data: Dataset, table: Table, ignore: Sequence[str] = (), seed: 
     """
     named_unit, data = data.schema.unit, with_unit(data, is_private=False)
     schema, warnings = data.schema, []
-    rows = development_rows(data, seed=seed)
+    rows = rows_to_develop(data, seed)
     has_enough = len(rows) - np.bincount(data.labels[rows], minlength=1).max() >= _LEAST_ROWS
     rows = rows if has_enough else np.arange(len(data))
     lines = [

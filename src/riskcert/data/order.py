@@ -5,13 +5,16 @@ out of a hold-out. So the places that `_places` gives must never change.
 """
 
 import hashlib
+import itertools
 import os
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from riskcert.data.checks.ids import id_column, with_unit
+from riskcert.data.checks.ids import with_unit
 from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.images import ImageFiles
 from riskcert.data.tables import cells
@@ -45,14 +48,15 @@ def development_rows(data: Dataset, *, seed: int | None = None) -> Indices:
     They are those of about 40% of the units. They stay the same when columns are added or rows appended.
 
     Args:
-        data: From `riskcert.read` or `Dataset.from_arrays`, with the same rows and ids that `fit` will get.
+        data: From `riskcert.read` or `Dataset.from_arrays`, with the rows, in order, and the unit that `fit`
+            will get.
         seed: The seed that `fit` will get, if any. Another seed gives other rows.
 
     Returns:
         The rows' numbers in rising order, from 0. A header is not counted.
 
     Raises:
-        InputError: If `data` is not a Dataset.
+        InputError: If `data` is not a Dataset, or its file has empty rows among the others.
 
     Examples:
         >>> development_rows(Dataset.from_arrays(np.zeros((10, 3)), [0, 1] * 5)).tolist()
@@ -60,7 +64,16 @@ def development_rows(data: Dataset, *, seed: int | None = None) -> Indices:
     """
     if not isinstance(data, Dataset):
         raise InputError(f"data is a {type(data).__name__}. Use riskcert.read or Dataset.from_arrays first.")
-    data = with_unit(data, is_private=False)
+    if (table := table_of(data.inputs)) is not None and (gaps := np.diff(table.row_numbers) > 1).any():
+        raise InputError(
+            f"{table.source} has an empty row after row {table.row_numbers[gaps.argmax()]}, which some tools "
+            "count and others skip, so row numbers could pick held-out units. Delete the empty rows."
+        )
+    return rows_to_develop(with_unit(data, is_private=False), seed)
+
+
+def rows_to_develop(data: Dataset, seed: int | None) -> Indices:
+    """List the development units' rows, in data whose unit is settled."""
     rank, development = fixed_order(data, seed)
     return np.flatnonzero(rank[data.unit_of_row] < development)
 
@@ -73,14 +86,24 @@ def _places(data: Dataset, stream: Stream) -> NDArray[np.float64]:
     return np.ldexp(np.frombuffer(b"".join(digests), "<u8").astype(np.float64), -64)
 
 
+def ordering(data: Dataset) -> str:
+    """Say what places the units. An id counts only if it is the unit, so adding a column changes nothing."""
+    if data.schema.unit is not None:
+        return "their ids" if table_of(data.inputs) is None else f"their ids in column {data.schema.unit!r}"
+    is_folder = isinstance(data.inputs, ImageFiles) and data.inputs.listing is None
+    return "their files' names" if is_folder else "their row numbers"
+
+
 def _ids(data: Dataset) -> list[str] | None:
-    """Name each unit by its id or its image file, if the data has either."""
-    firsts = np.unique(data.unit_of_row, return_index=True)[1]
+    """Name each unit as `ordering` says, or give None for row numbers."""
+    firsts, table = np.unique(data.unit_of_row, return_index=True)[1], table_of(data.inputs)
     if data.row_ids is not None:
         return [cells.canonical_id(str(one)) for one in data.row_ids[firsts].tolist()]
-    if (table := table_of(data.inputs)) is not None and (name := id_column(data)) is not None:
-        ids = table.column(name)[firsts]
+    if table is not None and data.schema.unit is not None:
+        ids = table.column(data.schema.unit)[firsts]
         return (ids if data.schema.exact_ids else cells.canonical_ids(ids)).to_list()
     if isinstance(data.inputs, ImageFiles) and table is None:
-        return ["/".join(path.parts[-2:]) for path in data.inputs.paths]
+        # Leave out the class's folder, so that correcting a label moves no image.
+        seen: dict[str, Iterator[int]] = defaultdict(itertools.count)
+        return [f"{path.name}/{next(seen[path.name])}" for path in data.inputs.paths]
     return None

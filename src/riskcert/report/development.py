@@ -36,7 +36,7 @@ _BOUNDS = {
 
 
 def summarise_trials(
-    models: list[Trial], units: int, development_units: int, ordered_by: str | None, seed: int | None
+    models: list[Trial], units: int, development_units: int, ordered_by: str, seed: int | None
 ) -> str:
     """Set the models side by side, and say how to certify one without voiding its certificate."""
     names, expected = [trial["model"] for trial in models], [trial["expected"] or {} for trial in models]
@@ -49,7 +49,6 @@ def summarise_trials(
     sizes = ("Held out", *(f"{trial['held_out']:,}" for trial in models))
     too_few = "Where no bound is shown, the hold-out will likely have too few cases. Lower the goal."
     seeding = "no --seed" if seed is None else f"--seed {seed}"
-    keeping = "the rows in this order" if ordered_by is None else f"the column {ordered_by!r}"
     blocks = [
         wrapped(
             f"This is a trial, and no certificate. It read only the {development_units:,} development units "
@@ -59,8 +58,9 @@ def summarise_trials(
         aligned(TextTable(("Bounds to expect", *names), [*bounds, sizes])),
         wrapped(
             *[too_few] * (not all(expected)),
-            f"When you have chosen, run `riskcert fit hold-out` once, with {seeding}, and keep {keeping}. "
-            "It counts none of these units, and nor does `fit pac-bayes --prior split`. Choices made here "
+            f"When you have chosen, run `riskcert fit hold-out` once, with {seeding} and the same --unit. "
+            f"The units are ordered by {ordered_by}, so keep those. "
+            "That run counts none of these units, and nor does `fit pac-bayes --prior split`. Choices made here "
             "void any other route, which would count them, and a private run's guarantee.",
         ),
     ]

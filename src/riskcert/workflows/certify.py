@@ -1,7 +1,7 @@
 """Hold-out bounds for a model that was trained elsewhere. Only a module loads torch."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
@@ -15,7 +15,14 @@ from riskcert.data.checks.screening import require_few_classes
 from riskcert.data.dataset import Dataset, listed_classes, with_classes, written_labels
 from riskcert.data.files import PathLike, reading
 from riskcert.data.readers.card_file import Card
-from riskcert.data.readers.predictions import predicted_labels, probabilities, read_predictions
+from riskcert.data.readers.frames import as_table
+from riskcert.data.readers.predictions import (
+    predicted_labels,
+    probabilities,
+    read_held_out,
+    read_predictions,
+    scores,
+)
 from riskcert.data.readers.schema_file import Declaration
 from riskcert.data.schema import Label
 from riskcert.data.tables.layout import Layout
@@ -26,6 +33,8 @@ from riskcert.errors import InputError, warn_of
 from riskcert.methods.risk.recounting import stated_task
 from riskcert.methods.settings.decisions import ThresholdSetting, require_threshold, threshold_of
 from riskcert.methods.settings.risk import RiskRequest, RiskTask
+from riskcert.models.outside import OnnxFile, Output, is_runnable, run_outside
+from riskcert.theory.bounds.risk import squashed
 from riskcert.theory.certificate.certificate import Certificate, issue
 from riskcert.theory.certificate.routes.base import ModelFacts, Threshold
 from riskcert.workflows.held_out import HeldOut, HeldOutOptions, Release, claims_and_layout
@@ -40,13 +49,16 @@ if TYPE_CHECKING:
 
 def certify(
     source: Any,
-    prediction: str | Callable[[Any], Any] = "prediction",
+    prediction: Any = "prediction",
     *,
     target: str | None = None,
     unit: str | None = None,
     classes: Sequence[Label] | None = None,
     threshold: ThresholdSetting = None,
-    probability: str | Callable[[Any], Any] | None = None,
+    probability: Any = None,
+    score: Any = None,
+    onnx: PathLike | None = None,
+    inputs: Sequence[str] = (),
     card: Card = None,
     vouch: Vouch = (),
     loss: "NamedLoss" = None,
@@ -65,9 +77,9 @@ def certify(
     Args:
         source: A table of held-out rows, in a file or in memory, or a Dataset of arrays. For a module,
             also a torch Dataset or (inputs, targets).
-        prediction: The column of the model's answers, or a function that gives one for each row. The function
-            gets the table without its target, or the Dataset's array. A module is run on each row alone, and
-            its outputs are logits.
+        prediction: The column of the model's answers, a fitted estimator, or a function. The function gets
+            the table without its target, or the Dataset's array. It gives each row's class or, for claims
+            about risk, its probabilities or score. A module is run on each row alone, and gives logits.
         target: The column of true labels.
         unit: The column that says whose row each is, where one person has several.
         classes: All the labels. By default those that occur, except in a private release.
@@ -75,6 +87,12 @@ def certify(
         probability: In place of `prediction`, the column of each row's probability of the condition, or a
             function that gives it. It asks for claims about risk. With no goal or threshold, a row is
             positive above 0.5.
+        score: The same for a score on any scale, which rises with the risk. It needs a goal, and gets no
+            claim about calibration.
+        onnx: In place of `prediction`, an ONNX file to run, whose SHA-256 the certificate records. Each of
+            its inputs gets the column of that name.
+        inputs: The columns, in order, for an ONNX file that takes them as one input. By default all but the
+            target and any ids.
         card: As in `fit`.
         vouch: As in `read`.
         loss: For a module, as in `PrivateLoop.certify`.
@@ -84,7 +102,7 @@ def certify(
         name: What the report calls the model.
         model_file: The model's file, whose SHA-256 the certificate then records.
         ledger: The held-out data's `Ledger`, to charge `epsilon` to.
-        seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
+        seed: Picks other rows to count, where a unit has several and the release is not private.
         insecure_noise: As in `fit`.
         options: Claims about risk, as in `fit`, and how a table is written, as in `read`.
 
@@ -111,10 +129,17 @@ def certify(
         vouched=statements(vouch, [EQUAL_ROWS, NOT_A_PERSON]),
     )
     (asked, layout), words = claims_and_layout(options), card_of(card)
-    if probability is not None and prediction != "prediction":
-        raise InputError("Give either the model's predictions or its probabilities, and not both.")
+    graph = None if onnx is None else OnnxFile(Path(onnx), tuple(inputs))
+    given = [way for way in (probability, score, graph) if way is not None]
+    if len(given) + (not isinstance(prediction, str) or prediction != "prediction") > 1:
+        raise InputError(
+            "Give either the model's predictions or its probabilities, score or ONNX file, and not both."
+        )
+    if inputs and graph is None:
+        raise InputError("inputs names the columns for an ONNX file. Give that file, or leave it out.")
+    prediction, probability = graph or prediction, probability if score is None else score
     is_module = hasattr(prediction if probability is None else probability, "state_dict")
-    hashes = {} if model_file is None else {Path(model_file).name: file_hash(Path(model_file))}
+    hashes = {Path(path).name: file_hash(Path(path)) for path in (model_file, onnx) if path is not None}
     if loss is not None or (is_module and not isinstance(source, Dataset)):
         if not is_module or any(
             option is not None for option in (probability, threshold, target, unit, classes)
@@ -132,7 +157,7 @@ def certify(
         prediction, probability = _of_module(
             source, prediction if probability is None else probability, classes, asked, threshold, probability
         )
-    if asked and probability is None and threshold is None:
+    if asked and probability is None and threshold is None and isinstance(prediction, str):
         raise InputError(
             "Claims about risk need each row's probability of the condition. Name that column with "
             "--probability (probability= in Python)."
@@ -140,7 +165,13 @@ def certify(
     prediction = prediction if probability is None else probability
     listed = None if classes is None else listed_classes(classes)
     declared = Declaration(target=target, classes=listed, unit=unit, layout=layout)
-    data, table, column = read_predictions(source, declared, prediction)
+    source = source.collect() if isinstance(source, pl.LazyFrame) else source
+    if isinstance(prediction, str):
+        data, table, column = read_predictions(source, declared, prediction)
+    elif is_runnable(prediction):
+        data, column = read_held_out(source, declared), "prediction"
+    else:
+        raise InputError("prediction is neither a column's name nor a function. Put the answers in a column.")
     truth = written_labels(data)
     if isinstance(source, Dataset) and listed is not None:
         data = with_classes(data, listed)
@@ -152,10 +183,19 @@ def certify(
         raise InputError(
             f"The threshold is for {rule.label!r}. Give it, and the probabilities, for {task.label!r}."
         )
+    if not isinstance(prediction, str):
+        table = _answers_table(run_outside(prediction, source, data), data, rule, task)
+    if task is not None and (score is not None or _looks_like_score(table, column, prediction, release)):
+        if task.goal is None or epsilon is not None:
+            raise InputError(
+                "A score that is no probability needs a goal, such as --sensitivity 0.8, and exact counts. "
+                "Otherwise, map it to probabilities from 0 to 1 by a fixed rule."
+            )
+        task = replace(task, is_score=True)
     held_out = read_answers(data, table, column, rule, task)
     findings = answer_findings(held_out, truth, table, column, rule, release)
     model = ModelFacts(
-        name=str(name),
+        name=graph.path.name if graph and name == "unnamed" else str(name),
         preset=False,
         features="none",
         trained_weights=None,
@@ -165,6 +205,24 @@ def certify(
     certificate = issue(release.evidence(held_out, model, findings, card=words), hashes)
     traces = traces_of(data, None, bytes.fromhex(held_out.fingerprint)) if epsilon is None else {}
     return Certification(certificate, traces if traces.keys() & ID_TRACES else None)
+
+
+def _answers_table(output: Output, data: Dataset, rule: Threshold | None, task: RiskTask | None) -> Table:
+    """Put a model's classes in a column or, for a threshold or claims about risk, its scores."""
+    classes, label = data.schema.classes, task.label if task else rule.label if rule else None
+    values = (
+        output.answers(classes)
+        if label is None
+        else output.risks(classes, list(map(str, classes)).index(label))
+    )
+    return as_table({"prediction": values}, Layout(), "The predict function's result")
+
+
+def _looks_like_score(table: Table, column: str, model: object, release: Release) -> bool:
+    """Tell a score from probabilities. A column that was called those must be of whole points to pass."""
+    values = table.measures(column).values
+    is_beyond = release.epsilon is None and bool(((values < 0) | (values > 1)).any())
+    return is_beyond and not (isinstance(model, str) and (values % 1).any())
 
 
 def _of_module(
@@ -193,7 +251,7 @@ def read_answers(
 ) -> HeldOut:
     """Read a column of an outside model's classes or, with a threshold or a task, of its probabilities."""
     if task is not None:
-        risks = probabilities(table, column)
+        risks = squashed(scores(table, column)) if task.is_score else probabilities(table, column)
         flagged = risks >= task.threshold if task.is_inclusive else risks > task.threshold
         return HeldOut.of_outside_model(
             data, np.where(flagged, task.positive, 1 - task.positive), task, risks
@@ -261,7 +319,7 @@ def answer_findings(
         return list(_forgiven(data, labels, table, column))
     if release.epsilon is not None or any(copied_rows(data)):
         return []
-    return list(copied_scores(probabilities(table, column), data))
+    return list(copied_scores(scores(table, column), data))
 
 
 def _forgiven(data: Dataset, labels: pl.Series, table: Table, column: str) -> Iterator[str]:

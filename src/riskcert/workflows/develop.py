@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from riskcert.data.checks.ids import id_column, with_unit
+from riskcert.data.checks.ids import with_unit
 from riskcert.data.dataset import Dataset, take_rows
-from riskcert.data.order import Order, development_rows, fixed_order
+from riskcert.data.order import Order, fixed_order, ordering, rows_to_develop
 from riskcert.data.units import Indices, Units
 from riskcert.errors import InputError, failures_explained, require_seeding
 from riskcert.methods.base import Checkpoint
@@ -51,14 +51,14 @@ class Development:
             the bounds to expect there (`expected`), which are None if a goal would have too few cases.
         units: The number of units in the data.
         development_units: The number of those that were read.
-        ordered_by: The column of ids that placed the units, if one did.
+        ordered_by: What placed the units in their order. It must be the same in `fit`.
         seed: The seed that `fit` must be given, if any.
     """
 
     models: list[Trial]
     units: int
     development_units: int
-    ordered_by: str | None
+    ordered_by: str
     seed: int | None
 
     def __str__(self) -> str:
@@ -115,7 +115,7 @@ def develop(
             "out the method, or give riskcert.HoldOut(...)."
         )
     data = with_unit(data, is_private=False)
-    rank, rows = fixed_order(data, seed).rank, development_rows(data, seed=seed)
+    rank, rows = fixed_order(data, seed).rank, rows_to_develop(data, seed)
     seen = take_rows(data, rows[rank[data.unit_of_row[rows]].argsort(kind="stable")])
     _require_enough(seen, data.units)
     requests = [
@@ -137,7 +137,7 @@ def develop(
     ]
     admission = Admission(requests)
     trials = [_trial(request, method, admission, data.units) for request in admission.requests]
-    return Development(trials, data.units, seen.units, id_column(data), seed)
+    return Development(trials, data.units, seen.units, ordering(data), seed)
 
 
 def _require_enough(seen: Dataset, units: int) -> None:

@@ -182,9 +182,13 @@ def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: 
     )
     if counts is None:
         return task
+    if counts.is_score and release.epsilon is not None:
+        raise InputError("A score that is no probability needs exact counts. Leave out epsilon.")
     if task.label != counts.positive:
         raise InputError(f"This run's condition is {counts.positive!r}. Leave out positive.")
-    return replace(task, threshold=counts.threshold, is_inclusive=counts.is_inclusive)
+    return replace(
+        task, threshold=counts.threshold, is_inclusive=counts.is_inclusive, is_score=counts.is_score
+    )
 
 
 def _outside_answers(

@@ -65,14 +65,6 @@ def person_columns(data: Dataset, *, by_name: bool = False) -> list[str]:
     ]
 
 
-def id_column(data: Dataset) -> str | None:
-    """Name the column that tells the units apart: the unit's, or else the first plain id with no repeats."""
-    if (table := table_of(data.inputs)) is None:
-        return None
-    unique = (name for name in person_columns(data) if is_unique(table.column(name)))
-    return data.schema.unit or next(iter(data.unique_ids), None) or next(unique, None)
-
-
 def is_unique(ids: pl.Series) -> bool:
     return not cells.is_missing(ids).any() and cells.canonical_ids(ids).n_unique() == len(ids)
 

@@ -15,7 +15,7 @@ from riskcert.data.groups import NO_LEVEL, Grouping
 from riskcert.data.units import Indices, Units
 from riskcert.errors import InputError
 from riskcert.methods.settings.risk import RiskTask
-from riskcert.theory.bounds.risk import cases_needed, threshold_rank
+from riskcert.theory.bounds.risk import cases_needed, squashed, threshold_rank, unsquashed
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.risk import NOBODY, Goal, GroupAnswers, noisy_cases_needed
 from riskcert.theory.certificate.risk_claims import RiskCounts, RiskEpsilons, claims_for
@@ -78,7 +78,10 @@ class Sample(Rows):
         is_low = goal.rate == "sensitivity"
         ordered = np.sort(self.risks[self.is_case == is_low])[:: 1 if is_low else -1]
         rank = threshold_rank(len(ordered), goal.most_wrong, failure)
-        return _clear_of(float(ordered[rank - 1]), below=is_low)
+        risk = float(ordered[rank - 1])
+        if self.task.is_score and is_low and squashed(np.round(unsquashed(risk))) == risk:
+            return risk  # whole points have no rounding error to allow for
+        return _clear_of(risk, below=is_low)
 
     def groups(self) -> tuple[GroupAnswers, ...]:
         return tuple(
@@ -108,6 +111,7 @@ class Sample(Rows):
             goal=task.goal,
             threshold=task.threshold,
             is_inclusive=task.is_inclusive,
+            is_score=task.is_score,
             merges_ranges=True,
             **counts,
         )

@@ -41,7 +41,7 @@ def stated_task(counts: RiskCounts, data: Dataset) -> RiskTask:
         claim.field: getattr(counts, claim.field).column for claim in counts.claims if claim.reads_column
     }
     task = RiskTask(positive, counts.positive, counts.goal, groupings, counts.threshold, counts.is_inclusive)
-    return replace(task, claim_columns=read_claim_columns(data, names))
+    return replace(task, is_score=counts.is_score, claim_columns=read_claim_columns(data, names))
 
 
 def _stated_grouping(data: Dataset, name: str, groups: list[GroupAnswers]) -> Grouping:

@@ -40,6 +40,7 @@ class RiskTask:
     groupings: tuple[Grouping, ...]
     threshold: float
     is_inclusive: bool = False
+    is_score: bool = False  # the risks, and the threshold, are `squashed` scores
     claim_columns: ClaimColumns = field(default_factory=dict)
     edges: tuple[float, ...] = EDGES  # of a noisy table. They must owe nothing to the counted units
 
@@ -161,4 +162,6 @@ class RiskRequest:
         usual, is_inclusive = declared_threshold(labels[positive], labels, threshold, class_weights)
         groupings = groupings_of(data, self.columns(), visible, known)
         columns = read_claim_columns(data, self.claim_columns)
-        return RiskTask(positive, labels[positive], goal, groupings, usual, is_inclusive, columns)
+        return RiskTask(
+            positive, labels[positive], goal, groupings, usual, is_inclusive, claim_columns=columns
+        )

@@ -39,6 +39,10 @@ def rule(certificate: Certificate) -> str:
     if counts.threshold > 1:
         return f"It never answers {risk.positive!r}."
     how = "of at least" if counts.is_inclusive else "above"
+    if counts.is_score:
+        return (
+            f"It answers {risk.positive!r} at a score {how} {risk.threshold:.9g}. A score is no probability."
+        )
     return f"It answers {risk.positive!r} when it gives that a probability {how} {risk.threshold!r}."
 
 

@@ -17,6 +17,21 @@ def complement_below(rate: float) -> float:
     return float_below(1 - Fraction(rate))
 
 
+def squashed(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Map scores on any scale into (0, 1), in order. Every machine rounds this arithmetic alike."""
+    return np.asarray(0.5 + scores / (1 + np.abs(scores)) / 2)
+
+
+def unsquashed(risk: float) -> float:
+    """Invert `squashed`, to nine digits.
+
+    >>> unsquashed(squashed(np.array(7.0)))
+    7.0
+    """
+    signed = min(max(2 * risk - 1, -1 + 1e-15), 1 - 1e-15)
+    return float(f"{signed / (1 - abs(signed)):.9g}")
+
+
 def threshold_rank(cases: int, most_missed: float, failure: float) -> int:
     """Find the largest k with P(Binomial(cases, most_missed) <= k - 1) <= failure, or 0 if there is none.
 

@@ -54,7 +54,7 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "declared",
         "No bound counts the development units, which are about 40% of all, so choices may have been made on "
         "them. Where an assumption says that something owes nothing to these units, it means the others. Any "
-        "such choices were made under this run's seed and, with no ids, its order of rows.",
+        "such choices were made with this run's seed, and with the units ordered by {}, as they are here.",
     ),
     "public-shape": (
         "standard",
@@ -269,7 +269,7 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
     }
     names = of_routes | {name for name, is_needed in needed.items() if is_needed}
     listed = (
-        Assumption(name=name, basis=_TEXTS[name][0], text=_TEXTS[name][1])
+        Assumption(name=name, basis=_TEXTS[name][0], text=_TEXTS[name][1].format(data.ordered_by))
         for name in sorted(names, key=list(_TEXTS).index)
     )
     return (*listed, *map(_vouched, evidence.vouched))

@@ -121,7 +121,7 @@ def _require_fixed_threshold(evidence: Evidence) -> None:
         counts.positive, evidence.data.classes, model.threshold, model.class_weights
     )
     if (counts.threshold, counts.is_inclusive) != declared and not (
-        earlier and earlier.threshold == counts.threshold
+        earlier and earlier.threshold == counts.stated_threshold
     ):
         raise InputError("The threshold of the claims about risk is not the model's, and no goal chose it.")
 

@@ -25,7 +25,7 @@ from riskcert.data.files import PathLike
 from riskcert.data.hashing import fingerprint
 from riskcert.data.images import ImageFiles
 from riskcert.data.learning import learn_schema
-from riskcert.data.order import Order
+from riskcert.data.order import Order, ordering
 from riskcert.data.readers.image_sets import with_channels, with_image_size
 from riskcert.data.readers.sources import read_inputs, read_like, unit_ids_in
 from riskcert.data.schema import Schema
@@ -260,7 +260,11 @@ class Setup:
         search: SearchEvidence | None,
     ) -> Evidence:
         request = self.request
-        facts = public_facts(self.schema, request.data.units, self.set_aside, self.development)
+        facts = public_facts(self.schema, request.data.units, self.set_aside)
+        if self.development:
+            facts = facts.model_copy(
+                update={"development_units": self.development, "ordered_by": ordering(request.data)}
+            )
         return evidence_of(
             method=request.method.name,
             seeded=request.seeded,

@@ -13,7 +13,7 @@ from riskcert.theory.certificate.routes.base import DataFacts, PrivacyEvidence
 from riskcert.theory.certificate.tally import Tally
 
 
-def public_facts(schema: Schema, units: int, set_aside: int = 0, development: int = 0) -> DataFacts:
+def public_facts(schema: Schema, units: int, set_aside: int = 0) -> DataFacts:
     """Collect all that a private run may say about its data."""
     is_table = isinstance(schema.inputs, TableInputs)
     return DataFacts(
@@ -25,7 +25,6 @@ def public_facts(schema: Schema, units: int, set_aside: int = 0, development: in
         classes=tuple(map(str, schema.classes)),
         classes_declared=schema.classes_declared,
         set_aside=set_aside,
-        development_units=development,
         majority_class=None,
         majority_errors=None,
         fingerprint=None,

@@ -9,6 +9,7 @@ from typing import Self
 from pydantic import Field
 
 from riskcert.errors import InputError
+from riskcert.theory.bounds.risk import unsquashed
 from riskcert.theory.certificate.risk import NOBODY, Answers, Goal, GroupAnswers, ScoreTable
 from riskcert.theory.certificate.risk_claims.auc import Auc, Ranking
 from riskcert.theory.certificate.risk_claims.base import Asked, Claim, Limits, ShareOf
@@ -38,12 +39,21 @@ class RiskCounts(Record):
     groups: tuple[GroupAnswers, ...]
     table: ScoreTable
     ranking: Ranking
+    is_score: bool = Field(
+        default=False,
+        description="Whether the risks here are 0.5 + 0.5 s / (1 + |s|), for a score s on any scale.",
+    )
     merges_ranges: bool = Field(default=False, description="Whether calibration pays to merge its ranges.")
 
     @property
     def claims(self) -> list[Claim]:
         """The claims that were counted."""
         return [claim for claim in CLAIMS if getattr(self, claim.field) is not None]
+
+    @property
+    def stated_threshold(self) -> float:
+        """The threshold on the model's own scale."""
+        return unsquashed(self.threshold) if self.is_score else self.threshold
 
     @property
     def group_columns(self) -> set[str]:
@@ -61,7 +71,7 @@ class RiskCounts(Record):
         fields = {
             key: value for claim in self.claims for key, value in claim.derive(self, limits, share).items()
         }
-        return RiskClaims(positive=self.positive, threshold=self.threshold, **fields)
+        return RiskClaims(positive=self.positive, threshold=self.stated_threshold, **fields)
 
 
 class RiskClaims(Record):

@@ -136,13 +136,15 @@ class Calibration(Claim):
                 low=low, high=high, lower=lower, upper=upper, observed=cases.rate, units=cases.units
             )
 
-        claims = tuple(itertools.starmap(claim, ranges)) if limits.is_held_out else ()
+        claims = tuple(itertools.starmap(claim, ranges)) if limits.is_held_out and not counts.is_score else ()
         return {"calibration": _most_telling(claims) if claims and counts.merges_ranges else claims}
 
     def bounds(self, claims: "RiskClaims") -> dict[str, str]:
         return {}  # two models put different patients in a range, so its intervals do not compare
 
     def sections(self, stated: Stated) -> list[Section]:
+        if stated.counts.is_score:
+            return []
         rows: list[tuple[str, ...]] = []
         for place, claim in enumerate(stated.claims.calibration):
             if claim.width < 1:  # otherwise the range is empty, or mostly noise

@@ -32,6 +32,7 @@ class DataFacts(Record):
     classes_declared: bool
     set_aside: Count = Field(description="Units that taught the preprocessing. No bound counts them.")
     development_units: Count = Field(default=0, description="The first so many of a fixed order.")
+    ordered_by: str | None = Field(default=None, description="What placed the units in that order.")
     majority_class: str | None
     majority_errors: Tally | None = Field(description="The mistakes of always answering the majority class.")
     fingerprint: str | None = Field(description="SHA-256 of the encoded inputs, the labels and the units.")
