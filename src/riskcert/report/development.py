@@ -59,9 +59,9 @@ def summarise_trials(
         wrapped(
             *[too_few] * (not all(expected)),
             f"When you have chosen, run `riskcert fit hold-out` once, with {seeding} and the same --unit. "
-            f"The units are ordered by {ordered_by}, so keep those. "
-            "That run counts none of these units, and nor does `fit pac-bayes --prior split`. Choices made here "
-            "void any other route, which would count them, and a private run's guarantee.",
+            f"The units are ordered by {ordered_by}, so keep those. That run counts none of these units, and "
+            "nor does `fit pac-bayes --prior split`. Choices made here void any other route, which would "
+            "count them, and a private run's guarantee.",
         ),
     ]
     return "\n\n".join(blocks)
