@@ -115,10 +115,18 @@ class ClaimFlags:
         by: A column within whose levels to bound sensitivity and specificity. Repeat the option for several.
             It need not be an input. COL=A,B lists its levels, which a private run needs unless the schema
             does.
+        time: The column of follow-up time, where the target says how follow-up ended. It is never an input.
+        horizon: With --time, the time by which a case has had the event. Every claim is then about that.
+        competing: With --time, the label of another event that ends follow-up. Repeat the option for several.
+        versus: The column of another score, such as the one in use, over which to certify the model's gain.
     """
 
     positive: str | None = None
     by: list[str] | None = None
+    time: str | None = None
+    horizon: float | None = None
+    competing: list[str] | None = None
+    versus: str | None = None
     card: CardFile = None
 
     def keywords(self) -> dict[str, Any]:

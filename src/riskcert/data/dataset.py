@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from riskcert.data.arrays import as_array, as_inputs, column_names, joined_fields
 from riskcert.data.images import ImageFiles
-from riskcert.data.schema import ArrayInputs, Column, Label, Schema, TensorForm
+from riskcert.data.schema import ArrayInputs, Column, Label, Schema, TensorForm, with_inputs
 from riskcert.data.tables.cells import (
     Aliases,
     alike_values,
@@ -27,6 +27,14 @@ from riskcert.data.vouching import OF_ARRAYS, Vouch, statements
 from riskcert.errors import InputError, refuse
 
 Inputs = Table | ImageFiles | NDArray[Any]
+
+
+class Endings(NamedTuple):
+    """Each row's time, and whether its follow-up then ended in the event or in a competing one."""
+
+    time: NDArray[np.float64]
+    is_event: NDArray[np.bool_]
+    is_competing: NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +58,7 @@ class Dataset:
         unique_ids: Id columns that the schema says name each person once, and that were found to.
         lists_columns: Whether a schema lists the input columns, which vouches that each is known beforehand.
         vouched: What the owner vouches for, which the certificate records.
+        endings: How each row's follow-up ended, once the labels are those by a horizon.
         row_ids: Each row's unit id, if the ids came with no table.
         joined_ids: For ids that came with no table, two rows whose ids differ in spelling and are one unit.
 
@@ -71,6 +80,7 @@ class Dataset:
     spellings: tuple[str, ...] = field(default=(), repr=False)
     ignored_columns: tuple[Column, ...] = field(default=(), repr=False)
     unique_ids: tuple[str, ...] = field(default=(), repr=False)
+    endings: Endings | None = field(default=None, repr=False)
     row_ids: NDArray[Any] | None = field(default=None, repr=False)
     joined_ids: tuple[int, ...] = field(default=(), repr=False)
     lists_columns: bool = field(default=False, repr=False)
@@ -164,6 +174,17 @@ def with_classes(data: _Data, classes: tuple[Label, ...]) -> _Data:
     refuse(joined_labels(spellings := label_spellings(data), texts, data.schema.class_aliases))
     schema = data.schema.model_copy(update={"classes": classes, "classes_declared": True})
     return replace(data, schema=schema, labels=labels, spellings=tuple(spellings))
+
+
+def without_inputs(data: Dataset, names: Iterable[str]) -> Dataset:
+    """Take some of a table's columns out of the inputs."""
+    if not isinstance(table := data.inputs, Table):
+        return data
+    left_out = {table.column(name).name for name in names}
+    columns = tuple(
+        column for column in data.schema.inputs.columns if table.find(column.name) not in left_out
+    )
+    return replace(data, schema=with_inputs(data.schema, columns=columns))
 
 
 def written_labels(data: Dataset) -> pl.Series:
@@ -286,5 +307,6 @@ def take_rows(data: Dataset, rows: NDArray[np.int64]) -> Dataset:
         default_test=None,
         unit_ids=frozenset(),
         row_ids=None if data.row_ids is None else data.row_ids[rows],
+        endings=data.endings and Endings._make(part[rows] for part in data.endings),
         joined_ids=(),
     )

@@ -111,6 +111,18 @@ class ArrayInputs(_Frozen):
     columns: ClassVar[tuple[Column, ...]] = ()
 
 
+class FollowUp(_Frozen):
+    """The column of each row's time, the horizon, and the labels of the `event` and of competing ones.
+
+    Any other label means that the row was censored. A declaration has no `event` until a fit names it.
+    """
+
+    time: str
+    horizon: float = Field(gt=0)
+    competing: tuple[str, ...] = ()
+    event: str | None = None
+
+
 class Schema(_Frozen):
     """A description of a model's inputs, its classes, and what joins rows into units.
 
@@ -124,6 +136,7 @@ class Schema(_Frozen):
         unit: The name of what says whose row each is, such as a column. None if each row is its own unit.
         class_aliases: Pairs of another spelling of a label and the class that it stands for.
         exact_ids: Whether ids that are written differently, such as `07` and `7`, are different people.
+        follow_up: For an outcome in time, its column and horizon. The classes are then those by the horizon.
 
     Examples:
         >>> import riskcert
@@ -139,6 +152,7 @@ class Schema(_Frozen):
     unit: str | None
     class_aliases: Aliases = ()
     exact_ids: bool = False
+    follow_up: FollowUp | None = None
 
     @model_validator(mode="after")
     def _require_sensible(self) -> Self:

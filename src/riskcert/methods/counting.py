@@ -16,6 +16,7 @@ from riskcert.methods.settings.risk import RiskTask
 from riskcert.methods.tallying import tally_errors
 from riskcert.models.classifier import Classifier, Decision, Scores, require_decided
 from riskcert.randomness import Stream, geometric_noise
+from riskcert.theory.bounds.censoring import Kept
 from riskcert.theory.bounds.noisy_counts import hold_out_epsilons
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.evidence import RouteEvidence
@@ -125,8 +126,11 @@ def with_claims(
         route = route.model_copy(update={"calibrations": max(route.calibrations, 1 if task.goal else 2)})
     if (goal := task.goal) is not None:
         failure = budget.share(f"{route.name}/{goal.rate}")
-        require_cases(task, answers.units.labels[rows], failure, "Lower the goal, or give more rows.")
-        sample = answers.sample(rows)
+        sample = answers.sample(rows).thinned(key, budget)
+        fix = "Lower the goal, or give more rows" + (
+            ", or take a horizon that more reach." if task.censoring else "."
+        )
+        require_cases(task, answers.units.labels[rows][sample.kept == Kept.SURE], failure, fix)
         if route.kind == "hold-out":
             threshold = sample.order_threshold(goal, failure)
         else:
@@ -134,7 +138,7 @@ def with_claims(
             threshold = sample.table().threshold_for(goal, route.slice_bound(len(rows), budget), failure)
         answers = answers.at(threshold)
         route = route.model_copy(update={"errors": answers.tally()})
-    counts = answers.sample(rows).pooled(is_free=is_hold_out).counts()
+    counts = answers.sample(rows).thinned(key, budget).pooled(is_free=is_hold_out).counts()
     return RiskEvidence(name=route.name, route=route, row_key=key, counts=counts)
 
 

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from riskcert.data.units import Units
+import numpy as np
+
+from riskcert.data.units import Indices, Units
 from riskcert.methods.base import Cuts, Outcome, PlanInputs, PlannedRoute, RouteInputs
 from riskcert.methods.counting import at_goal, count_held_out
 from riskcert.methods.measuring import answers_of
@@ -38,7 +40,13 @@ def planned_training(settings: HoldOut, sizes: PlanInputs) -> int:
     return training_units(settings, Cuts(sizes.units, len(labels)))
 
 
-def fitted_classifier(settings: HoldOut, training: Units, inputs: RouteInputs) -> Classifier:
+def fitted_classifier(settings: HoldOut, training: Units, rows: Indices, inputs: RouteInputs) -> Classifier:
+    """Train on some units, which have those `rows` of the route's."""
+    if (task := inputs.risk) is not None and task.censoring is not None:
+        from riskcert.methods.risk.imputing import with_imputed_labels  # slow to import
+
+        outcomes = task.censoring.outcomes.take(rows)
+        training = with_imputed_labels(training, outcomes, task.positive, inputs.stream.child("imputing"))
     learner = inputs.blueprint.learner(training, settings.steps, **settings.learner_options())
     return inputs.deciding(learner.fit(training, inputs.stream.child("training"), inputs.track))
 
@@ -46,7 +54,7 @@ def fitted_classifier(settings: HoldOut, training: Units, inputs: RouteInputs) -
 def run_hold_out(settings: HoldOut, planned: int, inputs: RouteInputs) -> Outcome:
     """Train on the first units, which include any set aside, and count mistakes on the rest."""
     training, held_out = inputs.units.cut(max(planned, inputs.set_aside))
-    classifier = fitted_classifier(settings, training, inputs)
+    classifier = fitted_classifier(settings, training, np.arange(len(training.labels)), inputs)
     answers = answers_of(classifier, held_out, inputs.risk, inputs.track)
     evidence = count_held_out(
         answers,

@@ -105,18 +105,23 @@ def _one_a_row(result: Any, rows: int) -> NDArray[Any]:
     return values[:, 0] if values.shape[1:] == (1,) else values
 
 
+def _outcome_columns(data: Dataset) -> set[str]:
+    follow_up = data.schema.follow_up
+    return {str(data.schema.target), *([] if follow_up is None else [follow_up.time])}
+
+
 def _as_given(source: Any, table: Table, data: Dataset) -> Any:
     """Drop the labels from the user's own table, keeping its type. A file becomes a polars frame."""
-    target = str(data.schema.target)
+    hidden = _outcome_columns(data)
     if is_path(source):
-        return pl.DataFrame([_typed(table, name) for name in table.cells.columns if name != target])
+        return pl.DataFrame([_typed(table, name) for name in table.cells.columns if name not in hidden])
     if isinstance(source, list | tuple):
         return [_as_given(row, table, data) for row in source]
     if isinstance(source, Mapping):
-        return {key: value for key, value in source.items() if str(key).strip() != target}
+        return {key: value for key, value in source.items() if str(key).strip() not in hidden}
     if isinstance(source, pl.DataFrame):
-        return source.select(column for column in source if column.name.strip() != target)
-    return source.drop(columns=[name for name in source.columns if str(name).strip() == target])
+        return source.select(column for column in source if column.name.strip() not in hidden)
+    return source.drop(columns=[name for name in source.columns if str(name).strip() in hidden])
 
 
 def _typed(table: Table, name: str) -> pl.Series:
@@ -200,11 +205,11 @@ def _feed(wanted: Any, inputs: int, model: OnnxFile, data: Dataset, table: Table
     if not names and (inputs > 1 or table.find(wanted.name) is not None):
         names = [wanted.name]
     elif not names:
-        roles = (data.schema.target, data.schema.unit)
+        roles = (*_outcome_columns(data), data.schema.unit)
         names = [name for name in table.cells.columns if name not in roles and not is_plain_id(name)]
-    if data.schema.target in map(table.find, names):
+    if hidden := _outcome_columns(data).intersection(map(table.find, names)):
         raise InputError(
-            f"{model.path} would read the labels in {data.schema.target!r}. Name another target."
+            f"{model.path} would read the labels in {min(hidden)!r}. Give a model that does not."
         )
     if isinstance(width := wanted.shape[1] if len(wanted.shape) > 1 else 1, int) and width != len(names):
         raise InputError(

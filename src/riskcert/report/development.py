@@ -31,6 +31,9 @@ _BOUNDS = {
     "ppv": "PPV at least",
     "npv": "NPV at least",
     "auc": "AUC at least",
+    "auc_gain": "Gain in AUC at least",
+    "specificity_gain": "Gain in specificity at least",
+    "sensitivity_gain": "Gain in sensitivity at least",
     "error_bound": "Error at most",
 }
 
@@ -42,7 +45,7 @@ def summarise_trials(
     names, expected = [trial["model"] for trial in models], [trial["expected"] or {} for trial in models]
     estimates = [(name, *(_decimal(trial.get(key)) for trial in models)) for key, name in _ESTIMATES.items()]
     bounds = [
-        (name, *((_decimal if key == "auc" else percent)(each.get(key)) for each in expected))
+        (name, *((_decimal if key.startswith("auc") else percent)(each.get(key)) for each in expected))
         for key, name in _BOUNDS.items()
         if any(key in each for each in expected)
     ]

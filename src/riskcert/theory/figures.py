@@ -54,7 +54,7 @@ def epsilon_text(epsilon: float) -> str:
 
 
 def percent(rate: float | None) -> str:
-    return "-" if rate is None else f"{rate:.2%}" if rate < 0.1 else f"{rate:.1%}"
+    return "-" if rate is None else f"{rate:.2%}" if abs(rate) < 0.1 else f"{rate:.1%}"
 
 
 def confidence_percent(confidence: float) -> str:

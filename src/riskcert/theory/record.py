@@ -12,3 +12,8 @@ class Record(BaseModel):
     """A stored value that is immutable, finite, and strict about unknown fields."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def is_none(value: object) -> bool:
+    """Tell a field that few runs have, so that the others need not store it."""
+    return value is None

@@ -14,6 +14,7 @@ from riskcert.data.checks.overlap import ID_TRACES, traces_of
 from riskcert.data.checks.screening import require_few_classes
 from riskcert.data.dataset import Dataset, listed_classes, with_classes, written_labels
 from riskcert.data.files import PathLike, reading
+from riskcert.data.follow_up import by_horizon, written_classes
 from riskcert.data.readers.card_file import Card
 from riskcert.data.readers.frames import as_table
 from riskcert.data.readers.predictions import (
@@ -30,7 +31,7 @@ from riskcert.data.tables.spellings import as_written, forgiven_predictions
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, Vouch, statements
 from riskcert.errors import InputError, warn_of
-from riskcert.methods.risk.recounting import stated_task
+from riskcert.methods.risk.recounting import stated_follow_up, stated_task
 from riskcert.methods.settings.decisions import ThresholdSetting, require_threshold, threshold_of
 from riskcert.methods.settings.risk import RiskRequest, RiskTask
 from riskcert.models.outside import OnnxFile, Output, is_runnable, run_outside
@@ -129,6 +130,7 @@ def certify(
         vouched=statements(vouch, [EQUAL_ROWS, NOT_A_PERSON]),
     )
     (asked, layout), words = claims_and_layout(options), card_of(card)
+    release.require_able(asked)
     graph = None if onnx is None else OnnxFile(Path(onnx), tuple(inputs))
     given = [way for way in (probability, score, graph) if way is not None]
     if len(given) + (not isinstance(prediction, str) or prediction != "prediction") > 1:
@@ -176,7 +178,7 @@ def certify(
     if isinstance(source, Dataset) and listed is not None:
         data = with_classes(data, listed)
     _require_classes(data, is_private=epsilon is not None)
-    data = release.settled(data)
+    data = release.settled(by_horizon(data, asked.follow_up(None, data.schema.classes)))
     rule = threshold_of(threshold, data.schema.classes)
     task = asked.task(data, rule, release.visible_rows(data)) if asked or probability is not None else None
     if task is not None and rule is not None and rule.label != task.label:
@@ -276,9 +278,11 @@ def recount(certificate: Certificate, source: Any, layout: Layout) -> Iterator[s
         raise InputError(
             "This certificate has no exact count from a table to make again. Leave out the data."
         )
-    declared = Declaration(target=stated.target, classes=stated.classes, unit=stated.unit, layout=layout)
+    follow_up = stated_follow_up(counts := certificate.evidence.risk_counts)
+    classes = written_classes(stated.classes, follow_up)
+    declared = Declaration(target=stated.target, classes=classes, unit=stated.unit, layout=layout)
     data, table, column = read_predictions(source, declared, model.predictions)
-    counts = certificate.evidence.risk_counts
+    data = by_horizon(data, follow_up)
     task = None if counts is None else stated_task(counts, data)
     held_out = read_answers(data, table, column, model.threshold, task)
     if model.threshold is None and task is None:

@@ -28,6 +28,8 @@ from riskcert.report.development import Trial, summarise_trials
 from riskcert.theory.certificate.budget import FailureBudget, Shares, split_budget
 from riskcert.theory.certificate.risk import condition_of
 from riskcert.theory.certificate.risk_claims.auc import ranking_of
+from riskcert.theory.certificate.routes.base import RouteRecord
+from riskcert.theory.certificate.routes.risk import RiskEvidence
 from riskcert.theory.estimates import CalibrationEstimates
 from riskcert.workflows.pipeline.request import FitRequest, require_arguments
 from riskcert.workflows.pipeline.setup import Admission, Setup
@@ -38,7 +40,16 @@ if TYPE_CHECKING:
 
 _FOLDS = 5
 _RESAMPLES = 15
-_RISK_BOUNDS = ("sensitivity", "specificity", "ppv", "npv", "auc")
+_RISK_BOUNDS = (
+    "sensitivity",
+    "specificity",
+    "ppv",
+    "npv",
+    "auc",
+    "auc_gain",
+    "specificity_gain",
+    "sensitivity_gain",
+)
 
 
 @dataclass(frozen=True)
@@ -170,6 +181,14 @@ def _trial(request: FitRequest, method: HoldOut, admission: Admission, all_units
     answers = Answers.of(classifier.decision, scores, units, setup.risk)
     answers = replace(answers, losses=classifier.losses(scores, units.labels))
     rows = one_row_each(units, stream.child("counted rows"))
+    error = answers.tally().overall.error
+    if setup.risk is not None and setup.risk.censoring is not None:
+        with suppress(TooFewCasesError):  # its claim refuses censoring that depends on the patient
+            count_held_out(answers, budget, stream.child("censoring")).claim(
+                public_facts(setup.schema, seen), budget, None
+            )
+        rows = rows[answers.sample(rows).thinned(stream.key.hex(), budget).in_sample]
+        error = float(answers.losses[rows].mean())
     probabilities, labels = classifier.decision.probabilities(scores[rows]), units.labels[rows]
     # Beyond two classes, each figure is a mean over the classes, of one against the rest.
     places = [_condition(setup)] if scores.shape[1] == 2 else np.unique(labels).tolist()
@@ -177,7 +196,7 @@ def _trial(request: FitRequest, method: HoldOut, admission: Admission, all_units
     return Trial(
         model=name_of(request.model),
         auc=_mean([ranking_of(probabilities[:, place], labels == place).auc for place in places]),
-        error=answers.tally().overall.error,
+        error=error,
         calibration_slope=_mean([fit.slope for fit in fits]),
         observed_over_expected=_mean([fit.observed_over_expected for fit in fits]),
         brier=_mean([fit.brier for fit in fits]),
@@ -195,8 +214,8 @@ def _cross_validated(
     scores = np.zeros((len(units.labels), len(setup.schema.classes)))
     for fold in range(_FOLDS):
         inputs = setup.route_inputs(f"fold {fold + 1}", units, budget, stream.child(str(fold)), Checkpoint())
-        classifier = fitted_classifier(method, inputs.units.take(np.flatnonzero(folds != fold)), inputs)
-        rows = folds[units.unit_of_row] == fold
+        rows, training = folds[units.unit_of_row] == fold, inputs.units.take(np.flatnonzero(folds != fold))
+        classifier = fitted_classifier(method, training, np.flatnonzero(~rows), inputs)
         scores[rows] = classifier.scorer.scores(units.inputs[rows])
     return scores, classifier
 
@@ -210,22 +229,37 @@ def _expected(
         drawn = _resampled(answers, turn.integers(len(answers.units), held_out))
         with suppress(TooFewCasesError):
             route = count_held_out(drawn, budget, turn, repeats=len(answers.losses) > len(answers.units))
-            claim = route.claim(facts, budget, None)
-            rates = {} if claim.risk is None else claim.risk.model_dump(include=set(_RISK_BOUNDS))
+            claim = _as_if_independent(route).claim(facts, budget, None)
+            rates = (
+                {}
+                if claim.risk is None
+                else claim.risk.model_dump(include=set(_RISK_BOUNDS), exclude_none=True)
+            )
             bounds.append({"error_bound": claim.error_bound, **rates})
     if 2 * len(bounds) < _RESAMPLES:
         return None
-    return {name: statistics.median(each[name] for each in bounds) for name in bounds[0]}
+    return {name: statistics.median(each[name] for each in bounds if name in each) for name in bounds[0]}
+
+
+def _as_if_independent(route: RouteRecord) -> RouteRecord:
+    """Pass over the test of a resample's censoring, which its copied units would mislead."""
+    if not isinstance(route, RiskEvidence) or (stated := route.counts.follow_up) is None:
+        return route
+    counts = route.counts.model_copy(update={"follow_up": stated.model_copy(update={"gap": 0})})
+    return route.model_copy(update={"counts": counts})
 
 
 def _resampled(answers: Answers, units: Indices) -> Answers:
-    rows = answers.units.rows_of(units)[0]
+    rows, task = answers.units.rows_of(units)[0], answers.task
+    if task is not None and (censoring := task.censoring) is not None:
+        whole = np.append(np.arange(len(answers.units)), units)
+        task = replace(task, censoring=replace(censoring, cohort=censoring.cohort.take(whole)))
     without_inputs = replace(answers.units, inputs=answers.units.labels)
     return Answers(
         without_inputs.take(units),
         answers.classes,
         answers.losses[rows],
-        answers.task and answers.task.take(rows),
+        task and task.take(rows),
         None if answers.risks is None else answers.risks[rows],
     )
 

@@ -14,6 +14,7 @@ from riskcert.data.checks.values import joined_groups
 from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.files import PathLike
 from riskcert.data.hashing import fingerprint
+from riskcert.data.schema import FollowUp
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import as_in_table
@@ -106,6 +107,13 @@ class Release:
     def visible_rows(self, data: Dataset) -> Indices:
         """List the rows whose values may shape the certificate: all of them, unless it is private."""
         return np.arange(len(data) if self.epsilon is None else 0)
+
+    def require_able(self, asked: RiskRequest, follow_up: FollowUp | None = None) -> None:
+        """Refuse what a private release cannot certify, with any `follow_up` of an earlier run."""
+        if self.epsilon is not None:
+            replace(asked, time=asked.time or (follow_up.time if follow_up else None)).require_exact_hold_out(
+                "A private release"
+            )
 
     def settled(self, data: Dataset) -> Dataset:
         """Give held-out data its owner's statements, and a plain id as its unit."""

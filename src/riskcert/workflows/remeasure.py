@@ -76,7 +76,9 @@ def recounted(measured: Errors, answers: Answers | None, evidence: Evidence) -> 
         yield "The predictor's losses do not fall on the classes or units that the certificate states."
     elif isinstance(saved, RiskEvidence):
         assert answers is not None
-        sample = answers.sample(keyed_rows(answers.units, saved.row_key))
+        sample = answers.sample(keyed_rows(answers.units, saved.row_key)).thinned(
+            saved.row_key, evidence.budget
+        )
         yield from recount_problems(sample, saved, evidence.budget)
 
 

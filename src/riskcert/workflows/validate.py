@@ -7,16 +7,18 @@ from riskcert.data.checks.new_rows import NewRows
 from riskcert.data.checks.overlap import seen_before
 from riskcert.data.dataset import Dataset, table_of, with_classes, written_labels
 from riskcert.data.files import PathLike
+from riskcert.data.follow_up import by_horizon, written_classes
 from riskcert.data.readers.card_file import Card
 from riskcert.data.readers.predictions import read_predictions
 from riskcert.data.readers.schema_file import Declaration
 from riskcert.data.readers.sources import read_new_units
+from riskcert.data.schema import FollowUp
 from riskcert.data.tables.layout import Layout
 from riskcert.data.units import Units
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, option, statements
 from riskcert.errors import InputError, warn_of
 from riskcert.methods.measuring import answers_of
-from riskcert.methods.risk.recounting import stated_columns
+from riskcert.methods.risk.recounting import stated_columns, stated_follow_up
 from riskcert.methods.settings.risk import RiskRequest, RiskTask
 from riskcert.models.kinds import named_loss
 from riskcert.theory.certificate.certificate import Certificate, as_earlier_run, issue
@@ -102,6 +104,7 @@ def validate(
         vouched=statements(vouch, [EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE]),
     )
     (asked, layout), words = claims_and_layout(options), card_of(card)
+    release.require_able(asked)
     if goal := asked.goal():
         raise InputError(f"validate keeps the run's threshold, so it takes no goal. Leave out {goal.rate}.")
     certificate, problems, files = examine(run)
@@ -162,6 +165,16 @@ def _may_be_the_runs_own(certificate: Certificate, files: RunFiles | None, data:
     )
 
 
+def _follow_up(certificate: Certificate, asked: RiskRequest, release: Release) -> FollowUp | None:
+    """Give the run's follow-up, with any other column or competing events, or else the one asked for."""
+    counts = certificate.evidence.risk_counts
+    release.require_able(asked, own := stated_follow_up(counts))
+    if own is not None and asked.horizon not in (None, own.horizon):
+        raise InputError(f"This run is about a horizon of {own.horizon:g}. Leave out the horizon.")
+    asked = asked if counts is None else replace(asked, positive=counts.positive)
+    return asked.follow_up(own, certificate.evidence.data.classes)
+
+
 def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: Release) -> RiskTask | None:
     """Resolve the claims about risk, at the run's own threshold."""
     model, counts = certificate.evidence.model, certificate.evidence.risk_counts
@@ -182,12 +195,17 @@ def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: 
     )
     if counts is None:
         return task
+    goal = as_earlier_run(certificate).goal
     if counts.is_score and release.epsilon is not None:
         raise InputError("A score that is no probability needs exact counts. Leave out epsilon.")
     if task.label != counts.positive:
         raise InputError(f"This run's condition is {counts.positive!r}. Leave out positive.")
     return replace(
-        task, threshold=counts.threshold, is_inclusive=counts.is_inclusive, is_score=counts.is_score
+        task,
+        threshold=counts.threshold,
+        is_inclusive=counts.is_inclusive,
+        is_score=counts.is_score,
+        earlier_rate=goal.rate if goal else None,
     )
 
 
@@ -205,11 +223,15 @@ def _outside_answers(
             "This certificate holds no model, and names no column of answers. Validate the run that holds "
             "the model, or use certify."
         )
+    follow_up = _follow_up(certificate, asked, release)
     declared = Declaration(
-        target=stated.target, classes=stated.classes, unit=unit or stated.unit, layout=layout
+        target=stated.target,
+        classes=written_classes(stated.classes, follow_up),
+        unit=unit or stated.unit,
+        layout=layout,
     )
     data, table, column = read_predictions(source, declared, model.predictions)
-    data = release.settled(_with_statements(data, certificate))
+    data = release.settled(_with_statements(by_horizon(data, follow_up), certificate))
     has_labels = model.threshold is None and certificate.risk is None
     if asked and has_labels:
         raise InputError(
@@ -244,6 +266,7 @@ def _fitted_answers(
 ) -> tuple[HeldOut, Units]:
     """Run the model of a `fit` on new data, and give its answers with the rows as it read them."""
     schema, (features, classifier) = files.model.data_schema, parts_of(predictor)
+    schema = schema.model_copy(update={"follow_up": _follow_up(files.certificate, asked, release)})
     data = with_classes(read_new_units(source, schema, unit, layout, files.model.unique_ids), schema.classes)
     data = release.settled(_with_statements(data, files.certificate))
     task, is_private = _task(files.certificate, data, asked, release), release.epsilon is not None

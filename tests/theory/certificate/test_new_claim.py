@@ -87,9 +87,9 @@ class ClaimOptions(ClaimOptions, total=False):
 class RiskRequest(RiskRequest):
     agrees_with: str | None = None
 
-    def __post_init__(self):
-        super().__post_init__()
-        self.claim_columns.update({"agreement": self.agrees_with} if self.agrees_with else {})
+    @property
+    def claim_columns(self):
+        return super().claim_columns | ({"agreement": self.agrees_with} if self.agrees_with else {})
 """
 ADDITIONS = {
     "theory/bounds/risk.py": INEQUALITY,

@@ -15,6 +15,8 @@ from riskcert.data.tables.table import Table
 from riskcert.data.vouching import KNOWN_BEFOREHAND
 from riskcert.errors import InputError, refuse
 
+ONLY_HOLD_OUTS = "Use `fit hold-out`, `develop`, or `certify` or `validate` with no epsilon."
+
 
 def screen(
     data: Dataset,
@@ -24,6 +26,8 @@ def screen(
     findings: Iterable[str] = (),
 ) -> Dataset:
     """Return training data with its unit settled, or refuse it with every finding, after those given."""
+    if data.schema.follow_up is not None:
+        raise InputError(f"This method cannot use follow-up time. {ONLY_HOLD_OUTS}")
     require_classes(data)
     data = with_unit(data, is_private=is_private)
     if data.units < least_units:

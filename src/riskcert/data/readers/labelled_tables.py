@@ -46,6 +46,7 @@ def labelled(table: Table, declared: Declaration, inputs: Inputs, form: TableInp
             unit=unit,
             class_aliases=declared.class_aliases,
             exact_ids=declared.exact_ids,
+            follow_up=declared.follow_up,
         )
     labels = read_labels(table, target.name, texts, declared.class_aliases)
     units = np.arange(len(table)) if unit is None else units_in(table, unit, exact=declared.exact_ids)

@@ -10,7 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from riskcert.data.files import read_toml
-from riskcert.data.schema import Column, Label
+from riskcert.data.follow_up import follow_up_of
+from riskcert.data.schema import Column, FollowUp, Label
 from riskcert.data.tables.cells import Aliases, answer
 from riskcert.data.tables.dates import days_of
 from riskcert.data.tables.layout import Layout
@@ -22,6 +23,9 @@ _FILE_KEYS = (
     "target",
     "classes",
     "unit",
+    "time",
+    "horizon",
+    "competing",
     "unique_ids",
     "exact_ids",
     "vouch",
@@ -62,6 +66,7 @@ class Declaration:
     unique_ids: tuple[str, ...] = ()
     exact_ids: bool = False
     vouched: tuple[str, ...] = ()
+    follow_up: FollowUp | None = None
 
     @property
     def named_columns(self) -> tuple[str, ...]:
@@ -73,7 +78,7 @@ def read_declaration(path: Path) -> Declaration:
     """Read a TOML schema file."""
     content = read_toml(path)
     _require_keys(str(path), content, _FILE_KEYS)
-    for key in ("target", "unit"):
+    for key in ("target", "unit", "time"):
         if not isinstance(content.get(key, ""), str):
             raise InputError(f'{path}: {key} must be a column name in quotes, such as {key} = "name".')
     entries = content.get("columns")
@@ -102,6 +107,7 @@ def read_declaration(path: Path) -> Declaration:
         layout=Layout(**{key: content[key] for key in _LAYOUT_KEYS if key in content}),
         unconfirmed=tuple(unconfirmed),
         vouched=statements(content.get("vouch", ()), OF_LABELLED_ROWS),
+        follow_up=follow_up_of(content.get("time"), content.get("horizon"), content.get("competing", ())),
         exact_ids=_flag(str(path), content, "exact_ids"),
         unique_ids=_texts(f"{path}: unique_ids", content["unique_ids"]) if content.get("unique_ids") else (),
     )

@@ -18,6 +18,7 @@ from riskcert.data.dataset import (
     with_classes,
 )
 from riskcert.data.files import PathLike, decode, is_path, read_bytes
+from riskcert.data.follow_up import by_horizon, follow_up_of, written_classes
 from riskcert.data.images import ImageFiles
 from riskcert.data.readers import array_sets, frames, image_sets, statistical, workbooks
 from riskcert.data.readers.delimited import read_delimited
@@ -44,6 +45,9 @@ def read(
     images: str | None = None,
     classes: Sequence[Label] | None = None,
     channels: int | None = None,
+    time: str | None = None,
+    horizon: float | None = None,
+    competing: Label | Sequence[Label] = (),
     vouch: Vouch = (),
     **layout: Unpack[LayoutOptions],
 ) -> Dataset:
@@ -65,6 +69,9 @@ def read(
             run needs them.
         channels: For image files, 1 for grey or 3 for colour. By default 1 if all the files are grey, and
             always 3 in a private run.
+        time: The column of follow-up time, where the target says how follow-up ended. It is never an input.
+        horizon: With `time`, the time by which a case has had the event.
+        competing: With `time`, the labels of other events that end follow-up.
         vouch: Statements that settle a refusal, such as `"not-a-person:site_id"`. The refusal names the one
             that fits, and the certificate records it.
         **layout: How a table is written: `sheet`, a workbook's sheet by name or by number from 1; `names`,
@@ -93,7 +100,14 @@ def read(
     given_layout = Layout(**layout)
     listed = None if classes is None else listed_classes(classes)
     if (kind := source_kind(source)) != "table":
-        if schema is not None or ignored or images or any(layout.values()) or (target and kind == "images"):
+        if (
+            schema is not None
+            or ignored
+            or images
+            or follow_up_of(time, horizon, competing)
+            or any(layout.values())
+            or (target and kind == "images")
+        ):
             raise InputError(
                 f"{source} holds {kind}, and has no columns. Leave out the options for a table, and list "
                 "any classes with --classes (classes= in Python)."
@@ -116,6 +130,7 @@ def read(
         target=written.target if target is None else target,
         unit=written.unit if unit is None else unit,
         ignore=ignored,
+        follow_up=follow_up_of(time, horizon, competing, written.follow_up),
         layout=given_layout.over(written.layout),
         vouched=(*written.vouched, *statements(vouch, OF_LABELLED_ROWS)),
     )
@@ -139,13 +154,16 @@ def read_like(
     unique_ids: tuple[str, ...] = (),
 ) -> Dataset:
     """Read labelled data in the form of a run's training data, to test on or to measure again."""
+    classes = written_classes(schema.classes, schema.follow_up)
     if isinstance(source, Dataset):
         _require_same_columns(source.schema.inputs.names, schema)
         if source.schema.inputs.fields != schema.inputs.fields:
             raise InputError(
                 "This data does not have the named arrays that the model was fitted on. Give those."
             )
-        return source
+        if schema.follow_up is None:
+            return source
+        return by_horizon(with_classes(source, classes), schema.follow_up)
     form, kind = schema.inputs, source_kind(source)
     _require_form(kind, schema)
     if kind == "arrays":
@@ -157,7 +175,7 @@ def read_like(
     has_units = schema.unit is not None and (need_units or table.find(schema.unit) is not None)
     declared = Declaration(
         target=schema.target,
-        classes=schema.classes,
+        classes=classes,
         unit=schema.unit if has_units else None,
         columns=form.columns if isinstance(form, TableInputs) else None,
         class_aliases=schema.class_aliases,
@@ -165,8 +183,10 @@ def read_like(
         exact_ids=schema.exact_ids,
     )
     if isinstance(form, TableInputs):
-        return table_dataset(table, declared)
-    return image_sets.image_table_dataset(table, declared, _paths(table, form), source)
+        data = table_dataset(table, declared)
+    else:
+        data = image_sets.image_table_dataset(table, declared, _paths(table, form), source)
+    return by_horizon(data, schema.follow_up)
 
 
 def read_new_units(

@@ -15,11 +15,13 @@ from riskcert.data.groups import NO_LEVEL, Grouping
 from riskcert.data.units import Indices, Units
 from riskcert.errors import InputError
 from riskcert.methods.settings.risk import RiskTask
+from riskcert.randomness import Stream
+from riskcert.theory.bounds.censoring import Kept, thinned
 from riskcert.theory.bounds.risk import cases_needed, squashed, threshold_rank, unsquashed
 from riskcert.theory.certificate.budget import FailureBudget
-from riskcert.theory.certificate.risk import NOBODY, Goal, GroupAnswers, noisy_cases_needed
+from riskcert.theory.certificate.risk import NOBODY, Goal, GroupAnswers, Rate, noisy_cases_needed
 from riskcert.theory.certificate.risk_claims import RiskCounts, RiskEpsilons, claims_for
-from riskcert.theory.certificate.risk_claims.base import Rows
+from riskcert.theory.certificate.risk_claims.base import Followed, Rows
 
 # In logits. A threshold moves this far to its safe side, so that rounding cannot carry a score past it.
 _ROOM = 1e-4
@@ -41,6 +43,7 @@ class Sample(Rows):
 
     task: RiskTask
     possible_groups: Mapping[tuple[str, str], int] = field(default_factory=dict)  # for `GroupAnswers.rivals`
+    thinning: NDArray[np.int8] | None = None  # each row's `Kept`, under censoring
 
     @classmethod
     def of(cls, task: RiskTask, labels: Indices, risks: NDArray[np.float64], predicted: Indices) -> "Sample":
@@ -51,6 +54,27 @@ class Sample(Rows):
     @property
     def edges(self) -> tuple[float, ...]:
         return self.task.edges
+
+    @property
+    def follow_up(self) -> Followed | None:
+        if (censoring := self.task.censoring) is None:
+            return None
+        assert self.thinning is not None
+        return Followed(
+            censoring.declared.time, censoring.declared.competing, censoring.outcomes, self.thinning
+        )
+
+    @property
+    def matched_rate(self) -> Rate | None:
+        return self.task.earlier_rate if self.task.goal is None else self.task.goal.rate
+
+    def thinned(self, key: str, budget: FailureBudget) -> "Sample":
+        """Undo any censoring, by uniform numbers from a key so that `check` can do the same."""
+        if (censoring := self.task.censoring) is None:
+            return self
+        uniforms = Stream(bytes.fromhex(key)).child("thinning").uniform(len(self.risks))
+        failure = budget.share("hold-out/censoring")
+        return replace(self, thinning=thinned(censoring.outcomes, censoring.cohort, uniforms, failure))
 
     def at(self, threshold: float) -> "Sample":
         """Flag the rows whose risk is at least a threshold that was chosen for the goal."""
@@ -76,8 +100,9 @@ class Sample(Rows):
     def order_threshold(self, goal: Goal, failure: float) -> float:
         """Choose the threshold by an order statistic of the goal's class alone."""
         is_low = goal.rate == "sensitivity"
-        ordered = np.sort(self.risks[self.is_case == is_low])[:: 1 if is_low else -1]
-        rank = threshold_rank(len(ordered), goal.most_wrong, failure)
+        of_class = self.is_case == is_low
+        ordered = np.sort(self.risks[of_class & (self.kept >= Kept.POSSIBLE)])[:: 1 if is_low else -1]
+        rank = threshold_rank(int((of_class & (self.kept == Kept.SURE)).sum()), goal.most_wrong, failure)
         risk = float(ordered[rank - 1])
         if self.task.is_score and is_low and squashed(np.round(unsquashed(risk))) == risk:
             return risk  # whole points have no rounding error to allow for

@@ -9,11 +9,11 @@ import numpy as np
 
 from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.groups import NO_LEVEL, Grouping
-from riskcert.data.schema import Column
+from riskcert.data.schema import Column, FollowUp
 from riskcert.data.tables import cells
 from riskcert.errors import InputError
 from riskcert.methods.risk.counting import Sample
-from riskcert.methods.settings.risk import RiskTask, read_claim_columns
+from riskcert.methods.settings.risk import Censoring, RiskTask, read_claim_columns
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.risk import GroupAnswers
 from riskcert.theory.certificate.risk_claims import RiskCounts
@@ -38,10 +38,28 @@ def stated_task(counts: RiskCounts, data: Dataset) -> RiskTask:
     groupings = tuple(_stated_grouping(data, name, list(groups)) for name, groups in columns)
     positive = list(map(str, data.schema.classes)).index(counts.positive)
     names = {
-        claim.field: getattr(counts, claim.field).column for claim in counts.claims if claim.reads_column
+        claim.field: getattr(counts, claim.field).column
+        for claim in counts.claims
+        if claim.reads_column and claim.field != "follow_up"
     }
     task = RiskTask(positive, counts.positive, counts.goal, groupings, counts.threshold, counts.is_inclusive)
-    return replace(task, is_score=counts.is_score, claim_columns=read_claim_columns(data, names))
+    matched = counts.versus and counts.versus.matched
+    return replace(
+        task,
+        is_score=counts.is_score,
+        claim_columns=read_claim_columns(data, names),
+        censoring=Censoring.of(data),
+        earlier_rate=matched.rate if matched else None,
+    )
+
+
+def stated_follow_up(counts: RiskCounts | None) -> FollowUp | None:
+    """Declare the follow-up that stored counts are about, if any."""
+    if counts is None or (stated := counts.follow_up) is None:
+        return None
+    return FollowUp(
+        time=stated.column, horizon=stated.horizon, competing=stated.competing, event=counts.positive
+    )
 
 
 def _stated_grouping(data: Dataset, name: str, groups: list[GroupAnswers]) -> Grouping:

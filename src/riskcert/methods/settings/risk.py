@@ -7,12 +7,18 @@ from typing import Any, Self, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from riskcert.data.dataset import Dataset, table_of
+from riskcert.data.checks.screening import ONLY_HOLD_OUTS
+from riskcert.data.dataset import Dataset, place_of, table_of
+from riskcert.data.follow_up import follow_up_of, require_reached
 from riskcert.data.groups import Grouping, groupings_of
-from riskcert.data.schema import Column, Label
-from riskcert.data.units import Indices
+from riskcert.data.schema import Column, FollowUp, Label
+from riskcert.data.tables import cells
+from riskcert.data.tables.table import Table
+from riskcert.data.units import Indices, Units
 from riskcert.errors import InputError, require_number
 from riskcert.methods.settings.decisions import class_place
+from riskcert.randomness import Stream
+from riskcert.theory.bounds.censoring import Outcomes
 from riskcert.theory.certificate.budget import RiskShares
 from riskcert.theory.certificate.risk import EDGES, Goal, Rate, condition_of
 from riskcert.theory.certificate.routes.base import Threshold, declared_threshold
@@ -27,7 +33,39 @@ def read_claim_columns(data: Dataset, names: Mapping[str, str]) -> ClaimColumns:
         if names:
             raise InputError(f"The claims need the columns {list(names.values())}. Give a table with them.")
         return {}
-    return {claim: (name, table.measures(name).values) for claim, name in names.items()}
+    return {claim: (name, _numbers(table, name)) for claim, name in names.items()}
+
+
+def _numbers(table: Table, name: str) -> NDArray[np.float64]:
+    if cells.holds_answers(text := table.column(name)):
+        codes = cells.to_codes(text, ("no", "yes"))
+        values = np.where(codes < 0, np.nan, codes)
+    else:
+        values = table.measures(name).values
+    if (wrong := ~(np.abs(values) < 1e9)).any():
+        raise InputError(
+            f"{table.describe_first(name, wrong)}. Give every row a number there. Where a score was not "
+            "taken, give the one that is then assumed in practice."
+        )
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Censoring:
+    """Some rows' outcomes in time, with those of one row of every unit, which show how censoring runs."""
+
+    declared: FollowUp
+    outcomes: Outcomes
+    cohort: Outcomes
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self | None:
+        if data.endings is None or (declared := data.schema.follow_up) is None:
+            return None
+        outcomes, order = Outcomes(*data.endings, declared.horizon), np.arange(len(data))
+        units = Units.arrange(order, order, data.unit_of_row)
+        rows = units.inputs[units.random_rows(Stream.fixed().child("cohort").uniform(len(units)))]
+        return cls(declared, outcomes, outcomes.take(rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +80,25 @@ class RiskTask:
     is_inclusive: bool = False
     is_score: bool = False  # the risks, and the threshold, are `squashed` scores
     claim_columns: ClaimColumns = field(default_factory=dict)
+    censoring: Censoring | None = None
+    earlier_rate: Rate | None = None  # that a goal chose the threshold for, on other units
     edges: tuple[float, ...] = EDGES  # of a noisy table. They must owe nothing to the counted units
 
     def shares(self, *, has_calibration: bool = True) -> RiskShares:
         rate = None if self.goal is None else self.goal.rate
-        return RiskShares(rate, len(self.groupings), has_calibration, tuple(self.claim_columns))
+        return RiskShares(
+            rate,
+            len(self.groupings),
+            has_calibration,
+            (*self.claim_columns, *(["follow_up"] if self.censoring else [])),
+        )
 
     def take(self, rows: Indices) -> "RiskTask":
         """Keep the groups and columns of some rows, in that order."""
         columns = {claim: (name, values[rows]) for claim, (name, values) in self.claim_columns.items()}
-        return replace(self, groupings=tuple(one.take(rows) for one in self.groupings), claim_columns=columns)
+        censoring = self.censoring and replace(self.censoring, outcomes=self.censoring.outcomes.take(rows))
+        groupings = tuple(one.take(rows) for one in self.groupings)
+        return replace(self, groupings=groupings, claim_columns=columns, censoring=censoring)
 
     def at(self, threshold: float) -> "RiskTask":
         """Fix a threshold that was chosen for a goal."""
@@ -68,12 +115,21 @@ class ClaimOptions(TypedDict, total=False):
         specificity: The same for the units that are not cases. Give only one of the two.
         by: Columns within whose levels to bound sensitivity and specificity. They need not be inputs. A dict
             also lists each one's levels, which a private run needs unless the schema declares them.
+        time: The column of follow-up time, where the target says how follow-up ended. It is never an input.
+        horizon: With `time`, the time by which a case has had the event. Every claim is then about that.
+        competing: With `time`, the labels of other events that end follow-up. Any other means censoring.
+        versus: The column of another score, such as the one in use, over which to certify the model's gain.
+            It is an input only if a schema lists it.
     """
 
     positive: Label | None
     sensitivity: float | None
     specificity: float | None
     by: Groups
+    time: str | None
+    horizon: float | None
+    competing: Label | Sequence[Label] | None
+    versus: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +140,10 @@ class RiskRequest:
     sensitivity: float | None = None
     specificity: float | None = None
     by: Groups = ()
-    claim_columns: Mapping[str, str] = field(default_factory=dict)  # names, as for `ClaimColumns`
+    time: str | None = None
+    horizon: float | None = None
+    competing: Label | Sequence[Label] | None = None
+    versus: str | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -98,10 +157,43 @@ class RiskRequest:
                 "One threshold can meet one goal. Give a sensitivity or a specificity, not both."
             )
         self.goal(), self.columns()
+        if not isinstance(self.versus, str | None):
+            raise InputError("versus must name a column of the table. Put the other score in one.")
+
+    @property
+    def claim_columns(self) -> dict[str, str]:
+        """The column that each claim reads, as for `ClaimColumns`."""
+        return {} if self.versus is None else {"versus": self.versus}
+
+    @property
+    def needs_exact_hold_out(self) -> bool:
+        return any(option is not None for option in (self.time, self.horizon, self.versus)) or bool(
+            np.size(() if self.competing is None else self.competing)
+        )
+
+    def follow_up(self, declared: FollowUp | None, classes: Sequence[Label]) -> FollowUp | None:
+        """Complete any declared follow-up by these options, and name its event."""
+        if (follow_up := follow_up_of(self.time, self.horizon, self.competing, declared)) is None:
+            return None
+        labels = [str(label) for label in classes if place_of(label, follow_up.competing) < 0]
+        event = follow_up.event or (
+            self.positive if self.positive is not None else len(labels) == 2 and condition_of(labels)
+        )
+        if event is None or event is False:
+            raise InputError(f"Say which of {labels} is the event, with --positive (positive= in Python).")
+        return follow_up.model_copy(update={"event": str(event)})
+
+    def require_exact_hold_out(self, user: str) -> None:
+        """Refuse, for a `user` that has no exact hold-out, the options that need one."""
+        if self.needs_exact_hold_out:
+            raise InputError(f"{user} can use neither follow-up time nor another score. {ONLY_HOLD_OUTS}")
 
     def __bool__(self) -> bool:
         return (
-            self.positive is not None or self.goal() is not None or bool(self.columns() or self.claim_columns)
+            self.positive is not None
+            or self.goal() is not None
+            or bool(self.columns() or self.claim_columns)
+            or self.needs_exact_hold_out
         )
 
     def identity(self) -> list[Any]:
@@ -152,7 +244,10 @@ class RiskRequest:
         if goal is not None and threshold is not None:
             raise InputError(f"A goal for {goal.rate} chooses the threshold. Leave out one of the two.")
         labels = list(map(str, classes))
-        if (named := self.positive) is None:
+        if (censoring := Censoring.of(data)) is None:
+            replace(self, versus=None).require_exact_hold_out("This route")
+        require_reached(data)
+        if (named := self.positive if censoring is None else censoring.declared.event) is None:
             named = condition_of(labels) if threshold is None else threshold.label
         if named is None:
             raise InputError(
@@ -161,7 +256,17 @@ class RiskRequest:
         positive = class_place("positive", named, classes)
         usual, is_inclusive = declared_threshold(labels[positive], labels, threshold, class_weights)
         groupings = groupings_of(data, self.columns(), visible, known)
-        columns = read_claim_columns(data, self.claim_columns)
+        columns, table = read_claim_columns(data, self.claim_columns), table_of(data.inputs)
+        outcomes = (data.schema.target, censoring and censoring.declared.time)
+        if self.versus is not None and table is not None and table.find(self.versus) in outcomes:
+            raise InputError(f"{self.versus!r} is the outcome. Compare with a score that comes before it.")
         return RiskTask(
-            positive, labels[positive], goal, groupings, usual, is_inclusive, claim_columns=columns
+            positive,
+            labels[positive],
+            goal,
+            groupings,
+            usual,
+            is_inclusive,
+            claim_columns=columns,
+            censoring=censoring,
         )

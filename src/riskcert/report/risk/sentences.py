@@ -17,14 +17,17 @@ def headline(certificate: Certificate) -> str:
     risk, counts, *_ = stated_in(certificate)
     target = certificate.evidence.data.target
     cases = f"{risk.positive!r} cases" if target is None else f"cases ({target!r} is {risk.positive!r})"
+    if (followed := counts.follow_up) is not None:
+        cases = f"cases ({target!r} is {risk.positive!r} by a {followed.column!r} of {followed.horizon:g})"
     finds = f"finds at least {lower_percent(risk.sensitivity)} of new {cases}"
     clears = f"clears at least {lower_percent(risk.specificity)} of those without the condition"
     goal = counts.goal
     first, second = (clears, finds) if goal is not None and goal.rate == "specificity" else (finds, clears)
     met = "" if goal is None else f" That meets the goal of {confidence_percent(goal.at_least)} {goal.rate}."
+    more = "".join(f" {text}" for claim in counts.claims for text in claim.sentences(stated_in(certificate)))
     confidence = confidence_percent(certificate.confidence)
     rows = "" if certificate.evidence.data.unit is None else ", among one random row of each unit"
-    return f"With {confidence} confidence, this model {first}, and {second}{rows}.{met}"
+    return f"With {confidence} confidence, this model {first}, and {second}{rows}.{met}{more}"
 
 
 def cautions(certificate: Certificate) -> list[str]:

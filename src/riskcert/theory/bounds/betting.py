@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from riskcert.errors import InputError, require_probability
+from riskcert.errors import require_probability
 from riskcert.theory.rounding import Floats, upper_end
 
 # The values that a histogram counts. Stored runs rest on these.
@@ -44,24 +44,33 @@ def bets(size: int, failure: float) -> Floats:
     return np.minimum(0.95, 2.0 ** np.arange(5) * math.sqrt(-2 * math.log(failure) / size))
 
 
-def betting_limit(histograms: Sequence[Sequence[float]], failure: float, values: ArrayLike = GRID) -> float:
+def betting_limit(
+    histograms: Sequence[Sequence[float]],
+    failure: float,
+    values: ArrayLike = GRID,
+    *,
+    doubtful: Sequence[Sequence[float]] = (),
+    size: int | None = None,
+) -> float:
     """Bound a mean from below. Each histogram counts its own sample of `values`, and all have that mean.
 
     The limit is the trial mean m at which the average, over `bets` b and the histograms, of the product of
-    1 - b + b value / m is 1 / failure. The samples may depend on each other.
+    1 - b + b value / m is 1 / failure. The samples may depend on each other. Each may also have any of its
+    `doubtful` values, which count only where they lose. The bets then need a `size` that is fixed.
 
     >>> round(betting_limit([[1, 3, 8, 18, 25]], 0.01, [0, 0.25, 0.5, 0.75, 1]), 4)
     0.6581
     """
     counts, needed = np.array(histograms, float), -math.log(require_probability("failure", failure))
-    if counts.min() < 0 or not (size := round(counts.sum(1).max())):
-        raise InputError("A histogram is empty, or has a negative count.")
+    losers = np.array(doubtful or np.zeros_like(counts), float)
+    if not (size := round(counts.sum(1).max()) if size is None else size):
+        return 0.0
     stakes = bets(size, failure)
     # Far more than the rounding error of the sums below, and of the histograms.
     needed += math.log(len(counts) * len(stakes)) + 1e-12 * size
 
     def is_kept(shortfall: float) -> bool:
-        log_wealths = counts @ np.log1p(np.outer(np.divide(values, 1 - shortfall) - 1, stakes))
-        return bool(np.logaddexp.reduce(log_wealths, axis=None) < needed)
+        logs = np.log1p(np.outer(np.divide(values, 1 - shortfall) - 1, stakes))
+        return bool(np.logaddexp.reduce(counts @ logs + losers @ logs.clip(max=0), axis=None) < needed)
 
     return max(1 - upper_end(is_kept, 0.0, 1.0) - 1e-15, 0.0)

@@ -31,6 +31,16 @@ _TEXTS: dict[str, tuple[Basis, str]] = {
         "At each site, the units are independent draws from that site's population, and its bounds are about "
         "new units from that same population.",
     ),
+    "independent-censoring": (
+        "declared",
+        "Censoring is independent: when a unit's follow-up would end for any reason but an event has nothing "
+        "to do with its time to the event, its inputs or its group. No censored unit was left out.",
+    ),
+    "fixed-comparator": (
+        "declared",
+        "The score that the model is compared with was made without these units, and each row's came from "
+        "that row alone, with no sight of its outcome.",
+    ),
     "one-row-per-unit": (
         "declared",
         "Each row is a separate unit: no person or case appears in two rows.",

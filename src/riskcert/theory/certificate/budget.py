@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 from riskcert.errors import InputError, require_probability
 from riskcert.theory.certificate.origins import Origin
-from riskcert.theory.certificate.risk_claims import CLAIMS, claims_for
+from riskcert.theory.certificate.risk_claims import claims_for
 from riskcert.theory.certificate.risk_claims.base import Asked
 from riskcert.theory.certificate.slices import part_of
 from riskcert.theory.record import Record
@@ -140,7 +140,7 @@ class RiskShares(Asked):
 
 
 def risk_topics() -> list[str]:
-    return [topic for claim in CLAIMS for topic in claim.shares(Asked(None, 0))]
+    return [topic for claim in claims_for(Asked(None, 0)) for topic in claim.shares(Asked(None, 0))]
 
 
 def split_budget(

@@ -169,7 +169,8 @@ def _trusted(evidence: Evidence) -> Literal["nobody", "server"] | None:
 
 
 def _baseline(evidence: Evidence, saved: RouteClaim) -> tuple[str | None, float | None]:
-    if evidence.data.majority_errors is not None:
+    is_censored = evidence.risk_counts is not None and evidence.risk_counts.follow_up is not None
+    if evidence.data.majority_errors is not None and not is_censored:
         return evidence.data.majority_class, evidence.data.majority_errors.error
     if not (total := sum(claim.units for claim in saved.classes)):
         return None, None

@@ -16,7 +16,7 @@ from pydantic import Field, model_validator
 
 from riskcert.theory.bounds.risk import complement_below
 from riskcert.theory.certificate.slices import Slice, SliceBound, noisy_test
-from riskcert.theory.record import PositiveCount, Record
+from riskcert.theory.record import PositiveCount, Record, is_none
 
 Rate = Literal["sensitivity", "specificity"]
 RATES: tuple[Rate, ...] = ("sensitivity", "specificity")
@@ -84,7 +84,12 @@ class Answers(Record):
     @property
     def prevalence(self) -> Slice:
         cases, others = (part.events + part.others for part in (self.positives, self.negatives))
-        return Slice(events=cases, others=others, cells=(2, 2))
+        if self.positives.fewest is None:
+            return Slice(events=cases, others=others, cells=(2, 2))
+        fewest, most = (
+            (sum(a), sum(b)) for a, b in zip(self.positives.span, self.negatives.span, strict=True)
+        )
+        return Slice(events=cases, others=others, fewest=fewest, most=most)
 
     @property
     def mistakes(self) -> Slice:
@@ -130,6 +135,8 @@ class ScoreTable(Record):
     edges: tuple[float, ...]
     positives: tuple[int, ...]
     negatives: tuple[int, ...]
+    fewest: "ScoreTable | None" = Field(default=None, exclude_if=is_none)  # as in `Slice`
+    most: "ScoreTable | None" = Field(default=None, exclude_if=is_none)
 
     @model_validator(mode="after")
     def _require_sensible(self) -> Self:
@@ -144,7 +151,10 @@ class ScoreTable(Record):
         """Give the slice between two edges, whose event is to be a case."""
         start, stop = self.edges.index(low) + 1, self.edges.index(high) + 1
         cases, others = sum(self.positives[start:stop]), sum(self.negatives[start:stop])
-        return Slice(events=cases, others=others, cells=(stop - start, stop - start))
+        fewest, most = (
+            table.between(low, high).span[0] if table else None for table in (self.fewest, self.most)
+        )
+        return Slice(events=cases, others=others, cells=(stop - start,) * 2, fewest=fewest, most=most)
 
     def answers_at(self, edge: float) -> Answers:
         """Add the cells up into the answers at a threshold that is one of the edges below 1."""

@@ -5,13 +5,16 @@ A class is a slice. So are a class within a group, and a range of a fixed model'
 
 from collections.abc import Callable
 from fractions import Fraction
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.noisy_counts import sum_margin
 from riskcert.theory.bounds.noisy_rates import NoiseSum, NoisyRate
 from riskcert.theory.bounds.risk import complement_below
 from riskcert.theory.bounds.tails import clopper_pearson
-from riskcert.theory.record import Count, Record
+from riskcert.theory.record import Count, Record, is_none
 from riskcert.theory.rounding import float_above, float_below
 
 
@@ -21,6 +24,9 @@ class Slice(Record):
     events: int
     others: int
     cells: tuple[Count, Count] = (1, 1)  # how many published counts were added up to give each
+    # Under censoring those two are estimates, and the bounds rest on the fewest and the most of each.
+    fewest: tuple[Count, Count] | None = Field(default=None, exclude_if=is_none)
+    most: tuple[Count, Count] | None = Field(default=None, exclude_if=is_none)
 
     @property
     def units(self) -> int:
@@ -33,7 +39,19 @@ class Slice(Record):
 
     def flipped(self) -> "Slice":
         """Swap the two counts, so that an upper bound gives a lower one."""
-        return Slice(events=self.others, others=self.events, cells=self.cells[::-1])
+        fewest, most = (ends and ends[::-1] for ends in (self.fewest, self.most))
+        return Slice(events=self.others, others=self.events, cells=self.cells[::-1], fewest=fewest, most=most)
+
+    @property
+    def span(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The fewest events and others that there can be, and the most."""
+        return self.fewest or (self.events, self.others), self.most or (self.events, self.others)
+
+    @model_validator(mode="after")
+    def _require_between(self) -> Self:
+        if not all(a <= b <= c for a, c, b in zip(*self.span, (self.events, self.others), strict=True)):
+            raise ValueError("a count is outside its own limits")
+        return self
 
 
 # An upper bound on a slice's true rate, at a failure probability. That of an empty slice is 1.
@@ -54,7 +72,9 @@ def exact_rate(counts: Slice) -> float:
 
 def exact_bound(counts: Slice, failure: float) -> float:
     """Bound a held-out slice's rate from its exact counts."""
-    return clopper_pearson(counts.events, counts.units, failure) if exact_rate(counts) < 1 else 1.0
+    (_, others), (events, _) = counts.span
+    worst = Slice(events=events, others=others)
+    return clopper_pearson(events, worst.units, failure) if exact_rate(worst) < 1 else 1.0
 
 
 def noisy_bound(epsilon: float) -> SliceBound:

@@ -202,6 +202,7 @@ class OwnData:
             raise InputError(
                 "Claims about risk are about right and wrong answers. Leave out them or the loss."
             )
+        asked.require_exact_hold_out("A module's own rows")
         scored = self.scored(outputs, self.arranged(), loss)
         data = self.dataset(scored, columns, vouched)
         task = asked.task(data, None, np.arange(0)) if asked else None

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from riskcert.data.checks.private_runs import require_public_order
-from riskcert.data.dataset import Dataset
+from riskcert.data.dataset import Dataset, without_inputs
 from riskcert.data.limits import LEAST_UNITS
 from riskcert.data.readers.image_sets import require_image_size
+from riskcert.data.schema import FollowUp
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.errors import InputError, require_flag, require_seeding
 from riskcert.methods.plans import planner_of
@@ -74,6 +75,15 @@ class FitRequest:
     def track(self, heading: str) -> Track:
         return show_progress(heading) if self.progress and self.processes.leads else untracked
 
+    def with_follow_up(self, follow_up: FollowUp | None) -> FitRequest:
+        """Move any follow-up from the schema to the claims, and keep what they read out of the inputs."""
+        data, risk = self.data, self.risk
+        left_out = [] if data.lists_columns else list(filter(None, [risk.versus]))
+        if follow_up is not None:
+            data = replace(data, schema=data.schema.model_copy(update={"follow_up": None}))
+            risk, left_out = replace(risk, time=follow_up.time), [*left_out, follow_up.time]
+        return replace(self, data=without_inputs(data, left_out) if left_out else data, risk=risk)
+
     def require_sound(self) -> None:
         """Refuse all that can be refused without looking at the data's values."""
         require_arguments(self.data, self.method, self.model, self.device)
@@ -84,6 +94,12 @@ class FitRequest:
         if self.loss is not None and self.risk:
             raise InputError(
                 "Claims about risk are about right and wrong answers. Leave out them or the loss."
+            )
+        if not self.method.counts_unseen_units():
+            self.risk.require_exact_hold_out(self.method.name)
+        if self.risk.time is not None and self.test is not None:
+            raise InputError(
+                "A test error would count censored rows wrongly. Give that data to validate instead."
             )
         if self.method.needs_network(claims_risk=bool(self.risk)):
             require_network(self.model, self.method.name)

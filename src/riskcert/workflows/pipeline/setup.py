@@ -22,6 +22,7 @@ from riskcert.data.checks.values import joined_groups
 from riskcert.data.dataset import column_ids
 from riskcert.data.encoding import encoded_parts, encoded_shape, missing_cells, missing_places
 from riskcert.data.files import PathLike
+from riskcert.data.follow_up import by_horizon
 from riskcert.data.hashing import fingerprint
 from riskcert.data.images import ImageFiles
 from riskcert.data.learning import learn_schema
@@ -49,7 +50,7 @@ from riskcert.theory.certificate.routes.base import ModelFacts, Threshold
 from riskcert.workflows.ledger import Cost, Ledger, open_ledger
 from riskcert.workflows.pipeline.checkpoints import pay
 from riskcert.workflows.pipeline.prepare import Prepared, prepare
-from riskcert.workflows.pipeline.request import FitRequest
+from riskcert.workflows.pipeline.request import FitRequest, require_arguments
 from riskcert.workflows.runs.cache import cached_features
 from riskcert.workflows.runs.facts import evidence_of, public_facts, with_exact_facts
 from riskcert.workflows.runs.predictor import pack
@@ -65,6 +66,10 @@ class Admission:
     """
 
     def __init__(self, requests: Sequence[FitRequest], ledger: PathLike | Ledger | None = None) -> None:
+        first = requests[0]
+        require_arguments(first.data, first.method, first.model, first.device)
+        follow_up = first.risk.follow_up(first.data.schema.follow_up, first.data.schema.classes)
+        requests = [request.with_follow_up(follow_up) for request in requests]
         for request in requests:
             request.require_sound()
         first = requests[0]
@@ -83,6 +88,7 @@ class Admission:
             self.vouched = max(map(vouched_weights, requests))
         findings += undeclared_parts(data) if is_private else ()
         data = screen(data, is_private=is_private, least_units=first.least_units, findings=findings)
+        data = by_horizon(data, follow_up)
         if is_private and isinstance(data.inputs, ImageFiles) and not data.channels_declared:
             data = with_channels(data, 3)  # or one colour file among grey ones would show
         warn_of(unconfirmed_notices(data))

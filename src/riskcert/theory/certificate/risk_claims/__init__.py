@@ -14,13 +14,15 @@ from riskcert.theory.certificate.risk import NOBODY, Answers, Goal, GroupAnswers
 from riskcert.theory.certificate.risk_claims.auc import Auc, Ranking
 from riskcert.theory.certificate.risk_claims.base import Asked, Claim, Limits, ShareOf
 from riskcert.theory.certificate.risk_claims.calibration import Calibration, RiskGroupClaim
+from riskcert.theory.certificate.risk_claims.follow_up import FollowUp, FollowUpCounts
 from riskcert.theory.certificate.risk_claims.groups import GroupClaim, Groups
 from riskcert.theory.certificate.risk_claims.rates import Rates
+from riskcert.theory.certificate.risk_claims.versus import Versus, VersusCounts
 from riskcert.theory.record import Record
 from riskcert.theory.rounding import float_above
 
 # In the report's order. Calibration is last, since the page draws its curve after the last section.
-CLAIMS: list[Claim] = [Rates(), Auc(), Groups(), Calibration()]
+CLAIMS: list[Claim] = [Rates(), Auc(), Versus(), Groups(), FollowUp(), Calibration()]
 
 
 def claims_for(asked: Asked) -> list[Claim]:
@@ -39,6 +41,8 @@ class RiskCounts(Record):
     groups: tuple[GroupAnswers, ...]
     table: ScoreTable
     ranking: Ranking
+    versus: VersusCounts | None = None
+    follow_up: FollowUpCounts | None = None
     is_score: bool = Field(
         default=False,
         description="Whether the risks here are 0.5 + 0.5 s / (1 + |s|), for a score s on any scale.",
@@ -54,6 +58,14 @@ class RiskCounts(Record):
     def stated_threshold(self) -> float:
         """The threshold on the model's own scale."""
         return unsquashed(self.threshold) if self.is_score else self.threshold
+
+    @property
+    def threshold_choices(self) -> int:
+        """How many thresholds the class that did not choose one must pay for.
+
+        With competing events both classes shape the thinning, so any unit's score could have been chosen.
+        """
+        return 1 + self.follow_up.everyone.units if self.follow_up and self.follow_up.competing else 1
 
     @property
     def group_columns(self) -> set[str]:
@@ -86,6 +98,10 @@ class RiskClaims(Record):
     auc: float
     calibration: tuple[RiskGroupClaim, ...]
     groups: tuple[GroupClaim, ...]
+    horizon: float | None = Field(default=None, description="The time by which a case has had the event.")
+    auc_gain: float | None = Field(default=None, description="Over another score, on the same patients.")
+    specificity_gain: float | None = None
+    sensitivity_gain: float | None = None
 
     @property
     def miscalibrated(self) -> tuple[RiskGroupClaim, ...]:

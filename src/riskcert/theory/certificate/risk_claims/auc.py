@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,10 +10,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy import special
 
-from riskcert.randomness import Stream
-from riskcert.theory.bounds.betting import Histogram, betting_limit, distance, histogram, is_histogram_of
 from riskcert.theory.bounds.risk import complement_below, delong
 from riskcert.theory.certificate.risk_claims.base import Asked, Claim, Limits, Noise, Rows, ShareOf, Stated
+from riskcert.theory.certificate.risk_claims.deals import Deals, dealt, rightly_ranked
 from riskcert.theory.figures import Marked, lower_decimal
 from riskcert.theory.record import Record
 from riskcert.theory.rounding import float_above
@@ -20,7 +20,6 @@ from riskcert.theory.rounding import float_above
 if TYPE_CHECKING:
     from riskcert.theory.certificate.risk_claims import RiskClaims, RiskCounts
 
-_DEALS = 32
 _LEAST_BLOCK = 2
 
 
@@ -28,10 +27,7 @@ class Ranking(Record):
     pairs: int = Field(description="The smaller class's count.")
     misranked: float = Field(description="That count times the part of all pairs that is ranked wrongly.")
     variance: float | None = Field(ge=0, description="DeLong's estimate for the AUC, if counts are exact.")
-    deals: tuple[Histogram, ...] | None = Field(
-        default=None,
-        description="For each deal, the smaller class by the part of its block that it outranks.",
-    )
+    deals: Deals | None = Field(default=None, description="For a bound by betting.")
 
     @property
     def auc(self) -> float | None:
@@ -49,23 +45,6 @@ def ranking_of(risks: NDArray[np.float64], is_case: NDArray[np.bool_]) -> Rankin
     )
 
 
-def dealt(risks: NDArray[np.float64], is_case: NDArray[np.bool_]) -> Iterator[NDArray[np.float64]]:
-    """Deal the larger class into blocks, one for each unit of the smaller class, several times over.
-
-    Each deal gives the part of its block that each of those units is ranked rightly against. A tie counts
-    half. The parts are independent, and their mean is the AUC.
-    """
-    few, many = sorted((risks[is_case], risks[~is_case]), key=len)
-    sign = 1 if is_case.sum() == len(few) else -1
-    stream, owner = Stream.fixed().child("deals"), np.arange(len(many)) % len(few)
-    for _ in range(_DEALS):
-        own, other = (
-            sign * few[stream.permutation(len(few))][owner],
-            sign * many[stream.permutation(len(many))],
-        )
-        yield np.bincount(owner, (own > other) + (own == other) / 2) / np.bincount(owner)
-
-
 class Auc(Claim):
     field = "ranking"
 
@@ -76,14 +55,14 @@ class Auc(Claim):
         return {"misranked": (28, 1), "pairs": (14, 1)}
 
     def count(self, rows: Rows) -> Ranking:
-        ranking = ranking_of(rows.risks, rows.is_case)
+        ranking = ranking_of(rows.risks[rows.in_sample], rows.is_case[rows.in_sample])
         # Blocks of one or two units vary too much for betting to gain on the bound from all the pairs.
-        if not 0 < (1 + _LEAST_BLOCK) * ranking.pairs <= len(rows.risks):
-            return ranking
-        return ranking.model_copy(update={"deals": tuple(map(histogram, dealt(rows.risks, rows.is_case)))})
+        if rows.is_censored or 0 < (1 + _LEAST_BLOCK) * ranking.pairs <= len(rows.risks):
+            return ranking.model_copy(update={"deals": dealt(rows, partial(rightly_ranked, rows.risks))})
+        return ranking
 
     def release(self, rows: Rows, noise: Noise) -> Ranking:
-        exact = self.count(rows)
+        exact = ranking_of(rows.risks, rows.is_case)
         pairs, misranked = exact.pairs + noise("pairs"), math.ceil(exact.misranked) + noise("misranked")
         return Ranking(pairs=pairs, misranked=misranked, variance=None)
 
@@ -92,10 +71,8 @@ class Auc(Claim):
         # The table shows the order of a pair that is in two different cells, but not of one within a cell.
         wrong, unknown = float(others @ (cases.cumsum() - cases)), float(others @ cases)
         misranked = counts.ranking.misranked * max(cases.sum(), others.sum())
-        deals = counts.ranking.deals
-        if deals is not None and not (
-            is_exact and deals and all(is_histogram_of(deal, counts.ranking.pairs) for deal in deals)
-        ):
+        deals, is_whole = counts.ranking.deals, counts.follow_up is None
+        if not (is_whole if deals is None else is_exact and deals.is_consistent(is_whole=is_whole)):
             return False
         return not is_exact or bool(
             counts.ranking.pairs == min(cases.sum(), others.sum())
@@ -107,16 +84,13 @@ class Auc(Claim):
         # Another machine's last digits may swap a few close pairs.
         if not math.isclose(ranking.misranked, counts.ranking.misranked, abs_tol=1e-4 * ranking.pairs):
             yield "The pairs that are ranked wrongly are not as many as is stated."
-        elif (deals := counts.ranking.deals) is not None and (
-            len(deals) != len(ranking.deals or ())
-            or max(map(distance, deals, ranking.deals or ())) > 1e-4 * ranking.pairs
-        ):
+        elif counts.ranking.deals is not None and not counts.ranking.deals.is_near(ranking.deals):
             yield "The pairs that are ranked wrongly do not fall on the units as is stated."
 
     def derive(self, counts: "RiskCounts", limits: Limits, share: ShareOf) -> dict[str, Any]:
         ranking = counts.ranking
         if ranking.deals is not None and limits.is_held_out:
-            return {"auc": betting_limit(ranking.deals, share("auc"))}
+            return {"auc": ranking.deals.least_mean(share("auc"))}
         most_wrong = limits.mean(("misranked", "pairs"), ranking.misranked, ranking.pairs, share("auc"))
         return {"auc": complement_below(most_wrong)}
 

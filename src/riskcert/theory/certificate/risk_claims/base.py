@@ -4,12 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from riskcert.theory.certificate.risk import EDGES, Answers, Goal, GroupAnswers, ScoreTable
+from riskcert.theory.bounds.censoring import Kept, Outcomes
+from riskcert.theory.certificate.risk import EDGES, Answers, Goal, GroupAnswers, Rate, ScoreTable
 from riskcert.theory.certificate.slices import Slice, SliceBound
 from riskcert.theory.figures import TextTable
 
@@ -21,6 +23,19 @@ Flags = NDArray[np.bool_]
 Noise = Callable[[str], int]
 # Gives a topic's share of the failure budget.
 ShareOf = Callable[[str], float]
+
+
+_LEVELS = (Kept.SURE, Kept.ESTIMATED, Kept.POSSIBLE)
+_QUANTILES = 40
+
+
+class Followed(NamedTuple):
+    """The rows' outcomes in time, from the `column` of times, with each row's `Kept`."""
+
+    column: str
+    competing: tuple[str, ...]
+    outcomes: Outcomes
+    kept: NDArray[np.int8]
 
 
 class Asked(NamedTuple):
@@ -43,9 +58,28 @@ class Rows(ABC):
     risks: NDArray[np.float64]
     flagged: Flags
 
+    @property
+    def is_censored(self) -> bool:
+        return self.follow_up is not None
+
+    @cached_property
+    def kept(self) -> NDArray[np.int8]:
+        """Each row's `Kept`. Without censoring, all are sure."""
+        return np.full(len(self.risks), Kept.SURE, np.int8) if self.follow_up is None else self.follow_up.kept
+
+    @property
+    def in_sample(self) -> Flags:
+        """Mark the rows that estimates are made from."""
+        return self.kept >= Kept.ESTIMATED
+
     def answers(self, among: Flags | bool = True) -> Answers:
         def of(rows: Flags, wrong: Flags) -> Slice:
-            return Slice(events=int((rows & wrong).sum()), others=int((rows & ~wrong).sum()))
+            fewest, (events, others), most = (
+                (int((kept & wrong).sum()), int((kept & ~wrong).sum()))
+                for kept in (rows & (self.kept >= least) for least in _LEVELS)
+            )
+            limits = {"fewest": fewest, "most": most} if self.is_censored else {}
+            return Slice(events=events, others=others, **limits)
 
         return Answers(
             positives=of(self.is_case & among, ~self.flagged),
@@ -54,11 +88,31 @@ class Rows(ABC):
 
     def table(self, edges: tuple[float, ...] = EDGES) -> ScoreTable:
         cells = np.searchsorted([*edges[:-1], math.nextafter(1, 2)], self.risks, side="right")
-        cases, others = (
-            tuple(np.bincount(cells[rows], minlength=len(edges) + 1).tolist())
-            for rows in (self.is_case, ~self.is_case)
-        )
-        return ScoreTable(edges=edges, positives=cases, negatives=others)
+
+        def of(least: Kept) -> ScoreTable:
+            cases, others = (
+                tuple(np.bincount(cells[rows & (self.kept >= least)], minlength=len(edges) + 1).tolist())
+                for rows in (self.is_case, ~self.is_case)
+            )
+            return ScoreTable(edges=edges, positives=cases, negatives=others)
+
+        limits = {"fewest": of(Kept.SURE), "most": of(Kept.POSSIBLE)} if self.is_censored else {}
+        return of(Kept.ESTIMATED).model_copy(update=limits)
+
+    def smooth_table(self) -> ScoreTable:
+        """Count with the risks' quantiles as edges too, for smoother curves."""
+        quantiles = np.quantile(self.risks.clip(0, 1), np.linspace(0, 1, _QUANTILES + 1))
+        return self.table(tuple(sorted({*EDGES, *(float(f"{edge:.3g}") for edge in quantiles)})))
+
+    @property
+    @abstractmethod
+    def follow_up(self) -> "Followed | None":
+        """How each row's follow-up ended, if the claims are about an event by a horizon."""
+
+    @property
+    @abstractmethod
+    def matched_rate(self) -> Rate | None:
+        """The rate that a goal chose the threshold for, on these rows or on earlier ones."""
 
     @property
     @abstractmethod
@@ -146,6 +200,10 @@ class Claim(ABC):
     def bounds(self, claims: "RiskClaims") -> dict[str, str]:
         """Name the bounds that can be set beside another run's, or none if the run does not make it."""
 
+    def sentences(self, stated: Stated) -> list[str]:
+        """Say what a reader must know just after the headline."""
+        return []
+
     def measures(self, stated: Stated) -> list[tuple[str, ...]]:
         """Give its rows of the main table: a name, a bound, an estimate and the usual 95% interval."""
         return []
@@ -157,3 +215,15 @@ class Claim(ABC):
     def cautions(self, stated: Stated) -> list[str]:
         """Say what a reader must know before the headline."""
         return []
+
+
+class ColumnClaim(Claim):
+    """A claim that reads a column, and that only an exact hold-out makes. Others refuse before they count."""
+
+    reads_column = True
+
+    def releases(self, group_columns: int) -> dict[str, tuple[int, int]]:
+        return {}
+
+    def release(self, rows: Rows, noise: Noise) -> Any:
+        raise RuntimeError(f"The claim {self.field!r} has no noisy form.")

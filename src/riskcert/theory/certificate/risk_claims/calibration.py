@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from pydantic import Field
 
 from riskcert.theory.certificate.risk import EDGES, RISK_GROUPS, ScoreTable
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 _RANGES = tuple(itertools.pairwise(RISK_GROUPS))
 # Every run of neighbouring ranges is paid for, so the counts may choose among them.
 _UNIONS = tuple(itertools.combinations(RISK_GROUPS, 2))
-_QUANTILES = 40
 
 
 class RiskGroupClaim(Record):
@@ -97,9 +95,7 @@ class Calibration(Claim):
         return {"table": (44, 1)}
 
     def count(self, rows: Rows) -> ScoreTable:
-        # The risks' quantiles are edges too, for smoother curves.
-        quantiles = np.quantile(rows.risks.clip(0, 1), np.linspace(0, 1, _QUANTILES + 1))
-        return rows.table(tuple(sorted({*EDGES, *(float(f"{edge:.3g}") for edge in quantiles)})))
+        return rows.smooth_table()
 
     def release(self, rows: Rows, noise: Noise) -> ScoreTable:
         exact = rows.table(rows.edges)

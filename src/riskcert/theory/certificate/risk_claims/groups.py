@@ -71,6 +71,8 @@ class Groups(Claim):
                 if counts.threshold == goal.sure_threshold:
                     return 1.0
                 statements *= limits.goal_choices(goal, answers)
+            elif goal is not None:
+                statements *= counts.threshold_choices
             return complement_below(limits.rate("each_column")(answers, part_of(share("groups"), statements)))
 
         claims = (

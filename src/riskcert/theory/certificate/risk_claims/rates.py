@@ -7,7 +7,7 @@ from riskcert.errors import InputError
 from riskcert.theory.bounds.risk import OperatingPoint, complement_below
 from riskcert.theory.certificate.risk import RATES, Answers, Rate
 from riskcert.theory.certificate.risk_claims.base import Asked, Claim, Limits, Noise, Rows, ShareOf, Stated
-from riskcert.theory.certificate.slices import Slice, exact_bound, interval
+from riskcert.theory.certificate.slices import Slice, exact_bound, interval, part_of
 from riskcert.theory.figures import Marked, lower_percent, percent
 
 if TYPE_CHECKING:
@@ -21,7 +21,8 @@ def operating_point(counts: "RiskCounts", limits: Limits, share: ShareOf) -> Ope
 
     def most_wrong(rate: Rate) -> float:
         if (goal := counts.goal) is None or goal.rate != rate:
-            return limits.rate("answers")(counts.answers.of(rate), share(rate))
+            failure = part_of(share(rate), 1 if goal is None else counts.threshold_choices)
+            return limits.rate("answers")(counts.answers.of(rate), failure)
         return 0.0 if counts.threshold == goal.sure_threshold else limits.goal(goal, share(rate))
 
     prevalences = interval(limits.prevalence, counts.answers.prevalence, share("prevalence"))
@@ -73,7 +74,11 @@ class Rates(Claim):
         cases, others = stated.counts.answers.positives, stated.counts.answers.negatives
 
         def row(key: str, meaning: str, right: Slice) -> tuple[str, ...]:
-            usual = interval(exact_bound, right, 0.05) if stated.is_exact and right.units else ()
+            usual = (
+                interval(exact_bound, Slice(events=right.events, others=right.others), 0.05)
+                if stated.is_exact and right.units
+                else ()
+            )
             bound = Marked(key, lower_percent(getattr(stated.claims, key)))
             return (
                 f"{_NAMES[key]}: {meaning}",

@@ -78,14 +78,23 @@ class HoldOutEvidence(RouteRecord):
         units = self.counted_units(data)
         require_consistent(self.name, self.errors, data, due_name="hold-out", units=units, networks=1)
 
-        def rank(goal: Goal) -> int:
-            cases, failure = counts.answers.of(goal.rate), budget.share(f"{self.name}/{goal.rate}")
-            if (order := threshold_rank(cases.units, goal.most_wrong, failure)) <= cases.events:
+        def ranks(goal: Goal) -> tuple[int, int]:
+            """Give the threshold's rank among the fewest, and among the most, units of the goal's class."""
+            (fewest, most), failure = (
+                counts.answers.of(goal.rate).span,
+                budget.share(f"{self.name}/{goal.rate}"),
+            )
+            low, high = (threshold_rank(sum(cases), goal.most_wrong, failure) for cases in (fewest, most))
+            if low <= most[0]:
                 raise InputError("The threshold is wrong on more held-out units than its goal allows.")
-            return order
+            return low, high
 
         def at_rank(goal: Goal, failure: float) -> float:
-            return clopper_pearson(rank(goal) - 1, counts.answers.of(goal.rate).units, failure)
+            missed = ranks(goal)[0] - 1
+            # Under censoring the true rank is not known, so only the goal itself is.
+            if counts.follow_up is not None:
+                return goal.most_wrong
+            return clopper_pearson(missed, counts.answers.of(goal.rate).units, failure)
 
         return Limits(
             rate=lambda release: exact_bound,
@@ -93,7 +102,7 @@ class HoldOutEvidence(RouteRecord):
             prevalence=exact_bound,
             is_held_out=True,
             goal=at_rank,
-            goal_choices=lambda goal, group: max(min(rank(goal), group.units), 1),
+            goal_choices=lambda goal, group: max(min(ranks(goal)[1], sum(group.span[1])), 1),
         )
 
     def assumption_names(self) -> frozenset[str]:

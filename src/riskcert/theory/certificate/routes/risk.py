@@ -59,10 +59,16 @@ class RiskEvidence(RouteRecord):
         units, limits = self.counted_units(data), self.route.risk_limits(self.counts, data, budget)
         if self.name != self.route.name or not self._adds_up(units, data):
             raise InputError(f"The counts about risk do not add up to those of route {self.name!r}.")
-        return _claim(self, limits, data, budget, self.route.errors.overall.error)
+        # The route's own tally takes a censored unit for a non-case.
+        error = (
+            self.counts.answers.mistakes.rate if self.counts.follow_up else self.route.errors.overall.error
+        )
+        return _claim(self, limits, data, budget, error or 0)
 
     def _adds_up(self, units: int, data: DataFacts) -> bool:
         counts, answers = self.counts, self.counts.answers
+        if counts.follow_up is not None:
+            return counts.follow_up.everyone.units == units and counts.is_consistent(is_exact=True)
         counted = answers.positives.units + answers.negatives.units
         if counted != units or not counts.is_consistent(is_exact=True):
             return False
@@ -74,7 +80,8 @@ class RiskEvidence(RouteRecord):
         return data.unit is not None or [(part.events, part.units) for part in stated] == tallied
 
     def assumption_names(self) -> frozenset[str]:
-        return self.route.assumption_names()
+        needed = {"independent-censoring": self.counts.follow_up, "fixed-comparator": self.counts.versus}
+        return self.route.assumption_names() | {name for name, counts in needed.items() if counts}
 
     def warnings(self) -> tuple[str, ...]:
         return self.route.warnings()
