@@ -52,6 +52,7 @@ nav:
       - Planning a study: guides/planning.md
       - Trying models: guides/developing.md
       - Missed cases, groups and calibration: guides/risk.md
+      - Outcomes in time, and the score in use: guides/follow-up.md
       - Data: guides/data.md
       - Images: guides/images.md
       - Reports: guides/reports.md

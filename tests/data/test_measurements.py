@@ -14,6 +14,7 @@ from riskcert.cli import main
 from riskcert.data.checks.notices import training_notices
 from riskcert.data.checks.screening import screen
 from riskcert.data.encoding import encode
+from riskcert.data.measurements import codes_among
 
 VALUES = np.random.default_rng(0).integers(20, 91, 200)
 OUTCOME = np.where(VALUES + np.random.default_rng(1).normal(0, 15, 200) > 55, "ill", "well")
@@ -168,3 +169,10 @@ def test_a_code_in_an_array_is_refused():
     with pytest.raises(rc.InputError, match=r"Column 1 of the inputs holds -999.*real-values:1"):
         rc.CertifiedClassifier(rc.HoldOut(steps=5)).fit(x, OUTCOME)
     rc.CertifiedClassifier(rc.HoldOut(steps=5), vouch="real-values:1").fit(x, OUTCOME).predict(x)
+
+
+def test_a_signed_score_is_not_taken_for_codes_but_a_surveys_negative_codes_are():
+    rng = np.random.default_rng(0)
+    assert not codes_among(rng.normal(0, 2, 2000).round())
+    children = np.concatenate([rng.poisson(2, 2000), np.repeat([-1, -2, -3, -4], [5, 12, 3, 300])])
+    assert set(codes_among(children * 1.0)) == {"-1", "-2", "-3", "-4"}

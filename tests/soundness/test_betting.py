@@ -14,7 +14,9 @@ from scipy.stats import binom
 import riskcert as rc
 from riskcert.methods.risk.counting import Sample
 from riskcert.theory.bounds import betting
+from riskcert.theory.bounds.censoring import Kept
 from riskcert.theory.certificate.risk_claims import auc, calibration
+from riskcert.theory.certificate.risk_claims.deals import Deals
 from riskcert.theory.certificate.slices import exact_bound
 
 
@@ -65,15 +67,13 @@ def auc_failures(runs):
 
 @pytest.mark.slow
 def test_the_auc_keeps_to_its_share_and_counting_every_pair_as_a_unit_is_caught():
-    def all_pairs(risks, is_case):
-        yield 1.0 * (risks[is_case, None] > risks[~is_case]).ravel()
+    def all_pairs(rows, value):
+        values = value(*np.reshape(np.meshgrid(*map(np.flatnonzero, (rows.is_case, ~rows.is_case))), (2, -1)))
+        return Deals.of([(values, np.full(len(values), Kept.SURE))], len(values))
 
     are_false, shares = zip(*auc_failures(60), strict=True)
     assert not is_caught(are_false, shares[0])
-    with (
-        mock.patch.object(auc, "dealt", all_pairs),
-        mock.patch.object(auc, "is_histogram_of", return_value=True),
-    ):
+    with mock.patch.object(auc, "dealt", all_pairs):
         assert is_caught([is_false for is_false, _ in auc_failures(80)], shares[0])
 
 
@@ -83,7 +83,9 @@ def calibration_failures(runs):
     for seed in range(runs):
         rng = np.random.default_rng(seed)
         scores = rng.choice(middles, 300)
-        table = Sample(rng.random(300) < scores, scores, scores > 0.5, None).table()
+        table = Sample(
+            rng.random(300) < scores, scores, scores > 0.5, SimpleNamespace(censoring=None)
+        ).table()
         limits = SimpleNamespace(rate=lambda release: exact_bound, is_held_out=True)
         counts = SimpleNamespace(table=table, merges_ranges=True, is_score=False)
         ranges = calibration.Calibration().derive(counts, limits, lambda topic: 0.25)["calibration"]

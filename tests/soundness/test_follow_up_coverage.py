@@ -105,7 +105,7 @@ def test_dropping_the_censored_patients_is_caught():
         return np.where(rows.is_known, Kept.SURE, Kept.UNKNOWN).astype(np.int8)
 
     with mock.patch.object(counting, "thinned", dropping):
-        assert {"sensitivity", "auc", "calibration"} <= caught_topics(20, sensitivity=0.55)
+        assert {"sensitivity", "auc", "calibration"} <= caught_topics(25, sensitivity=0.65)
 
 
 @pytest.mark.slow

@@ -34,6 +34,9 @@ class _Question:
         prevalence: The part of the units that have the condition, to find how many a goal needs.
         sensitivity: With --prevalence, the least sensitivity that is to be certified, such as 0.8.
         specificity: The same for specificity.
+        horizon: For an outcome in time, the time by which the prevalence have had the event.
+        time: With --horizon, the patients' median time to censoring, in the same units.
+        censored: In place of those two, the part of the patients who would be censored before the horizon.
     """
 
     units: int | None = None
@@ -46,11 +49,42 @@ class _Question:
     prevalence: float | None = None
     sensitivity: float | None = None
     specificity: float | None = None
+    horizon: float | None = None
+    time: float | None = None
+    censored: float | None = None
     json: Json = False
 
     @property
     def is_about_risk(self) -> bool:
-        return (self.prevalence, self.sensitivity, self.specificity) != (None, None, None)
+        options = (
+            self.prevalence,
+            self.sensitivity,
+            self.specificity,
+            self.horizon,
+            self.time,
+            self.censored,
+        )
+        return any(option is not None for option in options)
+
+    def followed(self) -> float:
+        """Give the part of the patients whom censoring would leave until the horizon."""
+        if (self.censored, self.time, self.horizon) == (None, None, None):
+            return 1.0
+        if self.epsilon is not None:
+            raise InputError("A private run cannot use follow-up time. Leave out --epsilon.")
+        if self.time is None and self.censored is not None:
+            return 1 - require_number("censored", self.censored, 0, 0.9)
+        if self.time is None or self.horizon is None or self.censored is not None:
+            raise InputError(
+                "A plan reads no data, so say how much is censored: give --censored, such as 0.2, or else "
+                "--horizon with the median time to censoring as --time."
+            )
+        halvings = require_number("horizon", self.horizon, 0, strict=True) / require_number(
+            "time", self.time, 0, strict=True
+        )
+        if halvings > 3:
+            raise InputError("Too few patients would reach that horizon. Take a shorter one.")
+        return float(0.5**halvings)
 
 
 def routes(*, question: _Question = _Question()) -> None:
@@ -171,7 +205,7 @@ def _show_sizes(asked: _Question) -> None:
     counts_cases = goal.rate == "sensitivity"
     epsilon = None if asked.epsilon is None else require_number("epsilon", asked.epsilon, 1e-3, 1e3)
     part, weights = prevalence if counts_cases else 1 - prevalence, require_count("weights", asked.weights)
-    sizing = Sizing(goal, part, asked.confidence, epsilon, weights)
+    sizing = Sizing(goal, part, asked.confidence, epsilon, weights, asked.followed())
     sizes, cases = sizing.sizes(), sizing.least_cases()
     given = None if asked.units is None else sizing.at(require_count("units", asked.units, least=20))
     if asked.json:

@@ -3,6 +3,7 @@
 `as_declared` reads what a schema declares, cell by cell. The rest finds what a schema would have to declare.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -155,7 +156,10 @@ def codes_among(
     values: NDArray[Any], declared: tuple[float, float] | None = None
 ) -> dict[str, NDArray[np.bool_]]:
     """Find the numbers that look like codes for a missing value, each with its rows."""
-    is_code = np.isin(values, list(SENTINELS))
+    is_code, counts = np.isin(values, list(SENTINELS)), [(values == step).sum() for step in range(0, -4, -1)]
+    # A signed score thins out steadily below 0, where codes would come in unrelated numbers.
+    if all(0 < after <= 1.2 * before <= 4.8 * after for before, after in itertools.pairwise(counts)):
+        is_code &= ~((values >= -9) & (values < 0))
     if len(others := np.unique(values[~is_code & ~np.isnan(values)])) < 2:
         return {}
     least, middle, most = others[0], np.median(others), others[-1]

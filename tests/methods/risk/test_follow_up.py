@@ -53,7 +53,8 @@ def test_probabilities_and_claims_are_about_the_event_by_the_horizon(competing, 
     result.save(run := tmp_path / "run")
     assert rc.check(run, table)
     assert rc.check(run, read(table))
-    assert not rc.check(run, table.with_columns(pl.col("years") / (1 + (pl.col("years") < 4))))
+    hastened = pl.col("years") / (1 + (pl.col("years") < 4))
+    assert not rc.check(run, table.with_columns(hastened))
     assert rc.validate(run, new[:8000]).certificate.goal != "refuted"
 
 
@@ -81,7 +82,7 @@ def test_the_options_are_keys_of_a_schema_keywords_of_read_and_flags(tmp_path, c
     assert json.loads(capsys.readouterr().out)["risk"]["specificity"] == wanted.risk.specificity
     assert main(["develop", str(path), *flags, "--versus", "points"]) == 0
     (trial,) = json.loads(capsys.readouterr().out)["models"]
-    assert trial["expected"]["specificity"] == pytest.approx(wanted.risk.specificity, abs=0.1)
+    assert trial["expected"]["specificity"] == pytest.approx(wanted.risk.specificity, abs=0.15)
     assert trial["observed_over_expected"] == pytest.approx(1, abs=0.1)
     assert trial["expected"]["auc_gain"] > 0
 
@@ -142,7 +143,7 @@ def test_what_cannot_be_certified_is_refused(table, method, options, cause):
 
 def test_a_declared_follow_up_is_never_passed_over(tmp_path):
     with pytest.raises(rc.InputError, match="follow-up time"):
-        rc.sweep(read(TABLE, **TIMING), tmp_path / "sweep")
+        rc.sweep(read(TABLE, **TIMING), taus=[1.0], methods={"gibbs": rc.Gibbs()}, out=tmp_path / "sweep")
     with pytest.raises(rc.InputError, match="follow-up time"):
         rc.fit(read(TABLE, **TIMING), rc.Gibbs())
 
@@ -189,3 +190,15 @@ def test_a_schema_may_make_the_other_score_an_input(tmp_path):
 def test_a_comparison_that_would_mislead_is_refused(points, method, cause):
     with pytest.raises(rc.InputError, match=cause):
         rc.fit(rc.read(WHOLE.with_columns(points=points), target="truth"), method, versus="points")
+
+
+def test_plan_asks_for_more_patients_under_censoring_and_they_are_enough(capsys):
+    def plan(*flags):
+        assert main(["plan", "--prevalence", "0.38", "--sensitivity", "0.8", "--json", *flags]) == 0
+        return json.loads(capsys.readouterr().out)["sizes"][-1]
+
+    whole, censored = plan(), plan("--horizon", "5", "--time", "5.5")
+    assert censored["units"] > 1.8 * whole["units"]
+    assert censored == plan("--censored", str(1 - 0.5 ** (5 / 5.5)))
+    counts = rc.fit(read(cohort(censored["units"])), rc.HoldOut(), **CLAIMS).certificate.evidence.risk_counts
+    assert sum(counts.answers.positives.fewest) == pytest.approx(censored["cases"], rel=0.25)

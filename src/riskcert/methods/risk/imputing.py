@@ -32,6 +32,8 @@ def with_imputed_labels(units: Units, outcomes: Outcomes, positive: int, stream:
     elapsed = np.log1p(-incidence[:-1]) / np.log1p(-incidence[-1])  # of the cumulative hazard
     rivals = outcomes._replace(is_event=outcomes.is_competing, is_competing=outcomes.is_event)
     gone = rivals.incidence(times[:-1]) / (1 - incidence[-1])  # of the non-cases, by a competing event
+    # The cases that censoring hid, by Kaplan and Meier. Drawing so many keeps the mean risk at theirs.
+    unseen = incidence[-1] * len(outcomes.time) - (units.labels == positive).sum()
     risks, offsets = np.full(len(unknown), incidence[-1]), stream.uniform(_ROUNDS)
     for turn, offset in enumerate(offsets):
         if turn:
@@ -39,6 +41,7 @@ def with_imputed_labels(units: Units, outcomes: Outcomes, positive: int, stream:
             risks = special.expit(leads.astype(np.float64) * (2 * positive - 1))
         before = 1 - (1 - risks) ** elapsed
         chances = (risks - before) / np.maximum(1 - before - (1 - risks) * gone, _TINY)
+        chances *= unseen / max(chances.sum(), _TINY)
         # Systematic sampling, in the order of risk, adds far less noise than separate draws.
         order, labels = risks.argsort(kind="stable"), units.labels.copy()
         is_case = np.diff(np.floor(chances[order].clip(0, 1).cumsum() + offset), prepend=0) > 0

@@ -41,6 +41,7 @@ class Sizing:
     confidence: float
     epsilon: float | None
     weights: int
+    followed: float = 1.0  # the part of the units that censoring leaves until the horizon
 
     def least_cases(self) -> int:
         """Count the fewest held-out units of the goal's class that can certify it."""
@@ -52,7 +53,7 @@ class Sizing:
         # A private run holds out less for a large model or table. The forecast is for neither.
         exact = risk_hold_out(units, self.weights, self.part, self.goal)
         held_out = round(units * (exact if self.epsilon is None else RISK_HOLD_OUT))
-        cases = round(held_out * self.part)
+        cases = round(held_out * self._usable(units))
         bound = (
             exact_bound
             if self._table_epsilon is None
@@ -72,7 +73,10 @@ class Sizing:
         needed, room = self.least_cases(), self.goal.most_wrong
 
         def has_enough(size: Size) -> bool:
-            return size.held_out >= needed and special.bdtrc(needed - 1, size.held_out, self.part) >= _SURE
+            return (
+                size.held_out >= needed
+                and special.bdtrc(needed - 1, size.held_out, self._usable(size.units)) >= _SURE
+            )
 
         least = self._least(has_enough)
 
@@ -82,9 +86,16 @@ class Sizing:
         larger = (self._least(partial(aims_within, margin)) for margin in _MARGINS)
         return [least, *(size for size in larger if size.units > least.units)]
 
+    def _usable(self, units: int) -> float:
+        """Give the part of the units that are of the goal's class, and sure to be left after any thinning."""
+        # Thinning by a band, and not by the truth, costs about four of its deviations at each end.
+        deviation = math.sqrt((1 - self.followed) / self.followed / units)
+        return self.part * self.followed * math.exp(-8 * deviation)
+
     @property
     def _shares(self) -> RiskShares:
-        return RiskShares(self.goal.rate, group_columns=1)
+        columns = () if self.followed == 1 else ("follow_up",)
+        return RiskShares(self.goal.rate, group_columns=1, given_columns=columns)
 
     @property
     def _table_epsilon(self) -> float | None:

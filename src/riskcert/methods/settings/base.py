@@ -45,7 +45,11 @@ class Method:
         return False
 
     def needs_network(self, *, claims_risk: bool) -> bool:
-        """Say whether the model must have gradients."""
+        """Say whether the model must have gradients.
+
+        Args:
+            claims_risk: Whether the run makes claims about risk.
+        """
         return True
 
     def has_own_training(self) -> bool:

@@ -129,7 +129,7 @@ class FollowUp(ColumnClaim):
 
 
 def _is_misleading(stated: FollowUpCounts, counts: "RiskCounts", limits: Limits, share: ShareOf) -> bool:
-    """Say whether a rate loses half its margin once the flagged and the cleared each have their own censoring."""
+    """Say whether a rate loses half its margin if the flagged and the cleared are estimated apart."""
     hits, misses = (curve.units * curve.risks[-1] for curve in (stated.flagged, stated.cleared))
     alarms, cases = stated.flagged.units - hits, hits + misses
     point, answers = operating_point(counts, limits, share), counts.answers
