@@ -55,6 +55,7 @@ nav:
       - Data: guides/data.md
       - Images: guides/images.md
       - Reports: guides/reports.md
+      - Deploying a model: guides/deploying.md
       - Outside models: guides/outside-models.md
       - Private models: guides/privacy.md
       - Your own training loop: guides/own-loops.md

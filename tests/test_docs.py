@@ -29,6 +29,7 @@ def _in_a_folder_with_patients(tmp_path, monkeypatch):
         "README.md",
         "docs/reference/python.md",
         "docs/tutorials/research.md",
+        "docs/guides/deploying.md",
         *guides(
             "own-loops", "from-opacus", "risk", "gibbs", "privacy", "outside-models", "searches", "federation"
         ),
@@ -52,6 +53,11 @@ def test_commands(page):
     )
     write_patients(Path("later.csv"), 500, seed=1)
     run_commands(page)
+
+
+@pytest.mark.slow
+def test_the_commands_that_deploy_a_model():
+    run_commands("docs/guides/deploying.md")
 
 
 @pytest.mark.slow

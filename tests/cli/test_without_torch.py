@@ -26,6 +26,8 @@ def test_the_usual_verbs_never_import_torch(tmp_path):
     lines = [
         "fit hold-out patients.csv --target outcome --sensitivity 0.7 --by ward --test later.csv --out run",
         "predict run later.csv --out predictions.csv",
+        "export run --table patients --out risk.sql",
+        "export run --out risk.onnx",
         "validate run later.csv --out later",
         "validate run later.csv --epsilon 1",
         "check run --data patients.csv",

@@ -10,7 +10,7 @@ from riskcert.theory.certificate.errata import errata_of
 from riskcert.workflows.check import examine
 from riskcert.workflows.runs.facts import card_of
 from riskcert.workflows.runs.files import CERTIFICATE, REPORT
-from riskcert.workflows.runs.odds import odds_ratios
+from riskcert.workflows.runs.odds import specification_of
 from riskcert.workflows.runs.store import keep_to_owner, require_other_file, write_file
 
 
@@ -36,7 +36,7 @@ def report(
             say("FAILED. No report was written.", *problems, sep="\n- ")
         return 1
     if len(runs) == 1:
-        text = render_page(certificates[0], () if files[0] is None else odds_ratios(files[0]), card_of(card))
+        text = render_page(certificates[0], files[0] and specification_of(files[0]), card_of(card))
     else:
         # A folder's whole path is not for the board to see, unless two have one name.
         names = [run.resolve().name for run in runs]

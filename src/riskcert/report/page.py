@@ -6,7 +6,7 @@ from typing import Any
 
 from riskcert.report import charts, method_wording, privacy_wording, route_wording, wording
 from riskcert.report.risk import curves, model_card, sentences, tables
-from riskcert.report.risk.model_card import OddsRatio
+from riskcert.report.risk.model_card import Specification
 from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.evidence import CardSection
@@ -14,15 +14,15 @@ from riskcert.theory.certificate.spending import best_attack, person_curve, priv
 
 
 def render_page(
-    certificate: Certificate, odds_ratios: Sequence[OddsRatio] = (), card: Sequence[CardSection] = ()
+    certificate: Certificate, specification: Specification | None = None, card: Sequence[CardSection] = ()
 ) -> str:
     """Render a certificate's full report as one HTML page. `card` replaces the certificate's own."""
     curve = privacy_curve(certificate.evidence)
-    return _render(
+    return render(
         "report.html",
         certificate=certificate,
         card=card or certificate.evidence.card,
-        odds_ratios=odds_ratios,
+        specification=specification,
         segments=charts.segments(certificate),
         plot=charts.privacy_plot(curve, certificate.delta or 0) if curve else None,
     )
@@ -30,7 +30,7 @@ def render_page(
 
 def render_card(certificate: Certificate) -> str:
     """Render a certificate as an HTML fragment, for a notebook."""
-    return _render("card.html", certificate=certificate)
+    return render("card.html", certificate=certificate)
 
 
 def render_comparison(runs: Sequence[tuple[str, Certificate]]) -> str:
@@ -41,7 +41,7 @@ def render_comparison(runs: Sequence[tuple[str, Certificate]]) -> str:
         tables.classes_by_name(c.claims, c.evidence.averages_classes) | tables.risk_by_name(c.risk)
         for _, c in runs
     ]
-    return _render(
+    return render(
         "comparison.html",
         runs=runs,
         bounds=bounds,
@@ -51,7 +51,8 @@ def render_comparison(runs: Sequence[tuple[str, Certificate]]) -> str:
     )
 
 
-def _render(name: str, **values: Any) -> str:
+def render(name: str, **values: Any) -> str:
+    """Fill in one of the templates."""
     import jinja2  # only writing a page needs it
 
     environment = jinja2.Environment(

@@ -25,7 +25,7 @@ from riskcert.theory.bounds.risk import threshold_rank
 from riskcert.theory.certificate.risk import EDGES, NOBODY
 from riskcert.theory.certificate.risk_claims.auc import ranking_of
 from riskcert.workflows.runs.files import RunFiles
-from riskcert.workflows.runs.odds import odds_ratios
+from riskcert.workflows.runs.odds import specification_of
 
 SCHEMA = """
 target = "outcome"
@@ -341,7 +341,7 @@ def test_the_report_has_the_curves_and_the_card_as_text_with_true_odds_ratios(go
     assert page.index("Intended use") < page.index("Limitations") < page.index("&lt;script&gt;One town.")
     assert "<script>" not in page
     assert "<old>" not in page
-    found = [own.ratio for own in odds_ratios(RunFiles.read(goal_run))]
+    found = [own.ratio for own in specification_of(RunFiles.read(goal_run)).odds_ratios]
     assert np.log(found) == pytest.approx([0.05, np.log(1.5), np.log(2)], rel=0.25)
 
 

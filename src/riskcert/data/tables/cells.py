@@ -35,7 +35,8 @@ _MISSING = (
 )
 # These may be a level or a class, and are missing only where they cannot be one.
 _OFTEN_MISSING = ("none", "unknown", "-", "\N{EN DASH}", "\N{EM DASH}")
-_ANSWERS = dict.fromkeys(("no", "n", "false", "0"), 0) | dict.fromkeys(("yes", "y", "true", "1"), 1)
+GAP_WORDS = _MISSING + _OFTEN_MISSING
+ANSWERS = dict.fromkeys(("no", "n", "false", "0"), 0) | dict.fromkeys(("yes", "y", "true", "1"), 1)
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
 # Three digits after a comma may be thousands.
 _SHORT_NUMBER = re.compile(r"(?=.{1,27}$)[-+]?([0-9]+\.?|[0-9]*\.[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
@@ -50,7 +51,7 @@ def _in_any_case(words: Iterable[str]) -> list[str]:
     return ["".join(letters) for letters in itertools.chain(*cased)]
 
 
-_MISSING_TEXTS, _NO_NUMBER_TEXTS = _in_any_case(_MISSING), _in_any_case(_MISSING + _OFTEN_MISSING)
+_MISSING_TEXTS, _NO_NUMBER_TEXTS = _in_any_case(_MISSING), _in_any_case(GAP_WORDS)
 
 
 def plain_text(text: str) -> str:
@@ -113,14 +114,14 @@ def to_numbers(cells: pl.Series) -> NDArray[np.float64]:
 
 def answer(text: str) -> int | None:
     """Read a spelling of yes as 1, one of no as 0, and anything else as None."""
-    return _ANSWERS.get(canonical(text))
+    return ANSWERS.get(canonical(text))
 
 
 def spelling_codes(values: Sequence[str], aliases: Aliases = ()) -> dict[str, int]:
     """Map each canonical spelling to the index in `values` that it stands for."""
     answers = [answer(value) for value in values]
     is_question = len(values) == 2 and set(answers) == {0, 1}
-    codes = {word: answers.index(meaning) for word, meaning in _ANSWERS.items()} if is_question else {}
+    codes = {word: answers.index(meaning) for word, meaning in ANSWERS.items()} if is_question else {}
     codes |= {canonical(value): code for code, value in enumerate(values)}
     return codes | {canonical(alias): values.index(value) for alias, value in aliases}
 
@@ -138,7 +139,7 @@ def to_codes(cells: pl.Series, values: Sequence[str], aliases: Aliases = ()) -> 
     An exact spelling wins over a similar one.
     """
     exact = {value: code for code, value in enumerate(values)}
-    similar = dict.fromkeys(map(canonical, _MISSING + _OFTEN_MISSING), MISSING)
+    similar = dict.fromkeys(map(canonical, GAP_WORDS), MISSING)
     similar |= spelling_codes(values, aliases)
     codes = {text: exact.get(text, similar.get(canonical(text), UNKNOWN)) for text in cells.unique()}
     return cells.replace_strict(codes, return_dtype=pl.Int64).to_numpy()

@@ -1,4 +1,4 @@
-"""The model card: the owner's words, under TRIPOD+AI's headings where they fit, and any odds ratios."""
+"""The model card: the owner's words, under TRIPOD+AI's headings where they fit, and any linear formula."""
 
 import re
 from collections.abc import Sequence
@@ -29,6 +29,23 @@ class OddsRatio(NamedTuple):
     column: str
     change: str
     ratio: float
+
+
+class Coefficient(NamedTuple):
+    """What one term of a column adds to each logit, for each unit of that term."""
+
+    column: str
+    term: str
+    values: tuple[float, ...]
+
+
+class Specification(NamedTuple):
+    """A linear model's whole formula. Two classes have one logit, which is the outcome's."""
+
+    intercepts: tuple[float, ...]
+    coefficients: Sequence[Coefficient]
+    has_tails: bool
+    odds_ratios: Sequence[OddsRatio]
 
 
 def outcome_of(certificate: Certificate) -> str:

@@ -1,6 +1,6 @@
 """A certificate that can be shown and saved."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import safetensors.numpy
@@ -8,7 +8,7 @@ import safetensors.numpy
 from riskcert.data.files import PathLike
 from riskcert.models.classifier import Arrays
 from riskcert.report.page import render_card, render_page
-from riskcert.report.risk.model_card import OddsRatio
+from riskcert.report.risk.model_card import Specification
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.workings import WORKINGS
@@ -53,14 +53,14 @@ class Certification:
             InputError: If the folder holds files that are not a run, holds a run and `force` is not set, or
                 cannot be written. A private run also refuses any file that it would not replace.
         """
-        contents = {**self._contents(), REPORT: render_page(self.certificate, self._odds_ratios()).encode()}
+        contents = {**self._contents(), REPORT: render_page(self.certificate, self._specification()).encode()}
         replaced = replaced_files(Path(run), [file.name for file in self.certificate.files])
         epsilon, delta = self.certificate.epsilon, self.certificate.delta
         with already_spent(epsilon, delta):
             write_folder(Path(run), contents, force=force, secret=epsilon is None, replaced=replaced)
 
-    def _odds_ratios(self) -> Sequence[OddsRatio]:
-        return ()
+    def _specification(self) -> Specification | None:
+        return None
 
     def _contents(self) -> Mapping[str, bytes]:
         traces = {} if self._traces is None else {WORKINGS: safetensors.numpy.save(self._traces)}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -16,12 +18,15 @@ from riskcert.data.schema import Schema
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.vouching import Vouch
 from riskcert.errors import InputError
+from riskcert.exports.formats import Format, exported, format_of
+from riskcert.exports.formulas import CertifiedModel
 from riskcert.models.kinds import as_network_scorer, owners_part
-from riskcert.report.risk.model_card import OddsRatio
+from riskcert.report.risk.model_card import Specification
 from riskcert.workflows.runs.certification import Certification
-from riskcert.workflows.runs.files import RunFiles
-from riskcert.workflows.runs.odds import odds_ratios
+from riskcert.workflows.runs.files import CERTIFICATE, RUN_FILES, RunFiles
+from riskcert.workflows.runs.odds import specification_of
 from riskcert.workflows.runs.predictor import Predictor, parts_of, restore_predictor
+from riskcert.workflows.runs.store import write_file
 from riskcert.workflows.runs.verify import find_problems, require_no_problems
 
 if TYPE_CHECKING:
@@ -141,8 +146,38 @@ class Result(Certification):
         """
         return list(map(tuple, self.doubts(rows, **layout)))
 
-    def _odds_ratios(self) -> Sequence[OddsRatio]:
-        return odds_ratios(self._files)
+    def export(
+        self,
+        path: PathLike,
+        *,
+        format: Format | None = None,
+        table: str | None = None,
+        ids: str | Sequence[str] = (),
+        force: bool = False,
+    ) -> None:
+        """Write the predictor, with its encoding and its threshold, as a file that needs no Python.
+
+        Unless the run is private, only the file's owner can read it.
+
+        Args:
+            path: The file to write.
+            format: `"onnx"` is a graph, `"sql"` a query for SQLite and PostgreSQL, and `"html"` a calculator
+                page. By default, it is what the name of the file ends with.
+            table: The table or view that the query reads.
+            ids: Columns for the query to copy, after the probabilities.
+            force: Replace the file, if it exists.
+
+        Raises:
+            InputError: If the format cannot hold this model, or the file exists or cannot be written.
+        """
+        path, names = Path(path), [ids] if isinstance(ids, str) else ids
+        if path.name in RUN_FILES and path.with_name(CERTIFICATE).exists():
+            raise InputError(f"{path} belongs to a run. Name another file.")
+        content = exported(certified_model(self), format_of(path, format), table, names)
+        write_file(path, content, force=force, secret=self.certificate.epsilon is None)
+
+    def _specification(self) -> Specification | None:
+        return specification_of(self._files)
 
     def _contents(self) -> Mapping[str, bytes]:
         return self._files.contents
@@ -151,6 +186,15 @@ class Result(Certification):
 def contents_of(result: Result) -> Mapping[str, bytes]:
     """Return the bytes of a run's files, but for its report."""
     return result._contents()
+
+
+def certified_model(result: Result) -> CertifiedModel:
+    """Gather what an export of a run holds."""
+    model, sha256 = result._files.model, hashlib.sha256(result._contents()[CERTIFICATE]).hexdigest()
+    classifier = parts_of(result.predictor)[1]
+    return CertifiedModel(
+        result.schema, classifier, result.certificate, sha256, model.seen_missing, model.profile
+    )
 
 
 def load(run: PathLike, *, model: Any = None, backbone: PathLike | None = None) -> Result:
