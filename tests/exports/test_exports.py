@@ -388,7 +388,7 @@ def test_a_person_uses_the_calculator(fitted, browser, width):
         field = page.get_by_label(name, exact=True)
         field.fill(text) if place < 3 else field.select_option(text)
     labels, chances = result.predictor({name: [text] for name, text in row.items()})
-    shown = f"Risk of “ill”: {chances[0, 1]:.1%} The model predicts “{labels[0]}”."
+    shown = f"Risk that outcome is “ill”: {chances[0, 1]:.1%} The model predicts “{labels[0]}”."
     assert " ".join(answer.inner_text().split()) == shown
     for text, notice in {"120": "read as 85", "": "Missing", "888": "code", "old": "plain number"}.items():
         page.get_by_label("age").fill(text)

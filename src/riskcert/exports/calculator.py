@@ -64,6 +64,7 @@ def calculator_of(model: CertifiedModel) -> str:
         formula="\n".join([*lines, f"return {results};"]),
         model={
             "labels": model.labels,
+            "target": model.schema.target,
             "outcome": classes.index(outcome_of(model.certificate)) if len(classes) == 2 else None,
             "fields": [_described(field, model) for field in model.fields],
             "trees": trees,

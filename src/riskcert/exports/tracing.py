@@ -43,7 +43,7 @@ def traced_network(scorer: Scorer, name: str) -> tuple[onnx.ModelProto, Any]:
     if network.input_dtype.is_floating_point and network.fields is None:
         probes = ((2 * uniforms - 1).T * np.geomspace(0.5, 4, _PROBES)).T
     else:
-        probes = uniforms.round()  # any embedding has the tokens 0 and 1
+        probes = uniforms.round().astype(float)  # any embedding has the tokens 0 and 1
     rows = torch.tensor(probes).to(network.input_dtype).numpy()
     return _traced(_Traceable(scores, module), rows, scorer.scores(rows), f"the module {name}"), rows.dtype
 
@@ -134,10 +134,8 @@ def _atan2(down: Tensor, across: Tensor) -> Tensor:
 
 
 def _median(values: Tensor, dim: int) -> Any:
-    ordered = values.sort(dim)
-    return torch.return_types.median(
-        [part.select(dim, (int(values.shape[dim]) - 1) // 2) for part in ordered]
-    )
+    (ordered, places), middle = values.sort(dim), (int(values.shape[dim]) - 1) // 2
+    return torch.return_types.median((ordered.select(dim, middle), places.select(dim, middle)))
 
 
 def _affine_grid(warp: Tensor, size: Any, align_corners: bool) -> Tensor:
@@ -145,7 +143,8 @@ def _affine_grid(warp: Tensor, size: Any, align_corners: bool) -> Tensor:
         (2 * np.arange(int(side)) + 1 - int(side)) / (int(side) - bool(align_corners)) for side in size[2:]
     )
     places = np.stack(np.broadcast_arrays(x, y[:, None], 1), -1)
-    return torch.tensor(places, dtype=warp.dtype) @ warp.transpose(1, 2)[:, None]
+    # The cast undoes the exporter's promotion of some scalars to float64.
+    return torch.tensor(places, dtype=torch.float32) @ warp.float().transpose(1, 2)[:, None]
 
 
 _STAND_INS: dict[Any, Callable[..., Any]] = {

@@ -63,7 +63,8 @@ function update() {
   if (cells.some((cell) => cell.fault)) return show("risk", `Correct ${named("fault")} to see the risk.`);
   const [place, ...chances] = predict(cells.map((cell) => cell.value));
   const shown = model.outcome ?? place;
-  show("risk", `${model.outcome === null ? "Probability" : "Risk"} of “${model.labels[shown]}”: ${percent(chances[shown])}`);
+  const event = model.target ? `that ${model.target} is` : "of";
+  show("risk", `${model.outcome === null ? "Probability" : "Risk"} ${event} “${model.labels[shown]}”: ${percent(chances[shown])}`);
   show("decision", `The model predicts “${model.labels[place]}”.`);
   if (model.outcome === null) show("probabilities", model.labels.map((label, at) => `${label}: ${percent(chances[at])}`).join("; "));
   if (cells.some((cell) => cell.doubt)) show("notices", `The answer may be far off. See ${named("doubt")}.`);
