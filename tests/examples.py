@@ -1,5 +1,6 @@
 """Small made-up data sets, the manual's examples, and ways to tamper with a run."""
 
+import contextlib
 import gzip
 import hashlib
 import json
@@ -62,33 +63,22 @@ def write_patients(path, rows=400, seed=0):
 
 
 def write_tutorial_files(folder):
-    write_like_flchain(folder / "flchain.csv", 0, 3000)
-    write_like_flchain(folder / "later.csv", 1, 1000)
+    """Run the tutorial's Python, which writes its data, and save the files that it has the reader write."""
+    page = "docs/tutorials/tutorial.md"
+    with contextlib.chdir(folder):
+        exec(*blocks(page, "python"), {})
     for name, language in (("flchain.toml", "toml"), ("card.md", "md")):
-        (folder / name).write_text(*blocks("docs/tutorials/tutorial.md", language))
+        (folder / name).write_text(*blocks(page, language))
 
 
-def write_like_flchain(path, seed, rows):
+def write_cohort(path, rows=1500, seed=0):
+    """Patients who die or leave at a time in years, with a score in points that knows only their age."""
     rng = np.random.default_rng(seed)
-    age = rng.integers(50, 100, rows)
-    died = age + rng.normal(0, 8, rows) > 85
-    columns = {name: rng.lognormal(0, 0.4, rows).round(2) for name in ("kappa", "lambda", "creatinine")}
-    columns |= {
-        name: rng.integers(*ends, rows)
-        for name, ends in [
-            ("sample.yr", (1995, 2004)),
-            ("flc.grp", (1, 11)),
-            ("mgus", (0, 2)),
-            ("futime", (0, 5000)),
-        ]
-    }
-    columns |= {
-        "age": age,
-        "sex": rng.choice(["F", "M"], rows),
-        "death": died * 1,
-        "chapter": np.where(died, "Blood", "NA"),
-    }
-    pl.DataFrame(columns).write_csv(path)
+    age, marker = rng.integers(40, 90, rows), rng.normal(size=rows).round(2)
+    death, leaving = rng.exponential(20 * np.exp((65 - age) / 15 - marker)), rng.uniform(2, 20, rows)
+    columns = {"age": age, "marker": marker, "points": age // 10, "years": np.minimum(death, leaving).round(2)}
+    pl.DataFrame(columns | {"status": np.where(death <= leaving, "died", "alive")}).write_csv(path)
+    return path
 
 
 def blocks(page, language):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from examples import ROOT, blocks, documented, write_patients, write_tutorial_files
+from examples import ROOT, blocks, documented, write_cohort, write_patients, write_tutorial_files
 
 import riskcert as rc
 from riskcert.cli import main
@@ -29,7 +29,7 @@ def _in_a_folder_with_patients(tmp_path, monkeypatch):
         "README.md",
         "docs/reference/python.md",
         "docs/tutorials/research.md",
-        "docs/guides/deploying.md",
+        *guides("deploying", "choosing"),
         *guides(
             "own-loops", "from-opacus", "risk", "gibbs", "privacy", "outside-models", "searches", "federation"
         ),
@@ -61,6 +61,19 @@ def test_the_commands_that_deploy_a_model():
 
 
 @pytest.mark.slow
+def test_the_examples_that_try_models():
+    run_commands("docs/guides/developing.md")
+    exec(*blocks("docs/guides/developing.md", "python"), {})
+
+
+@pytest.mark.slow
+def test_the_commands_for_follow_up_and_the_score_in_use():
+    write_cohort(Path("cohort.csv"))
+    run_commands("docs/guides/follow-up.md")
+    assert rc.check("compared").certificate.risk.auc_gain > 0
+
+
+@pytest.mark.slow
 def test_the_examples_that_need_no_files_of_their_own():
     exec(*blocks("docs/guides/audits.md", "python"), {})
     lines = documented("docs/guides/federation.md", "federate simulate", "federate credentials")
@@ -68,15 +81,18 @@ def test_the_examples_that_need_no_files_of_their_own():
 
 
 @pytest.mark.slow
-def test_the_tutorial_on_a_table_of_flchains_form(capsys):
+def test_the_tutorial_on_flchain(capsys):
     write_tutorial_files(Path())
 
     run_commands("docs/tutorials/tutorial.md")
-    out, err = capsys.readouterr()
-    assert re.findall(r"Warning: Column '(\w+)'", err) == ["futime", "chapter"]
-    assert " ".join(out.split()).count("That meets the goal of 80% sensitivity.") == 3
-    assert (rc.check("private").certificate.epsilon, len(pl.read_csv("predictions.csv"))) == (2, 1000)
-    assert rc.check("later").certificate.risk.threshold == rc.check("run").certificate.risk.threshold
+    out = " ".join(capsys.readouterr().out.split())
+    assert out.count("That meets the goal of 80% sensitivity.") == 2
+    assert "It is shown to be better than 'age'" in out
+    run, later = (rc.check(folder).certificate.risk for folder in ("run", "later"))
+    assert (later.threshold, later.horizon) == (run.threshold, 1826)
+    assert len(pl.read_csv("predictions.csv")) == 1727
+    assert Path("calculator.html").is_file()
+    assert Path("watch/report.html").is_file()
 
 
 def run_commands(page):

@@ -7,6 +7,7 @@ from examples import ROOT
 
 from riskcert.report.marks import misstated_texts
 from riskcert.report.page import render_page
+from riskcert.theory import figures
 from riskcert.workflows.runs.files import read_certificate
 
 STORED = ROOT / "tests/runs/format-1"
@@ -33,3 +34,14 @@ def test_a_stored_page_without_marks_passes_until_a_figure_is_edited(run, before
     assert "data-claim" not in page
     assert not list(misstated_texts(page, certificate))
     assert list(misstated_texts(re.sub(rf"({before})(?=\d)", r"\g<1>1", page), certificate))
+
+
+def test_a_marked_page_with_the_earlier_rounding_passes_until_its_last_digit_is_edited():
+    certificate = read_certificate(STORED / "risk")
+    with figures.earlier_rounding():
+        page = render_page(certificate)
+    last_digit = re.search(r'data-claim="[^"]*">[^<]*\.\d(\d)%', page)
+    assert not misstated_texts(page, certificate)
+    edited = f"{page[: last_digit.start(1)]}{(int(last_digit[1]) + 1) % 10}{page[last_digit.end(1) :]}"
+    assert misstated_texts(edited, certificate)
+    assert not re.search(r"\d\.\d\d%", render_page(certificate))

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import riskcert as rc
 from riskcert.cli import main
-from riskcert.report import wording
+from riskcert.report import nouns, wording
 from riskcert.report.page import render_comparison, render_page
 from riskcert.report.risk import curves, tables
 from riskcert.theory import figures
@@ -21,7 +21,7 @@ from riskcert.theory.privacy.guarantee import GaussianSteps
 
 
 @pytest.mark.parametrize(
-    ("bound", "text"), [(0.20001, "20.1%"), (0.05341, "5.35%"), (1e-9, "0.01%"), (1, "100.0%")]
+    ("bound", "text"), [(0.20001, "20.1%"), (0.05341, "5.4%"), (1e-9, "0.1%"), (1, "100.0%")]
 )
 def test_printed_bounds_are_rounded_up(bound, text):
     assert figures.bound_percent(bound) == text
@@ -43,7 +43,7 @@ def test_the_page_and_the_summary_show_every_route_and_class(auto_result):
         for claim in (*certificate.claims.routes, *certificate.claims.classes):
             assert figures.bound_percent(claim.error_bound) in text
         assert "not private" in text
-    assert all(assumption.text in page for assumption in certificate.assumptions)
+    assert all(nouns.assumption_text(assumption, certificate) in page for assumption in certificate.assumptions)
     assert "http" not in page
 
 
@@ -61,14 +61,14 @@ def test_only_the_rate_on_a_random_row_of_each_unit_is_called_sensitivity(tmp_pa
 
     averaged = rc.certify(visits(0), "p", target="y", unit="who", threshold=0.5)
     for text in (str(averaged), render_page(averaged.certificate), averaged._repr_html_()):
-        assert ("Per-unit detection" in text, "Sensitivity" in text) == (True, False)
+        assert ("Per-patient detection" in text, "Sensitivity" in text) == (True, False)
     averaged.save(tmp_path / "run")
     assert rc.check(tmp_path / "run").ok
     validation = rc.validate(tmp_path / "run", visits(601)).certificate
     rows = {name: cells for name, *cells in tables.side_by_side(validation).rows}
-    assert rows["Per-unit error on '1' at most"][1] == "-"
+    assert rows["Per-patient error on '1' at most"][1] == "-"
     assert rows["Error on '1' at most"][0] == rows["Sensitivity at least"][0] == "-"
-    assert "Per-unit error" in render_comparison([("a", averaged.certificate), ("b", validation)])
+    assert "Per-patient error" in render_comparison([("a", averaged.certificate), ("b", validation)])
 
 
 @pytest.mark.parametrize("shift", [0, 2])
@@ -126,7 +126,7 @@ def test_sensitivity_is_rounded_down_and_is_the_conditions():
     rows = {"y": ["ill"] * 20 + ["well"] * 80, "prediction": ["well"] * 100}
     assert wording.detection_rates(rc.certify(rows, target="y").certificate) == [
         "Sensitivity: it is right on at least 0.0% of true 'ill' cases.",
-        "Specificity: it is right on at least 93.59% of true 'well' cases.",
+        "Specificity: it is right on at least 93.5% of true 'well' cases.",
     ]
 
 

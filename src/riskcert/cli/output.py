@@ -10,6 +10,7 @@ import polars as pl
 from riskcert.data.dataset import Inputs, table_of
 from riskcert.data.images import ImageFiles
 from riskcert.errors import InputError, escaped
+from riskcert.report.risk import estimates
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.workflows.runs.certification import Certification
 from riskcert.workflows.runs.files import REPORT
@@ -38,6 +39,7 @@ def claims_as_json(certificate: Certificate) -> dict[str, object]:
         **({} if certificate.evidence.validates is None else {"goal": certificate.goal}),
         "miscalibrated": [group.model_dump() for group in wrong],
         **certificate.claims.model_dump(),
+        "estimates": estimates.as_json(certificate.evidence),
     }
 
 

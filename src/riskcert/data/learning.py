@@ -31,7 +31,7 @@ def learn_schema(data: Dataset, rank: Indices, set_aside: int) -> Schema:
         return data.schema
     rows = np.flatnonzero(rank[data.unit_of_row] < set_aside)
     table, units = data.inputs.take(rows), data.unit_of_row[rows]
-    columns = tuple(c if c.declared else _learn_column(c, table, units) for c in inputs.columns)
+    columns = tuple(c if c.declared else learn_column(c, table, units) for c in inputs.columns)
     return for_new_run(data.schema, columns)
 
 
@@ -63,7 +63,7 @@ def measured_values(table: Table, name: str) -> tuple[NDArray[np.float64], bool]
     return None
 
 
-def _learn_column(column: Column, table: Table, unit_of_row: Indices) -> Column:
+def learn_column(column: Column, table: Table, unit_of_row: Indices) -> Column:
     text = table.column(column.name)
     learnt: dict[str, Any]
     if cells.holds_answers(text):

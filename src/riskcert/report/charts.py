@@ -9,14 +9,14 @@ from riskcert.theory.certificate.routes.base import BoundPart
 from riskcert.theory.certificate.spending import Point
 
 _MEANINGS: dict[BoundPart, tuple[str, str]] = {
-    "measured": ("Measured error", "the mistakes on the units behind the bound"),
+    "measured": ("Measured error", "the mistakes on the data behind the bound"),
     "sampling": ("Chance", "another sample of this size could have given more mistakes"),
     "choices": ("Choices", "the price of the starting point, and of everything that was picked from a list"),
-    "learning": ("Learning", "the model was trained on these same units, and may have fitted their quirks"),
+    "learning": ("Learning", "the model was trained on this same data, and may have fitted its quirks"),
     "noise": ("Privacy noise", "the count was published with noise"),
     "overfitting": (
         "Learning",
-        "the model was trained on these same units, and privacy limits that advantage",
+        "the model was trained on this same data, and privacy limits that advantage",
     ),
 }
 # The plot's corners, in the units of its view box.

@@ -52,18 +52,19 @@ def summarise_trials(
     sizes = ("Held out", *(f"{trial['held_out']:,}" for trial in models))
     too_few = "Where no bound is shown, the hold-out will likely have too few cases. Lower the goal."
     seeding = "no --seed" if seed is None else f"--seed {seed}"
+    units_are = "patients" if ordered_by.startswith("their ids") else "rows"
     blocks = [
         wrapped(
-            f"This is a trial, and no certificate. It read only the {development_units:,} development units "
-            f"of {units:,}, so you may repeat it freely."
+            f"This is a trial, and no certificate. It read only the {development_units:,} development "
+            f"{units_are} of {units:,}, so you may repeat it freely."
         ),
         aligned(TextTable(("Cross-validated", *names), estimates)),
         aligned(TextTable(("Bounds to expect", *names), [*bounds, sizes])),
         wrapped(
             *[too_few] * (not all(expected)),
             f"When you have chosen, run `riskcert fit hold-out` once, with {seeding} and the same --unit. "
-            f"The units are ordered by {ordered_by}, so keep those. That run counts none of these units, and "
-            "nor does `fit pac-bayes --prior split`. Choices made here void any other route, which would "
+            f"They are ordered by {ordered_by}, so keep those. That run counts none of these {units_are}, "
+            "and nor does `fit pac-bayes --prior split`. Choices made here void any other route, which would "
             "count them, and a private run's guarantee.",
         ),
     ]

@@ -9,13 +9,22 @@ from riskcert.report.risk import tables
 from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
 
-# The templates put no other element inside a marked one.
+# An element inside a marked one has another name, and no digit in its tags.
 _MARKED = re.compile(r'<(\w+)[^<>]* data-claim="([^"]*)">(.*?)</\1>', re.DOTALL)
 _FIGURE = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?%?")
 
 
-def misstated_texts(page: str, certificate: Certificate) -> Iterator[str]:
-    """Yield each text of the certificate's whose figures the page lacks, or has changed."""
+def misstated_texts(page: str, certificate: Certificate) -> list[str]:
+    """List each text of the certificate's whose figures the page lacks, or has changed.
+
+    The whole page must follow one rounding: today's, or that of the release which stored it.
+    """
+    with figures.earlier_rounding():
+        earlier = list(_misstated(page, certificate))
+    return min(list(_misstated(page, certificate)), earlier, key=len)
+
+
+def _misstated(page: str, certificate: Certificate) -> Iterator[str]:
     marks = [(name, _figures(html.unescape(text))) for _, name, text in _MARKED.findall(page)]
     if not marks:
         yield from (phrase.strip("<>") for phrase in _unmarked_phrases(certificate) if phrase not in page)

@@ -1,9 +1,10 @@
 """Sentences on what was trained, and on what."""
 
+from riskcert.report.nouns import noun
 from riskcert.theory.certificate.certificate import Certificate
 
 _TRAINED_BY = {
-    "function": "Its owner's function trained it, on units that no bound counts.",
+    "function": "Its owner's function trained it, on data that no bound counts.",
     "private-loop": "Its owner's loop trained it, on riskcert's noisy gradients.",
     "metered-loop": "Its owner's loop trained it, on riskcert's noisy gradients.",
     "posterior": "Its owner trained the posterior, and riskcert drew from it.",
@@ -19,10 +20,11 @@ _NEW = "Its owner declares that they are new: if any helped to make the model, t
 def training(certificate: Certificate) -> str:
     """Say what was trained, and on what."""
     data, model = certificate.evidence.data, certificate.evidence.model
+    size, units = f"{data.units:,}", f"{noun(certificate)}s"
     if certificate.evidence.validates is not None:
-        return f"The model ({model.name}) is a saved run's, and was tested on {data.units:,} units. " + _NEW
+        return f"The model ({model.name}) is a saved run's, and was tested on {size} {units}. {_NEW}"
     if model.is_outside:
-        return f"The model ({model.name}) was trained elsewhere, and tested on {data.units:,} held-out units."
+        return f"The model ({model.name}) was trained elsewhere, and tested on {size} held-out {units}."
     features = "" if model.features == "none" else f" on fixed {model.features!r} features"
     features = features if model.backbone is None else f" on features from the pretrained {model.backbone!r}"
     rows = "" if data.unit is None or data.rows is None else f" ({data.rows:,} rows)"
@@ -31,7 +33,7 @@ def training(certificate: Certificate) -> str:
     held = _HELD[model.estimator].format(model.trained_weights)
     return (
         f"The model is {model.name!r}{features}, {held}. "
-        f"The data has {data.units:,} units{rows}{aside if is_extra else ''}."
+        f"The data has {size} {units}{rows}{aside if is_extra else ''}."
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from riskcert.report import charts, method_wording, privacy_wording, route_wording, wording
+from riskcert.report import charts, method_wording, nouns, privacy_wording, route_wording, wording
 from riskcert.report.risk import curves, model_card, sentences, tables
 from riskcert.report.risk.model_card import Specification
 from riskcert.theory import figures
@@ -65,6 +65,7 @@ def render(name: str, **values: Any) -> str:
     environment.globals.update(
         figures=figures,
         risk={"curves": curves, "model_card": model_card, "sentences": sentences, "tables": tables},
+        nouns=nouns,
         wording=wording,
         method_wording=method_wording,
         route_wording=route_wording,

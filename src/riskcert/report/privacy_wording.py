@@ -40,8 +40,8 @@ def privacy(certificate: Certificate) -> str:
             "This run claims no privacy: its noise was seeded, and whoever knows the seed can take it away. "
             f"With secure noise it would have {spent}."
         )
-    unit = protected_unit(certificate)
-    spent += ", against zeroing that unit's contribution. The number of units is public"
+    unit, one = protected_unit(certificate), _protected_noun(certificate)
+    spent += f", against zeroing that {one}'s contribution. The number of {one}s is public"
     if evidence.model.is_outside:
         return (
             f"This certificate is differentially private for each held-out {unit}, with {spent}. It says "
@@ -61,7 +61,12 @@ def protected_unit(certificate: Certificate) -> str:
     if certificate.evidence.protects_clients:
         return "client (all its rows)"
     unit = certificate.evidence.data.unit
-    return "row" if unit is None else f"unit (all the rows with one {unit!r})"
+    return "row" if unit is None else f"patient (all the rows with one {unit!r})"
+
+
+def _protected_noun(certificate: Certificate) -> str:
+    """With no column of ids, the guarantee is for a row, whoever's it is."""
+    return protected_unit(certificate).partition(" ")[0]
 
 
 def training_notes(certificate: Certificate) -> list[str]:
@@ -118,12 +123,13 @@ class AttackNote(NamedTuple):
 def attack_note(certificate: Certificate) -> AttackNote:
     """Describe the best membership attack that the run's guarantee allows."""
     evidence, unit = certificate.evidence, protected_unit(certificate)
+    one = _protected_noun(certificate)
     curve, has_clients = person_curve(evidence), evidence.protects_clients
     often, seldom = (bound_percent(best_attack(curve, rate)) for rate in (0.01, 0.001))
     other = bound_percent(best_attack(privacy_curve(evidence, swapped=not has_clients), 0.01))
     limit = (
         f"Even the best possible attack can expect to name at most {often} of the "
-        f"{'people who' if has_clients else 'units that'} were in the data, if it may wrongly name 1% of the "
+        f"{'people who' if has_clients else f'{one}s that'} were in the data, if it may wrongly name 1% of the "
         f"others. At 0.1% false alarms, that is at most {seldom}."
     )
     if has_clients:
@@ -138,6 +144,6 @@ def attack_note(certificate: Certificate) -> AttackNote:
     return AttackNote(
         f"whether one {unit} was used or left blank",
         limit,
-        f"Telling one unit from another in its place is easier: at most {other} at 1% false alarms. That is "
-        "also the limit for a part of a unit, such as one visit. The number of units is public.",
+        f"Telling one {one} from another in its place is easier: at most {other} at 1% false alarms. That "
+        f"is also the limit for a part of a {one}'s data. The number of {one}s is public.",
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
+from riskcert.report.nouns import noun
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.evidence import RouteEvidence
 from riskcert.theory.figures import bound_percent
@@ -35,8 +36,9 @@ def _prose(route: RouteEvidence, certificate: Certificate) -> _Prose:
             return _prose(route.route, certificate)
         case "hold-out" | "private-hold-out" | "noisy-risk":
             held_out = (
-                f"The model was made from {route.trained_units(certificate.evidence.data):,} units. The "
-                f"bound comes from its mistakes on the other {certificate.units:,}, which it never saw."
+                f"The model was made from {route.trained_units(certificate.evidence.data):,} "
+                f"{noun(certificate)}s. The bound comes from its mistakes on the other {certificate.units:,}, "
+                "which it never saw."
             )
             return _Prose(basis=[held_out])
         case "pac-bayes":
@@ -73,8 +75,8 @@ def basis(certificate: Certificate) -> list[str]:
     """Say which units the bound comes from, where that is not all of them."""
     if certificate.evidence.model.is_outside:
         return [
-            "The bound comes from the model\u2019s mistakes on units that, as its owner declares, it never "
-            "saw."
+            f"The bound comes from the model\u2019s mistakes on {noun(certificate)}s that, as its owner "
+            "declares, it never saw."
         ]
     return list(_prose(certificate.evidence.saved, certificate).basis)
 
@@ -107,7 +109,7 @@ def route_note(certificate: Certificate) -> str:
     kept = (
         "The one with the tightest bound was kept"
         if is_tightest
-        else "Tighter ones ranked the units clearly worse than the one that was kept"
+        else f"Tighter ones ranked the {noun(certificate)}s clearly worse than the one that was kept"
     )
     paid = "and every bound pays for that choice. A hold-out is usually tightest."
     return f"Each route trained its own model. {kept}, {paid}"

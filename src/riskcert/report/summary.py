@@ -3,6 +3,7 @@
 import textwrap
 
 from riskcert.report import method_wording, privacy_wording, route_wording, wording
+from riskcert.report.nouns import noun
 from riskcert.report.risk import tables
 from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
@@ -21,7 +22,8 @@ def summarise(certificate: Certificate) -> str:
             *wording.doubts(certificate),
             *wording.verdict(certificate),
             *wording.lead(certificate),
-            f"{wording.heading(certificate)}: {wording.headline(certificate)}",
+            f"{wording.heading(certificate)}: {wording.main_claim(certificate)}",
+            *wording.findings(certificate),
             *wording.cautions(certificate),
             *wording.detection_rates(certificate),
             privacy_wording.privacy(certificate),
@@ -33,23 +35,24 @@ def summarise(certificate: Certificate) -> str:
     if claims.risk is not None:
         parts = [tables.measures(certificate), tables.of_a_thousand(certificate)]
         parts += [section.table for section in tables.sections(certificate)]
-        blocks += [aligned(table) for table in parts if table.rows]
+        estimated = (tables.calibration(certificate), tables.net_benefit(certificate))
+        blocks += [aligned(table) for table in (*parts, *estimated) if table is not None and table.rows]
     elif claims.classes:
         worst = sorted(claims.classes, key=lambda c: -c.error_bound)[:_MOST_CLASSES]
         rows = [_row(c.label, c) for c in claims.classes if c in worst]
         more = len(claims.classes) - len(worst)
-        blocks.append(_table("True class", rows) + (f"\n  and {more} with lower bounds" if more else ""))
+        blocks.append(_table("True class", rows, certificate) + (f"\n  and {more} with lower bounds" if more else ""))
         if certificate.evidence.data.unit is not None:
             blocks.append(wrapped(wording.class_note(certificate)))
     if claims.sites:
         rows = [_row(site.name, site) for site in claims.sites]
-        blocks += [_table("Site", rows), wrapped(*wording.site_notes(certificate))]
+        blocks += [_table("Site", rows, certificate), wrapped(*wording.site_notes(certificate))]
     if len(claims.routes) > 1:
         rows = [
             _row(route_wording.ROUTE_TITLES[r.name] + (" (kept)" if r.name == claims.route else ""), r)
             for r in claims.routes
         ]
-        blocks.append(_table("Route", rows))
+        blocks.append(_table("Route", rows, certificate))
     blocks.append(
         wrapped(
             route_wording.route_note(certificate),
@@ -72,8 +75,9 @@ def _row(name: str, claim: ClassClaim | SiteClaim | RouteClaim) -> tuple[str, ..
     return name, bound, figures.percent(claim.measured_error), f"{claim.units:,}"
 
 
-def _table(heading: str, rows: list[tuple[str, ...]]) -> str:
-    return aligned(TextTable((heading, "Error at most", "Measured", f"{'Units':>9}"), rows))
+def _table(heading: str, rows: list[tuple[str, ...]], certificate: Certificate) -> str:
+    units = f"{noun(certificate).capitalize()}s"
+    return aligned(TextTable((heading, "Error at most", "Measured", f"{units:>9}"), rows))
 
 
 def aligned(table: TextTable) -> str:

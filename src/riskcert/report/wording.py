@@ -1,5 +1,6 @@
 """Sentences on a certificate's bounds, which the summary and the page share."""
 
+from riskcert.report.nouns import assumption_text, noun
 from riskcert.report.risk import sentences
 from riskcert.report.route_wording import predictor_cautions
 from riskcert.theory.certificate.certificate import Certificate
@@ -31,7 +32,7 @@ def verdict(certificate: Certificate) -> list[str]:
     )
     advice = {
         "confirmed": "",
-        "undecided": " More units would narrow that.",
+        "undecided": f" More {noun(certificate)}s would narrow that.",
         "refuted": " Do not rely on the run's certificate for this population.",
     }
     return [
@@ -42,12 +43,21 @@ def verdict(certificate: Certificate) -> list[str]:
 
 
 def headline(certificate: Certificate) -> str:
+    return " ".join([main_claim(certificate), *findings(certificate)])
+
+
+def findings(certificate: Certificate) -> list[str]:
+    """Give the end of the headline, which stands on lines of its own."""
+    return [] if certificate.risk is None else sentences.findings(certificate)
+
+
+def main_claim(certificate: Certificate) -> str:
     """State what was asked for: the rates at the threshold, or else the error bound."""
     if certificate.risk is not None:
         return sentences.headline(certificate)
     claims, unit = certificate.claims, certificate.evidence.data.unit
     subject = "this randomised classifier" if claims.predictor == "randomised" else "this model"
-    cases = "new cases" if unit is None else f"a new unit's rows (by {unit!r}), on average"
+    cases = "new cases" if unit is None else f"a new {noun(certificate)}'s rows (by {unit!r}), on average"
     if claims.sites:
         is_whole = all(site.error_bound is not None for site in claims.sites)
         cases += f", at each {'site' if is_whole else 'site that reported'}"
@@ -92,7 +102,8 @@ def site_notes(certificate: Certificate) -> list[str]:
         return []
     steps = getattr(private.training.mechanisms[0], "steps", 0)
     return [
-        "Each site's bounds come from its own held-out units. The other figures are the worst site's.",
+        f"Each site's bounds come from its own held-out {noun(certificate)}s. The other figures are the "
+        "worst site's.",
         *(
             f"Site {site.name!r} gave a usable gradient in {site.rounds:,} of {steps:,} rounds."
             for site in route.sites
@@ -105,7 +116,7 @@ def cautions(certificate: Certificate) -> list[str]:
     """List what a reader must not miss: unverifiable conditions, warnings and a weak bound."""
     claims = certificate.claims
     lines = [
-        f"This holds only on a condition that nobody can check: {assumption.text}"
+        f"This holds only on a condition that nobody can check: {assumption_text(assumption, certificate)}"
         for assumption in certificate.assumptions
         if assumption.basis == "unverifiable"
     ]
@@ -125,14 +136,14 @@ def class_note(certificate: Certificate) -> str:
         return "Each class's bound is on the error among new cases that truly belong to it."
     if not certificate.evidence.averages_classes:
         return (
-            "Each class's bound is on the error on one random row of a new unit, when that row is of the "
-            "class. A unit whose rows are mostly of other classes counts for little. It does not bound the "
-            "error over all rows of the class, which is higher if units with many rows are harder."
+            f"Each class's bound is on the error on one random row of a new {noun(certificate)}, when that "
+            "row is of the class. One whose rows are mostly of other classes counts for little. It does not "
+            "bound the error over all rows of the class, which is higher if those with many rows are harder."
         )
     return (
-        "Each class's bound is on the part of a unit's rows of that class that is wrong, averaged over new "
-        "units that have any. It does not bound the error over all rows of the class, which is higher if "
-        "units with many such rows are harder."
+        "Each class's bound is on the part of a patient's rows of that class that is wrong, averaged over "
+        "new patients who have any. It does not bound the error over all rows of the class, which is higher "
+        "if patients with many such rows are harder."
     )
 
 
@@ -146,8 +157,8 @@ def measurements(certificate: Certificate, *, baseline: bool = True) -> list[str
     if claims.sites and all(site.error_bound is None for site in claims.sites):
         return [f"No site counted its mistakes{tested.replace(', and', ', but its error was')}."]
     lines = [
-        f"Its error was {about}{percent(claims.measured_error)} on the {claims.units:,} units behind the "
-        f"bound{tested}."
+        f"Its error was {about}{percent(claims.measured_error)} on the {claims.units:,} {noun(certificate)}s "
+        f"behind the bound{tested}."
     ]
     if baseline and claims.majority_class is not None:
         rate = percent(claims.baseline_error)
@@ -158,12 +169,12 @@ def measurements(certificate: Certificate, *, baseline: bool = True) -> list[str
 def unit_note(certificate: Certificate) -> str:
     """Say what one unit is: a row, a person or a client."""
     if (unit := certificate.evidence.data.unit) is None:
-        return "The unit is one row: each row is taken to be a different person or case."
+        return "Each row is taken to be a different person or case."
     if certificate.claims.trusted == "server":
-        return "The unit is one client, with all its rows. Each counts the same however many rows it has."
+        return "Each client counts once, with all its rows, however many it has."
     return (
-        f"The unit is one person or case: all the rows with the same {unit!r}. A unit's rows are never split "
-        "between training and testing, and each unit counts the same however many rows it has."
+        f"A patient here is one person or case: all the rows with the same {unit!r}. Those rows are never "
+        "split between training and testing, and each patient counts the same however many there are."
     )
 
 
@@ -180,9 +191,10 @@ def detection_rates(certificate: Certificate) -> list[str]:
     proviso = f", if {positive.label!r} is the condition" if condition is None else ""
     names, cases = ("Sensitivity", "Specificity"), "cases"
     if certificate.evidence.averages_classes:
-        names, cases = ("Per-unit detection", "Per-unit clearance"), "rows, averaged over units that have any"
+        names = ("Per-patient detection", "Per-patient clearance")
+        cases = "rows, averaged over patients who have any"
     elif certificate.evidence.data.unit is not None:
-        cases = "cases, among one random row of each unit"
+        cases = f"cases, among one random row of each {noun(certificate)}"
     return [
         f"{name}: it is right on at least {least_percent(claim.error_bound)} of true {claim.label!r} {cases}."
         for name, claim in ((names[0] + proviso, positive), (names[1], negative))

@@ -29,7 +29,7 @@ from riskcert.theory.certificate.routes.base import DataFacts, ModelFacts, Priva
 from riskcert.theory.privacy.guarantee import zero_out
 from riskcert.workflows.ledger import Cost, Ledger, open_ledger
 from riskcert.workflows.pipeline.checkpoints import pay
-from riskcert.workflows.runs.facts import evidence_of, public_facts, with_exact_facts
+from riskcert.workflows.runs.facts import characteristics_of, evidence_of, public_facts, with_exact_facts
 
 
 class HeldOutOptions(ClaimOptions, LayoutOptions):
@@ -172,6 +172,7 @@ class Release:
             budget=budget,
             routes=(route,),
             privacy=privacy,
+            characteristics=None if privacy else characteristics_of(data, data.schema, task, model.predictions),
             **others,
         )
 

@@ -21,7 +21,10 @@ from riskcert.theory.bounds.risk import cases_needed, squashed, threshold_rank, 
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.risk import NOBODY, Goal, GroupAnswers, Rate, noisy_cases_needed
 from riskcert.theory.certificate.risk_claims import RiskCounts, RiskEpsilons, claims_for
-from riskcert.theory.certificate.risk_claims.base import Followed, Rows
+from riskcert.theory.certificate.risk_claims.auc import ranking_of
+from riskcert.theory.certificate.risk_claims.base import Flags, Followed, Rows
+from riskcert.theory.estimates import CalibrationEstimates, GroupAuc, RiskEstimates
+from riskcert.theory.figures import LEAST_PEOPLE
 
 # In logits. A threshold moves this far to its safe side, so that rounding cannot carry a score past it.
 _ROOM = 1e-4
@@ -54,6 +57,10 @@ class Sample(Rows):
     @property
     def edges(self) -> tuple[float, ...]:
         return self.task.edges
+
+    @property
+    def threshold(self) -> float:
+        return self.task.threshold
 
     @property
     def follow_up(self) -> Followed | None:
@@ -126,7 +133,24 @@ class Sample(Rows):
 
     def counts(self) -> RiskCounts:
         """Count for each claim, exactly."""
-        return self.stored({claim.field: claim.count(self) for claim in claims_for(self.task.shares())})
+        counts = {claim.field: claim.count(self) for claim in claims_for(self.task.shares())}
+        return self.stored(counts | {"estimates": self._estimates()})
+
+    def _estimates(self) -> RiskEstimates:
+        def has_enough(rows: Flags) -> bool:
+            return bool(np.bincount(self.is_case[rows], minlength=2).min() >= LEAST_PEOPLE)
+
+        groups = (
+            GroupAuc(column=grouping.column, level=level, auc=round(auc, 6))
+            for grouping in self.task.groupings
+            for code, level in enumerate(grouping.levels)
+            if has_enough(rows := self.in_sample & (grouping.codes == code))
+            and (auc := ranking_of(self.risks[rows], self.is_case[rows]).auc) is not None
+        )
+        calibration, kept = None, self.in_sample
+        if has_enough(kept) and not self.task.is_score:
+            calibration = CalibrationEstimates.of(self.risks[kept], self.is_case[kept])
+        return RiskEstimates(calibration=calibration, groups=tuple(groups))
 
     def stored(self, counts: Mapping[str, Any]) -> RiskCounts:
         """Put the claims' counts together with the task that they are for."""

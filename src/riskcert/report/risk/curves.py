@@ -1,4 +1,4 @@
-"""Lay out the ROC, calibration and decision curves. They are estimates from the certificate's counts."""
+"""Lay out the ROC, calibration, decision and risk curves. They are estimates from the certificate's counts."""
 
 import itertools
 import math
@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from riskcert.report.risk import estimates
 from riskcert.report.risk.sentences import stated_in
 from riskcert.theory.certificate.certificate import Certificate
-from riskcert.theory.certificate.risk import RISK_GROUPS
+from riskcert.theory.certificate.risk import RISK_GROUPS, ScoreTable
+from riskcert.theory.figures import LEAST_PEOPLE, decimal
 
 # The plot's corners, in the units of its view box.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 322, 10, 240
@@ -28,6 +30,8 @@ class Curve(NamedTuple):
     guides: list[list[Place]]
     dots: Sequence[Place] = ()
     intervals: Sequence[list[Place]] = ()
+    second: Sequence[Place] = ()
+    legend: Sequence[str] = ()  # the names of `line` and `second`
 
 
 class _Frame(NamedTuple):
@@ -68,24 +72,38 @@ class _Frame(NamedTuple):
         )
 
 
-def _flagged(cells: tuple[int, ...]) -> NDArray[np.float64]:
-    """Count a class's units at or above each edge. Noisy counts are made monotone and nonnegative."""
-    from scipy import optimize  # slow to import
-
-    above = np.cumsum(cells[::-1])[::-1][1:].astype(float)
-    return np.asarray(optimize.isotonic_regression(above, increasing=False).x.clip(0))
-
-
 def roc(certificate: Certificate) -> Curve:
     counts, frame = stated_in(certificate).counts, _Frame(1, 1)
-    alarms, hits = (
-        [1, *flagged / max(flagged[0], 1), 0]
-        for flagged in map(_flagged, (counts.table.negatives, counts.table.positives))
-    )
+
+    def line(table: ScoreTable) -> list[Place]:
+        hits, alarms = ([1, *above / max(above[0], 1), 0] for above in estimates.flagged(table))
+        return frame.places(alarms, hits)
+
     dot = frame.places([counts.answers.negatives.rate or 0], [counts.answers.positives.flipped().rate or 0])
-    line, diagonal = frame.places(alarms, hits), frame.places([0, 1], [0, 1])
     titles = "False alarms (1 - specificity)", "Cases found (sensitivity)"
-    return Curve(*titles, *frame.ticks(), line, [diagonal], dot)
+    curve = Curve(*titles, *frame.ticks(), line(counts.table), [frame.places([0, 1], [0, 1])], dot)
+    if (versus := counts.versus) is None:
+        return curve
+    rankings = (("This model", counts.ranking), (versus.column, versus.ranking))
+    names = [f"{name} (AUC {decimal(ranking.auc)})" for name, ranking in rankings]
+    return curve._replace(second=line(versus.table), legend=names)
+
+
+def follow_up(certificate: Certificate) -> Curve | None:
+    """Plot the risk over time of the flagged and the cleared, unless either are only a few people."""
+    counts = stated_in(certificate).counts.follow_up
+    if counts is None or min(counts.flagged.units, counts.cleared.units) < LEAST_PEOPLE:
+        return None
+    frame = _Frame.around(1, max(0.01, *counts.flagged.risks, *counts.cleared.risks))
+    flagged, cleared = (
+        frame.places(np.linspace(0, 1, len(risks)).repeat(2)[1:], np.repeat(risks, 2)[:-1])
+        for risks in (counts.flagged.risks, counts.cleared.risks)
+    )
+    across, up = frame.ticks()
+    times = np.linspace(0, counts.horizon, len(across))
+    across = [(x, f"{time:,.0f}" if counts.horizon >= 100 else f"{time:.3g}") for (x, _), time in zip(across, times, strict=True)]
+    names = [f"Flagged ({counts.flagged.units:,})", f"Cleared ({counts.cleared.units:,})"]
+    return Curve(f"Time ({counts.column})", "Risk by then", across, up, flagged, [], second=cleared, legend=names)
 
 
 def calibration(certificate: Certificate) -> Curve:
@@ -102,7 +120,7 @@ def calibration(certificate: Certificate) -> Curve:
             (low, high),
         )
         for low, high in ranges or itertools.pairwise(RISK_GROUPS)
-        if (cases := table.between(low, high)).units >= max(10, certificate.units / 100)
+        if (cases := table.between(low, high)).units >= max(LEAST_PEOPLE, certificate.units / 100)
     ]
     predicted, observed = [row[0] for row in shown], [row[1] for row in shown]
     frame = _Frame.around(*[1.2 * max([0.01, *predicted, *observed])] * 2)
@@ -114,18 +132,22 @@ def calibration(certificate: Certificate) -> Curve:
 
 def decision(certificate: Certificate) -> Curve:
     """Plot the net benefit of acting on the model at each threshold, beside that of acting on everyone."""
-    table = stated_in(certificate).counts.table
-    edges = np.array(table.edges[:-1])
-    hits, alarms = (_flagged(cells)[:-1] / certificate.units for cells in (table.positives, table.negatives))
+    counts = stated_in(certificate).counts
+    edges = np.array(counts.table.edges[:-1])
+    hits, alarms = (shares[:-1] for shares in estimates.shares_flagged(counts.table))
     odds, frame = edges / (1 - edges), _Frame.around(4 * hits[0], hits[0])
     # Nearer to 1, the odds let a handful of false alarms dwarf the rest of the curve.
     shown = edges <= min(frame.width, 0.9)
     net = (hits - alarms * odds)[shown]
-    frame = frame.down_to(min(net.min(), -frame.height / 10))
+    other = net if counts.versus is None else estimates.benefit_of_other(counts.versus, edges[shown])
+    frame = frame.down_to(min(net.min(), other.min(), -frame.height / 10))
     # The line for everyone ends where it leaves the plot, and does not run along the floor.
     leaves = (hits[0] - frame.floor) / (hits[0] - frame.floor + alarms[0])
     risks = np.linspace(0, min(leaves, edges[shown][-1]), 30)
     line, nobody = frame.places(edges[shown], net), frame.places([0, frame.width], [0, 0])
     everyone = frame.places(risks, hits[0] - alarms[0] * risks / (1 - risks))
     titles = "Risk at which one would act", "Net cases found per 100"
-    return Curve(*titles, *frame.ticks("{:g}"), line, [everyone, nobody])
+    curve = Curve(*titles, *frame.ticks("{:g}"), line, [everyone, nobody])
+    if counts.versus is None:
+        return curve
+    return curve._replace(second=frame.places(edges[shown], other), legend=("This model", counts.versus.column))

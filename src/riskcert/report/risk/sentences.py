@@ -13,7 +13,7 @@ def stated_in(certificate: Certificate) -> Stated:
 
 
 def headline(certificate: Certificate) -> str:
-    """State what was asked for first: the goal's rate, or else the sensitivity."""
+    """State what was asked for first: the goal's rate, or else the sensitivity. `findings` follow it."""
     risk, counts, *_ = stated_in(certificate)
     target = certificate.evidence.data.target
     cases = f"{risk.positive!r} cases" if target is None else f"cases ({target!r} is {risk.positive!r})"
@@ -24,10 +24,15 @@ def headline(certificate: Certificate) -> str:
     goal = counts.goal
     first, second = (clears, finds) if goal is not None and goal.rate == "specificity" else (finds, clears)
     met = "" if goal is None else f" That meets the goal of {confidence_percent(goal.at_least)} {goal.rate}."
-    more = "".join(f" {text}" for claim in counts.claims for text in claim.sentences(stated_in(certificate)))
     confidence = confidence_percent(certificate.confidence)
-    rows = "" if certificate.evidence.data.unit is None else ", among one random row of each unit"
-    return f"With {confidence} confidence, this model {first}, and {second}{rows}.{met}{more}"
+    rows = "" if certificate.evidence.data.unit is None else ", among one random row of each patient"
+    return f"With {confidence} confidence, this model {first}, and {second}{rows}.{met}"
+
+
+def findings(certificate: Certificate) -> list[str]:
+    """Say what else was asked, such as whether the model is better than another score."""
+    stated = stated_in(certificate)
+    return [text for claim in stated.counts.claims for text in claim.sentences(stated)]
 
 
 def cautions(certificate: Certificate) -> list[str]:
@@ -53,14 +58,14 @@ def notes(certificate: Certificate) -> list[str]:
     """Say what the figures rest on."""
     counts, evidence = stated_in(certificate).counts, certificate.evidence
     about = "" if evidence.privacy is None else "about "
-    sentences = [
-        f"The bounds rest on {certificate.units:,} units, of which "
-        f"{about}{counts.answers.positives.units:,} are cases."
-    ]
+    cases = f"{about}{counts.answers.positives.units:,} are cases"
+    if counts.follow_up is not None:
+        cases = f"an estimated {percent(counts.follow_up.everyone.risks[-1])} are cases by the horizon"
+    sentences = [f"The bounds rest on {certificate.units:,} patients, of whom {cases}."]
     if evidence.data.unit is not None:
         sentences.append(
             f"Each {evidence.data.unit!r} gave one of its rows at random, so the claims are about a random "
-            "row of a new unit."
+            "row of a new patient."
         )
     if evidence.privacy is not None:
         sentences.append("Counts from the private data have noise, and the bounds allow for it.")

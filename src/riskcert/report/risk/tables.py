@@ -1,14 +1,22 @@
 """The tables about risk, as text that the summary and the page both show."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
+from riskcert.report.nouns import noun
+from riskcert.report.risk import estimates
 from riskcert.report.risk.sentences import stated_in
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.claims import Claims
 from riskcert.theory.certificate.evidence import EarlierRun
 from riskcert.theory.certificate.risk_claims import CLAIMS, RiskClaims
 from riskcert.theory.certificate.risk_claims.base import Section
-from riskcert.theory.figures import TextTable, bound_percent, confidence_percent
+from riskcert.theory.estimates import Characteristics, Spread
+from riskcert.theory.figures import TextTable, bound_percent, confidence_percent, decimal, percent
+
+WITHHELD = "*"
 
 
 def measures(certificate: Certificate) -> TextTable:
@@ -39,6 +47,55 @@ def of_a_thousand(certificate: Certificate) -> TextTable:
     )
 
 
+def calibration(certificate: Certificate) -> TextTable | None:
+    if (found := estimates.calibration(certificate.evidence)) is None:
+        return None
+    rows: list[tuple[str, ...]] = [
+        ("Calibration slope", decimal(found.slope), "1"),
+        ("Observed over expected", decimal(found.observed_over_expected), "1"),
+        ("Brier score", decimal(found.brier), "0"),
+    ]
+    return TextTable(("Measure", stated_in(certificate).estimate, "Ideal"), rows)
+
+
+def net_benefit(certificate: Certificate) -> TextTable | None:
+    if (found := estimates.net_benefit(certificate.evidence)) is None:
+        return None
+    stated, benefits = stated_in(certificate), {"Acting on this model": found.model}
+    if stated.counts.versus is not None and found.versus is not None:
+        benefits[f"Acting on {stated.counts.versus.column!r}"] = found.versus
+    benefits["Acting on everyone"] = found.everyone
+    return TextTable(
+        (f"Net benefit per 100 patients, at a risk of {percent(found.risk)}", stated.estimate),
+        [(name, f"{100 * benefit:z.2f}") for name, benefit in benefits.items()],
+    )
+
+
+def characteristics(described: Characteristics) -> TextTable:
+    """Lay out the patients' characteristics, with a line for the missing values of each column that has any."""
+    names, sizes = zip(*described.outcomes, strict=True)
+
+    def counted(name: str, counts: Sequence[int | None]) -> tuple[str, ...]:
+        pairs = zip(counts, sizes, strict=False)
+        return name, *(WITHHELD if n is None else f"{n:,} ({percent(n / size)})" for n, size in pairs)
+
+    rows = [("Patients", *(f"{size:,}" for size in sizes))]
+    for one in described.columns:
+        rows += [(f"{one.column}, mean (SD)", *map(_spread_text, one.spreads))] if one.spreads else []
+        rows += [counted(f"{one.column}: {level}", counts) for level, counts in one.levels]
+        rows += [counted(f"{one.column}: missing", one.missing)] if set(one.missing) != {0} else []
+    return TextTable(("Characteristic", *names), rows)
+
+
+def _spread_text(spread: Spread | None) -> str:
+    if spread is None:
+        return WITHHELD
+    if not 1e-4 <= spread.deviation < 1e9:
+        return f"{spread.mean:.4g} ({spread.deviation:.2g})"
+    places = max(int(spread.deviation < 100), 1 - math.floor(math.log10(spread.deviation)), 0)
+    return f"{spread.mean:z,.{places}f} ({spread.deviation:,.{places}f})"
+
+
 def side_by_side(certificate: Certificate) -> TextTable | None:
     """Set a validation's bounds beside those of the run that it validates."""
     if (earlier := certificate.evidence.validates) is None:
@@ -47,16 +104,16 @@ def side_by_side(certificate: Certificate) -> TextTable | None:
     if averaged is None and (earlier.risk is not None or certificate.evidence.data.unit is None):
         averaged = False
     columns = [
-        bounds_by_name(earlier, averaged),
-        bounds_by_name(certificate.claims, certificate.evidence.averages_classes),
+        bounds_by_name(earlier, averaged, noun(certificate)),
+        bounds_by_name(certificate.claims, certificate.evidence.averages_classes, noun(certificate)),
     ]
     rows = [(name, *(column.get(name, "-") for column in columns)) for name in columns[1] | columns[0]]
     return TextTable(("Bound", "The run's own data", "The new data"), rows)
 
 
-def bounds_by_name(claims: Claims | EarlierRun, averaged: bool | None) -> dict[str, str]:
+def bounds_by_name(claims: Claims | EarlierRun, averaged: bool | None, unit: str) -> dict[str, str]:
     """Name a run's main bounds, to line them up with another's."""
-    bounds = {"Confidence": confidence_percent(claims.confidence), "Units": f"{claims.units:,}"}
+    bounds = {"Confidence": confidence_percent(claims.confidence), f"{unit.capitalize()}s": f"{claims.units:,}"}
     bounds["Error at most"] = bound_percent(claims.error_bound)
     return bounds | classes_by_name(claims, averaged) | risk_by_name(claims.risk)
 
@@ -65,7 +122,7 @@ def classes_by_name(claims: Claims | EarlierRun, averaged: bool | None) -> dict[
     """Name each class's bound, so that one `averaged` over units never lines up with another kind."""
     names = {
         False: "Error on {!r} at most",
-        True: "Per-unit error on {!r} at most",
+        True: "Per-patient error on {!r} at most",
         None: "Error on {!r}, as the run counted it, at most",
     }
     return {names[averaged].format(claim.label): bound_percent(claim.error_bound) for claim in claims.classes}

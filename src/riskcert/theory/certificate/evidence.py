@@ -19,8 +19,9 @@ from riskcert.theory.certificate.routes.posterior import (
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence, RiskEvidence
 from riskcert.theory.certificate.routes.sites import SitesEvidence
 from riskcert.theory.certificate.tally import Tally
+from riskcert.theory.estimates import Characteristics
 from riskcert.theory.privacy.guarantee import Guarantee
-from riskcert.theory.record import Count, PositiveCount, Record
+from riskcert.theory.record import Count, PositiveCount, Record, is_none
 
 TalliedEvidence = (
     HoldOutEvidence | PACBayesEvidence | TranscriptEvidence | AnnealedEvidence | LangevinEvidence
@@ -100,6 +101,7 @@ class Evidence(Record):
     federation: FederationEvidence | None = None
     card: tuple[CardSection, ...] = ()
     validates: EarlierRun | None = None
+    characteristics: Characteristics | None = Field(default=None, exclude_if=is_none)  # no claim reads it
 
     @property
     def protects_clients(self) -> bool:

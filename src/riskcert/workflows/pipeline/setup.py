@@ -52,7 +52,7 @@ from riskcert.workflows.pipeline.checkpoints import pay
 from riskcert.workflows.pipeline.prepare import Prepared, prepare
 from riskcert.workflows.pipeline.request import FitRequest, require_arguments
 from riskcert.workflows.runs.cache import cached_features
-from riskcert.workflows.runs.facts import evidence_of, public_facts, with_exact_facts
+from riskcert.workflows.runs.facts import characteristics_of, evidence_of, public_facts, with_exact_facts
 from riskcert.workflows.runs.predictor import pack
 from riskcert.workflows.runs.result import Result, open_result
 
@@ -283,6 +283,7 @@ class Setup:
             privacy=outcomes[0].privacy,
             search=search,
             card=request.card,
+            characteristics=None if request.is_private else characteristics_of(request.data, self.schema, self.risk),
         )
 
     def result(

@@ -3,14 +3,19 @@
 from importlib.metadata import version
 from typing import Any
 
+from riskcert.data.characteristics import describe
+from riskcert.data.dataset import Dataset
 from riskcert.data.readers.card_file import Card, read_card
-from riskcert.data.schema import Schema, TableInputs
+from riskcert.data.schema import Column, Schema, TableInputs
 from riskcert.data.units import Units
+from riskcert.methods.settings.risk import RiskTask
 from riskcert.methods.tallying import majority_baseline
 from riskcert.theory.certificate.errata import REVISION
 from riskcert.theory.certificate.evidence import CardSection, Evidence, RouteEvidence
 from riskcert.theory.certificate.routes.base import DataFacts, PrivacyEvidence
 from riskcert.theory.certificate.tally import Tally
+from riskcert.theory.estimates import Characteristics
+from riskcert.theory.figures import LEAST_PEOPLE
 
 
 def public_facts(schema: Schema, units: int, set_aside: int = 0) -> DataFacts:
@@ -38,6 +43,18 @@ def with_exact_facts(facts: DataFacts, units: Units, fingerprint: str) -> DataFa
         majority, baseline = majority_baseline(units)
         exact |= {"majority_class": facts.classes[majority], "majority_errors": baseline}
     return facts.model_copy(update=exact)
+
+
+def characteristics_of(
+    data: Dataset, schema: Schema, task: RiskTask | None, answers: str | None = None
+) -> Characteristics | None:
+    """Describe the inputs, the groups and any other score, for a run about risk that is not private."""
+    if task is None:
+        return None
+    groups = (Column(name=one.column, levels=one.levels, aliases=one.aliases) for one in task.groupings)
+    scores = (Column(name=name) for name, _ in task.claim_columns.values())
+    fields = describe(data, task.positive, (*schema.inputs.columns, *groups, *scores), LEAST_PEOPLE, answers)
+    return None if fields is None else Characteristics(**fields)
 
 
 def evidence_of(

@@ -18,10 +18,11 @@ from riskcert.theory.certificate.risk_claims.follow_up import FollowUp, FollowUp
 from riskcert.theory.certificate.risk_claims.groups import GroupClaim, Groups
 from riskcert.theory.certificate.risk_claims.rates import Rates
 from riskcert.theory.certificate.risk_claims.versus import Versus, VersusCounts
-from riskcert.theory.record import Record
+from riskcert.theory.estimates import RiskEstimates
+from riskcert.theory.record import Record, is_none
 from riskcert.theory.rounding import float_above
 
-# In the report's order. Calibration is last, since the page draws its curve after the last section.
+# In the report's order.
 CLAIMS: list[Claim] = [Rates(), Auc(), Versus(), Groups(), FollowUp(), Calibration()]
 
 
@@ -43,6 +44,7 @@ class RiskCounts(Record):
     ranking: Ranking
     versus: VersusCounts | None = None
     follow_up: FollowUpCounts | None = None
+    estimates: RiskEstimates | None = Field(default=None, exclude_if=is_none)  # no claim reads them
     is_score: bool = Field(
         default=False,
         description="Whether the risks here are 0.5 + 0.5 s / (1 + |s|), for a score s on any scale.",

@@ -13,7 +13,7 @@ from scipy import special
 from riskcert.theory.bounds.risk import complement_below, delong
 from riskcert.theory.certificate.risk_claims.base import Asked, Claim, Limits, Noise, Rows, ShareOf, Stated
 from riskcert.theory.certificate.risk_claims.deals import Deals, dealt, rightly_ranked
-from riskcert.theory.figures import Marked, lower_decimal
+from riskcert.theory.figures import Marked, decimal, lower_decimal
 from riskcert.theory.record import Record
 from riskcert.theory.rounding import float_above
 
@@ -103,4 +103,4 @@ class Auc(Claim):
             reach = special.ndtri(0.975) * math.sqrt(variance)
             usual = f"{max(auc - reach, 0):.3f} to {min(auc + reach, 1):.3f}"
         bound = Marked("auc", lower_decimal(stated.claims.auc))
-        return [("AUC: a case outranks another", bound, "-" if auc is None else f"{auc:.3f}", usual)]
+        return [("AUC: a case outranks another", bound, decimal(auc), usual)]

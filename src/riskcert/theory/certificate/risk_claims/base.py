@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,10 +99,18 @@ class Rows(ABC):
         limits = {"fewest": of(Kept.SURE), "most": of(Kept.POSSIBLE)} if self.is_censored else {}
         return of(Kept.ESTIMATED).model_copy(update=limits)
 
-    def smooth_table(self) -> ScoreTable:
-        """Count with the risks' quantiles as edges too, for smoother curves."""
-        quantiles = np.quantile(self.risks.clip(0, 1), np.linspace(0, 1, _QUANTILES + 1))
-        return self.table(tuple(sorted({*EDGES, *(float(f"{edge:.3g}") for edge in quantiles)})))
+    def smooth_table(self, *edges: float) -> ScoreTable:
+        """Count with the risks' quantiles, and any `edges`, as edges too, for smoother curves."""
+        quantiles = np.unique(np.quantile(self.risks.clip(0, 1), np.linspace(0, 1, _QUANTILES + 1)))
+        for digits in (3, 6, 12):  # a score such as age is squashed into a sliver of the scale
+            if len(rounded := {float(f"{edge:.{digits}g}") for edge in quantiles}) >= 0.7 * len(quantiles):
+                break
+        return self.table(tuple(sorted({*EDGES, *edges, *rounded})))
+
+    @property
+    @abstractmethod
+    def threshold(self) -> float:
+        """The risk from which a row is flagged."""
 
     @property
     @abstractmethod
@@ -159,6 +167,7 @@ class Section(NamedTuple):
     title: str
     text: str
     table: TextTable
+    figure: Literal["follow-up", "calibration"] | None = None  # that the page draws beneath it
 
 
 class Claim(ABC):

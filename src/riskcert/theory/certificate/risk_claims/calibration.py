@@ -154,11 +154,11 @@ class Calibration(Claim):
             if rows
             else "There are too few patients, or the counts have too much noise, to say."
             if stated.route.endswith("hold-out")
-            else "This route trained on the units that it counts, so it certifies no calibration. "
+            else "This route trained on the patients that it counts, so it certifies no calibration. "
             "A hold-out does."
         )
-        table = TextTable(("Predicted risk", "True risk is within", stated.estimate, "Units"), rows)
-        return [Section("Whether its probabilities can be believed", text, table)]
+        table = TextTable(("Predicted risk", "True risk is within", stated.estimate, "Patients"), rows)
+        return [Section("Whether its probabilities can be believed", text, table, "calibration")]
 
     def cautions(self, stated: Stated) -> list[str]:
         if not (wrong := stated.claims.miscalibrated):

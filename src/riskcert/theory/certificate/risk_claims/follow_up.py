@@ -18,7 +18,7 @@ from riskcert.theory.certificate.risk_claims.base import (
     Stated,
 )
 from riskcert.theory.certificate.risk_claims.rates import operating_point
-from riskcert.theory.figures import TextTable, percent
+from riskcert.theory.figures import LEAST_PEOPLE, TextTable, percent
 from riskcert.theory.record import Count, Record
 
 if TYPE_CHECKING:
@@ -54,6 +54,10 @@ class FollowUpCounts(Record):
     flagged: RiskCurve
     cleared: RiskCurve
     gap: float = Field(ge=0, description="How far the flagged are shown to be censored unlike the cleared.")
+
+    @property
+    def method(self) -> str:
+        return "Aalen-Johansen" if self.competing else "Kaplan-Meier"
 
 
 class FollowUp(ColumnClaim):
@@ -114,18 +118,21 @@ class FollowUp(ColumnClaim):
         counts = stated.counts.follow_up
         assert counts is not None
         curves = {"Flagged": counts.flagged, "Cleared": counts.cleared, "All": counts.everyone}
+        if any(one.units < LEAST_PEOPLE for one in curves.values()):
+            curves = {"All": counts.everyone}
+        # One small count withholds both groups', or the total would give it away.
+        is_few = {name: 0 < one.unknown < LEAST_PEOPLE for name, one in curves.items()}
+        withheld = {name for name in curves if is_few[name] or (name != "All" and any(is_few.values()))}
         rows: list[tuple[str, ...]] = [
-            (name, percent(one.risks[-1]), f"{one.unknown:,}", f"{one.units:,}")
+            (name, percent(one.risks[-1]), "-" if name in withheld else f"{one.unknown:,}", f"{one.units:,}")
             for name, one in curves.items()
-            if one.units
         ]
-        method = "Aalen-Johansen" if counts.competing else "Kaplan-Meier"
         text = (
             "Patients who left before the horizon are neither cases nor non-cases. Leaving them out would "
             "overstate the risk, so early events are thinned to match, and the bounds allow for that."
-        )
-        headings = ("Patients", f"Risk by {counts.horizon:g} ({method})", "Left before then", "In all")
-        return [Section("Follow-up", text, TextTable(headings, rows))]
+        ) + f" A dash withholds a count that would tell of fewer than {LEAST_PEOPLE} people." * bool(withheld)
+        headings = ("Patients", f"Risk by {counts.horizon:g} ({counts.method} estimate)", "Left before then", "In all")
+        return [Section("Follow-up", text, TextTable(headings, rows), "follow-up")]
 
 
 def _is_misleading(stated: FollowUpCounts, counts: "RiskCounts", limits: Limits, share: ShareOf) -> bool:

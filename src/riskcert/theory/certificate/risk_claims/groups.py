@@ -16,7 +16,7 @@ from riskcert.theory.certificate.risk_claims.base import (
     Stated,
 )
 from riskcert.theory.certificate.slices import part_of
-from riskcert.theory.figures import Marked, TextTable, lower_percent, percent
+from riskcert.theory.figures import LEAST_PEOPLE, Marked, TextTable, decimal, lower_percent, percent
 from riskcert.theory.record import Record
 
 if TYPE_CHECKING:
@@ -97,17 +97,23 @@ class Groups(Claim):
         }
 
     def sections(self, stated: Stated) -> list[Section]:
-        rows = []
+        rows, estimates = [], stated.counts.estimates
+        aucs = {(one.column, one.level): one.auc for one in estimates.groups} if estimates else {}
         for place, (claim, group) in enumerate(zip(stated.claims.groups, stated.counts.groups, strict=True)):
             row = [f"{claim.column}: {claim.level}"]
             for rate in RATES:
                 bound = Marked(f"groups.{place}.{rate}", lower_percent(getattr(claim, rate)))
                 row += [bound, percent(group.answers.of(rate).flipped().rate)]
+            row += [decimal(aucs.get((claim.column, claim.level)))] * bool(aucs)
             rows.append((*row, f"{group.answers.positives.units:,}", f"{claim.units:,}"))
         of_rates = ("Sensitivity at least", stated.estimate, "Specificity at least", stated.estimate)
-        headings = ("Group", *of_rates, "Cases", "Units")
+        headings = ("Group", *of_rates, *["AUC estimate"] * bool(aucs), "Cases", "Patients")
         text = (
             "A goal is for all patients together, and a group may fall short of it. A group with few cases "
             "has a low bound however well the model does in it."
         ) + ("" if stated.is_exact else " The counts have noise.")
+        if estimates is not None and len(aucs) < len(rows):
+            text += f" An AUC is estimated only from at least {LEAST_PEOPLE} cases and as many others."
+        if stated.counts.follow_up is not None:
+            text += " The counts are of the thinned sample, which is described below."
         return [Section("In each group", text, TextTable(headings, rows))] if rows else []

@@ -100,8 +100,8 @@ class Rates(Claim):
             fix = {
                 "hold-out": "Too many of its probabilities tie at the end of the scale. It needs finer "
                 "ones, or",
-                "private-hold-out": "It needs more held-out units, a larger epsilon or",
-            }.get(stated.route, "It needs a plain hold-out, more units or")
+                "private-hold-out": "It needs more held-out patients, a larger epsilon or",
+            }.get(stated.route, "It needs a plain hold-out, more patients or")
             return [
                 f"This model is of no use: only by flagging {who} could its goal be certified. {fix} a lower "
                 "goal."

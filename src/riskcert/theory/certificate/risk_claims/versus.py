@@ -17,7 +17,7 @@ from riskcert.theory.certificate.risk_claims.auc import Ranking, ranking_of
 from riskcert.theory.certificate.risk_claims.base import Asked, ColumnClaim, Limits, Rows, ShareOf, Stated
 from riskcert.theory.certificate.risk_claims.deals import Deals, dealt, rightly_ranked
 from riskcert.theory.certificate.slices import part_of
-from riskcert.theory.figures import Marked, lower_decimal, lower_percent, percent
+from riskcert.theory.figures import Marked, decimal, lower_decimal, lower_percent, percent
 from riskcert.theory.record import Record
 from riskcert.theory.rounding import Floats, float_below
 
@@ -67,7 +67,9 @@ class Versus(ColumnClaim):
         return VersusCounts(
             column=name,
             is_probability=is_probability,
-            table=replace(rows, risks=scores if is_probability else squashed(scores)).smooth_table(),
+            table=replace(rows, risks=scores if is_probability else squashed(scores)).smooth_table(
+                min(rows.threshold, 1)  # where the report gives its net benefit
+            ),
             ranking=ranking,
             gains=dealt(
                 rows,
@@ -111,13 +113,14 @@ class Versus(ColumnClaim):
         versus, counts = _stored(stated.counts), stated.counts
         gain = (counts.ranking.auc or 0) - (versus.ranking.auc or 0)
         bound = Marked("auc_gain", lower_decimal(stated.claims.auc_gain or 0))
-        rows: list[tuple[str, ...]] = [(f"Gain in AUC over {versus.column!r}", bound, f"{gain:.3f}", "-")]
+        rows: list[tuple[str, ...]] = [(f"Gain in AUC over {versus.column!r}", bound, decimal(gain), "-")]
         if (matched := versus.matched) is not None:
             rate = _OTHER_RATE[matched.rate]
             gain = (matched.answers.of(rate).rate or 0) - (counts.answers.of(rate).rate or 0)
             bound = Marked(f"{rate}_gain", lower_percent(getattr(stated.claims, f"{rate}_gain")))
+            how = "of at least" if matched.rate == "sensitivity" else "above"
             rows.append(
-                (f"Gain in {rate}, if that flags from {matched.threshold:g}", bound, percent(gain), "-")
+                (f"Gain in {rate} over {versus.column!r} {how} {matched.threshold:g}", bound, percent(gain), "-")
             )
         return rows
 
