@@ -10,7 +10,7 @@ import pytest
 import riskcert
 
 # riskcert hands these to users, who do not call their constructors.
-RETURNED = {"Audit", "Certification", "CheckResult", "Dataset", "Labels", "Result"}
+RETURNED = {"Audit", "Certification", "CheckResult", "Dataset", "Labels", "Monitoring", "Result"}
 
 
 def is_own(function):

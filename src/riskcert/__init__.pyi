@@ -32,7 +32,7 @@ from .theory.certificate.certificate import Certificate as Certificate
 from .theory.privacy.guarantee import Guarantee as Guarantee
 from .workflows.certify import certify as certify
 from .workflows.check import CheckResult as CheckResult
-from .workflows.check import check as check
+from .workflows.check_folder import check as check
 from .workflows.develop import Development as Development
 from .workflows.develop import develop as develop
 from .workflows.fit import fit as fit
@@ -43,6 +43,8 @@ from .workflows.loops.metered import MeteredLoop as MeteredLoop
 from .workflows.loops.posterior import certify_posterior as certify_posterior
 from .workflows.loops.private import PrivateLoop as PrivateLoop
 from .workflows.loops.private import clipped_gradient_sum as clipped_gradient_sum
+from .workflows.monitoring.folder import Monitoring as Monitoring
+from .workflows.monitoring.monitor import monitor as monitor
 from .workflows.runs.certification import Certification as Certification
 from .workflows.runs.result import Result as Result
 from .workflows.runs.result import load as load

@@ -16,7 +16,7 @@ from riskcert.errors import DataWarning, InputError, escaped
 # Each is the name of a module of this package, and of the command in it or, with `_app`, of what builds it.
 _VERBS = (
     *("demo", "schema", "plan", "develop", "fit", "predict", "label", "ledger"),
-    *("certify", "validate", "check", "audit", "report", "sweep", "federate"),
+    *("certify", "validate", "monitor", "check", "audit", "report", "sweep", "federate"),
 )
 
 

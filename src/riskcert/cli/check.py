@@ -5,11 +5,13 @@ from typing import Literal
 
 from riskcert.cli.flags import Json, TableLayout
 from riskcert.cli.output import claims_as_json, print_json, say
+from riskcert.errors import InputError
+from riskcert.report.monitoring import summarise_monitor
 from riskcert.report.summary import summarise
 from riskcert.theory.certificate.spending import UNNAMED_UNITS, Total, total_of
 from riskcert.theory.figures import epsilon_text, rounded_up
 from riskcert.workflows.check import CheckResult
-from riskcert.workflows.check import check as check_run
+from riskcert.workflows.check_folder import check as check_folder
 
 
 def check(
@@ -25,14 +27,16 @@ def check(
     """Derive a run's claims again from its evidence and weights. Exits 1 if anything disagrees.
 
     Args:
-        run: The run folder.
+        run: The run folder, or a monitor's folder.
         others: Further runs on the same people, for the privacy that they all spend.
-        data: The data that the run was fitted on, to count its mistakes again.
+        data: The data that the run was fitted on, or that the monitor last read, to count its mistakes again.
         backbone: Where the run's pretrained backbone now is, if it has moved.
         vouch: For a total over clients or unit ids, state that they are the same in every run.
     """
     runs = [run, *others]
-    results = [check_run(each, data, backbone=backbone, **layout.options()) for each in runs]
+    results = [check_folder(each, data, backbone=backbone, **layout.options()) for each in runs]
+    if others and any(result.monitor for result in results):
+        raise InputError("A monitor's folder has no privacy to add up. Check it by itself.")
     if others:
         _show_total(runs, results, has_same_units=vouch is not None, json=json)
     else:
@@ -42,14 +46,25 @@ def check(
 
 def _show_one(result: CheckResult, *, has_data: bool, json: bool) -> None:
     if json:
-        claims = claims_as_json(result.certificate) | {"warnings": result.warnings}
+        claims = claims_as_json(result.certificate)
+        if result.monitor is not None:
+            claims = {"doubts": result.doubts, **result.monitor.claims.model_dump()}
+        claims |= {"warnings": result.warnings}
         # A failed check vouches for nothing, so it repeats no claim.
         claims = claims if result else dict.fromkeys(claims)
         verdict = {"ok": result.ok, "problems": result.problems, "measured_again": result.measured_again}
         print_json({"doubts": claims["doubts"]} | verdict | claims)
         return
     if not result:
-        say("FAILED. Do not rely on this certificate.", *result.problems, sep="\n- ")
+        kind = "certificate" if result.monitor is None else "monitor"
+        say(f"FAILED. Do not rely on this {kind}.", *result.problems, sep="\n- ")
+        return
+    if result.monitor is not None:
+        counted = (
+            "counted again, and agree" if has_data else "taken as stated: add --data to count them again"
+        )
+        say(f"Passed. The verdict follows from the counts and the certificate.\nThe mistakes were {counted}.")
+        say(f"\n{summarise_monitor(result.monitor, result.certificate)}")
         return
     evidence, summary = result.certificate.evidence, summarise(result.certificate)
     if evidence.privacy is not None:

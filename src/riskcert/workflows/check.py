@@ -14,6 +14,7 @@ from riskcert.errors import InputError, warn_of
 from riskcert.report.marks import misstated_texts
 from riskcert.theory.certificate.certificate import Certificate, unsupported_claims
 from riskcert.theory.certificate.errata import errata_of
+from riskcert.theory.certificate.monitoring import MonitorRecord
 from riskcert.workflows.certify import file_hash, recount
 from riskcert.workflows.remeasure import problems_with_data
 from riskcert.workflows.runs.files import REPORT, RunFiles, read_certificate
@@ -33,11 +34,13 @@ class CheckResult:
         certificate: The run's certificate, as stated. Rely on it only if the run passed with no `doubts`.
         problems: A sentence for each disagreement that was found.
         measured_again: Whether the data was given and used to count the mistakes again.
+        monitor: For a monitor's folder, its record. `certificate` is then the one that it watches.
     """
 
     certificate: Certificate
     problems: tuple[str, ...]
     measured_again: bool
+    monitor: MonitorRecord | None = None
 
     @property
     def ok(self) -> bool:
@@ -58,7 +61,7 @@ class CheckResult:
         return self.ok
 
 
-def check(
+def check_run(
     run: PathLike,
     data: Any = None,
     *,
@@ -67,26 +70,7 @@ def check(
     loss: "NamedLoss" = None,
     **layout: Unpack[LayoutOptions],
 ) -> CheckResult:
-    """Derive a run's claims again, and with its training data, count its mistakes again.
-
-    It cannot show that training ran as stated. A private run keeps neither its split nor its exact counts, so
-    its data can only show a bound that is plainly too low.
-
-    Args:
-        run: The run folder.
-        data: The data that the run was fitted on, as a path, a table or a Dataset. For a module that
-            you trained yourself, a torch Dataset or (inputs, targets).
-        model: With `data`, a module like the one that was fitted, unless that was a preset.
-        backbone: With `data`, where the run's pretrained backbone now is, if it has moved.
-        loss: With `data`, the function that the certificate names, if it names one.
-        layout: How `data` is written, as in `read`.
-
-    Returns:
-        The certificate and any problems. It is true if the run passed.
-
-    Raises:
-        InputError: If the run or the data cannot be read, or the run cannot be measured again as asked.
-    """
+    """Derive a run's claims again, and count again on any data. The arguments are those of `check`."""
     certificate, problems, files = examine(run)
     problems = problems or tuple(_report_problems(Path(run) / REPORT, certificate))
     if data is None or problems:

@@ -122,18 +122,18 @@ def validate(
     if not takes_tensors and (units is not None or columns is not None):
         raise InputError("units and columns are for a module that you trained. Name a column with unit=.")
     if files is None:
-        held_out, findings = _outside_answers(certificate, data, unit, layout, asked, release)
+        held_out, findings = outside_answers(certificate, data, unit, layout, asked, release)
         findings += seen_before(held_out.data, None, read_traces(run), earlier.data.rows)
     else:
         predictor = restore_predictor(files, model, backbone)
         held_out, inputs = (
             _module_answers(files, predictor, named, data, units, columns, asked, release)
             if takes_tensors
-            else _fitted_answers(files, predictor, named, data, unit, layout, asked, release)
+            else fitted_answers(files, predictor, named, data, unit, layout, asked, release)
         )
-        _require_new(earlier.data, held_out.fingerprint)
+        require_new(earlier.data, held_out.fingerprint)
         findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
-    if _may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in held_out.data.vouched:
+    if may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in held_out.data.vouched:
         findings.append(
             "These may be the run's own people: it keeps nothing by which to know them"
             + (", and this data has as many units as it had" if earlier.privacy else "")
@@ -150,7 +150,7 @@ def validate(
     return Certification(issue(evidence, {file.name: file.sha256 for file in certificate.files}))
 
 
-def _may_be_the_runs_own(certificate: Certificate, files: RunFiles | None, data: Dataset) -> bool:
+def may_be_the_runs_own(certificate: Certificate, files: RunFiles | None, data: Dataset) -> bool:
     """Judge new data for a run that has no traces of its units, as private runs and older loops have none."""
     whole, counted = certificate.evidence.data.units, certificate.units
     is_private = certificate.evidence.privacy is not None
@@ -191,7 +191,7 @@ def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: 
     )
 
 
-def _outside_answers(
+def outside_answers(
     certificate: Certificate,
     source: Any,
     unit: str | None,
@@ -228,11 +228,11 @@ def _outside_answers(
     as_classes = (
         held_out if model.threshold is None else read_answers(data, table, column, model.threshold, None)
     )
-    _require_new(stated, held_out.fingerprint, as_classes.fingerprint)
+    require_new(stated, held_out.fingerprint, as_classes.fingerprint)
     return held_out, answer_findings(held_out, written_labels(data), table, column, model.threshold, release)
 
 
-def _fitted_answers(
+def fitted_answers(
     files: RunFiles,
     predictor: Predictor,
     loss: "BoundedLoss | None",
@@ -291,6 +291,6 @@ def _with_statements(data: Dataset, certificate: Certificate) -> Dataset:
     return replace(data, vouched=(*data.vouched, *(NOT_A_PERSON + name for name in names if name)))
 
 
-def _require_new(earlier: DataFacts, *fingerprints: str | None) -> None:
+def require_new(earlier: DataFacts, *fingerprints: str | None) -> None:
     if earlier.fingerprint is not None and earlier.fingerprint in fingerprints:
         raise InputError("This is the data that the run was made from. Give units that it has never seen.")

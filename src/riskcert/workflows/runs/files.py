@@ -25,6 +25,7 @@ CERTIFICATE = "certificate.json"
 MODEL = "model.json"
 REPORT = "report.html"
 AUDIT, ROC = "audit.json", "roc.png"
+MONITOR, WATCHED = "monitor.json", "watched-certificate.json"
 HASHED = (MODEL, WEIGHTS, WORKINGS)
 GRAPH = "estimator.onnx"  # hashed too, in a run that has one
 RUN_FILES = (CERTIFICATE, *HASHED, GRAPH, REPORT)
@@ -76,8 +77,8 @@ class RunFiles:
     def parse(cls, contents: Mapping[str, bytes], folder: Path = Path()) -> Self:
         return cls(
             contents,
-            _parsed(folder / CERTIFICATE, contents[CERTIFICATE], partial(_parse_record, Certificate)),
-            _parsed(folder / MODEL, contents[MODEL], partial(_parse_record, ModelFile)),
+            _parsed(folder / CERTIFICATE, contents[CERTIFICATE], partial(parse_record, Certificate)),
+            _parsed(folder / MODEL, contents[MODEL], partial(parse_record, ModelFile)),
             _parsed(folder / WEIGHTS, contents[WEIGHTS], safetensors.numpy.load),
             _parsed(folder / WORKINGS, contents[WORKINGS], safetensors.numpy.load),
         )
@@ -100,7 +101,7 @@ def read_certificate(run: PathLike) -> Certificate:
         cause = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {cause}. Give the run folder that `riskcert fit --out` wrote.")
     _require_known_version(path := folder / CERTIFICATE, content := _read(path))
-    return _parsed(path, content, partial(_parse_record, Certificate))
+    return _parsed(path, content, partial(parse_record, Certificate))
 
 
 def read_traces(run: PathLike) -> Arrays:
@@ -151,7 +152,7 @@ def _require_known_version(path: Path, content: bytes) -> None:
         )
 
 
-def _parse_record(kind: type[Stored], content: bytes) -> Stored:
+def parse_record(kind: type[Stored], content: bytes) -> Stored:
     json.loads(content, object_pairs_hook=_refuse_repeated_keys)
     return kind.model_validate_json(content, strict=True)
 

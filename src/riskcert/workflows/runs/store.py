@@ -16,9 +16,15 @@ import filelock
 
 from riskcert.data.files import PathLike
 from riskcert.errors import InputError
-from riskcert.workflows.runs.files import AUDIT, CERTIFICATE, ROC, RUN_FILES
+from riskcert.workflows.runs.files import AUDIT, CERTIFICATE, MONITOR, REPORT, ROC, RUN_FILES, WATCHED
 
 _FORCE = "pass --force (force=True in Python)"
+# Each kind of folder by the file that marks it: what it is called, and the files that it writes.
+_FOLDERS: dict[str, tuple[str, tuple[str, ...]]] = {
+    CERTIFICATE: ("a run", RUN_FILES),
+    AUDIT: ("an audit", (AUDIT, ROC)),
+    MONITOR: ("a monitor", (MONITOR, WATCHED, REPORT)),
+}
 
 
 # Files that no output may replace, known by their first bytes so that a damaged one is protected too.
@@ -45,7 +51,7 @@ def require_free_folder(
     `marker` is the file by which a folder of the same kind is known. A folder that is for publishing may
     hold `only` the files that the run will replace.
     """
-    kind = "an audit" if marker == AUDIT else "a run"
+    kind, written = _FOLDERS[marker]
     with writing(folder):
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Name a folder for the run.")
@@ -60,11 +66,13 @@ def require_free_folder(
                 )
             if not force:
                 raise InputError(f"{folder} already holds {kind}. Name another folder, or {_FORCE}.")
-        if marker == AUDIT and any((place / CERTIFICATE).exists() for place in folder.resolve().parents):
-            raise InputError(f"{folder} is in a run's folder, and an audit is not private. Put it elsewhere.")
+        if marker != CERTIFICATE and any(
+            (place / CERTIFICATE).exists() for place in folder.resolve().parents
+        ):
+            raise InputError(f"{folder} is in a run's folder, and {kind} is not private. Put it elsewhere.")
         if Path.cwd().is_relative_to(folder.resolve()):
             raise InputError(f"{folder} is or holds the current folder. Name a folder for the run alone.")
-        for name in (AUDIT, ROC) if marker == AUDIT else RUN_FILES:
+        for name in written:
             _require_replaceable(folder / name, None)
         if not (os.path.ismount(folder.resolve()) and os.access(folder, os.W_OK)):
             _require_writable(folder)
