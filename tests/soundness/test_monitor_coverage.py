@@ -47,7 +47,8 @@ def alarms_afresh(periods):
     """Test each month by itself, with an exact test at the whole confidence."""
     tests = ((period.counts[rate], bound) for period in periods for rate, bound in BOUNDS.items())
     return any(
-        counts.mistakes and clopper_pearson(counts.patients - counts.mistakes, counts.patients, (1 - CONFIDENCE) / 2) < bound
+        counts.mistakes
+        and clopper_pearson(counts.patients - counts.mistakes, counts.patients, (1 - CONFIDENCE) / 2) < bound
         for counts, bound in tests
     )
 

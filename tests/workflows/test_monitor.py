@@ -108,7 +108,11 @@ def test_late_rows_are_counted_with_a_warning(run):
 def test_it_replaces_nothing_else(run):
     shutil.copytree(run, "copy")
     Path("notes").mkdir(), Path("notes/report.html").write_text("mine")
-    for folder, message in {"copy": "not a monitor", "notes": "not a monitor", "copy/in": "not private"}.items():
+    for folder, message in {
+        "copy": "not a monitor",
+        "notes": "not a monitor",
+        "copy/in": "not private",
+    }.items():
         with pytest.raises(rc.InputError, match=message):
             rc.monitor(run, STEADY, period="seen").save(folder, force=True)
 
@@ -188,7 +192,11 @@ def scored(table):
 
 @pytest.mark.parametrize(
     ("options", "rate"),
-    [({"probability": "risk", "sensitivity": 0.8}, "sensitivity"), ({"score": "age", "sensitivity": 0.8}, "sensitivity"), ({}, "error")],
+    [
+        ({"probability": "risk", "sensitivity": 0.8}, "sensitivity"),
+        ({"score": "age", "sensitivity": 0.8}, "sensitivity"),
+        ({}, "error"),
+    ],
 )
 def test_an_outside_model(options, rate):
     rc.certify(scored(patients(2000, 0)), target="outcome", **options).save("outside")
@@ -227,7 +235,12 @@ def test_an_unfamiliar_input_is_compared_with_the_run(run):
     with pytest.warns(rc.DataWarning, match="does not know that level"):
         result = rc.monitor(run, STEADY.with_columns(pl.col("ward").replace("west", "W")), period="seen")
     (moved,) = result.record.evidence.moved
-    assert (moved.column, moved.summary, moved.compared_with, moved.before) == ("ward", "unfamiliar", "run", 0)
+    assert (moved.column, moved.summary, moved.compared_with, moved.before) == (
+        "ward",
+        "unfamiliar",
+        "run",
+        0,
+    )
 
 
 def test_small_periods_are_joined_and_empty_ones_skipped():
@@ -235,6 +248,9 @@ def test_small_periods_are_joined_and_empty_ones_skipped():
     periods = [Period(name="", counts={"error": Counts(patients=n, mistakes=0)}, flagged=None) for n in sizes]
     assert spans_of(periods) == [range(1), range(2, 5), range(5, 7)]
     assert spans_of(periods[2:4]) == [range(2)]
+    counts = {"sensitivity": Counts(patients=5, mistakes=0), "specificity": Counts(patients=90, mistakes=0)}
+    periods = [Period(name="", counts=counts, flagged=0)] * 4
+    assert (len(spans_of(periods)), spans_of(periods, for_each_rate=True)) == (4, [range(2), range(2, 4)])
 
 
 def test_a_page_of_few_patients_shows_no_figure(run):
@@ -250,7 +266,8 @@ def test_an_unknown_class_can_only_lower_the_evidence():
     for _ in range(20):
         is_wrong, is_case, is_known = rng.random((3, 200)) < [[0.4], [0.3], [0.9]]
         whole, part = (
-            count_periods(periods, np.arange(200), bounds, is_wrong, is_case, known) for known in (None, is_known)
+            count_periods(periods, np.arange(200), bounds, is_wrong, is_case, known)
+            for known in (None, is_known)
         )
         assert [one.flagged for one in whole] == [one.flagged for one in part]
         assert sum(one.unknown for one in part) == (~is_known).sum()

@@ -43,7 +43,9 @@ class _Span(NamedTuple):
             watch.rate: None if rates[watch.rate] is None else max(watch.evidence[span.start : span.stop])
             for watch in record.claims.watches
         }
-        return cls(_from_to(periods), sum(one.patients for one in periods), _flagged(periods), rates, evidence)
+        return cls(
+            _from_to(periods), sum(one.patients for one in periods), _flagged(periods), rates, evidence
+        )
 
 
 def summarise_monitor(record: MonitorRecord, certificate: Certificate) -> str:

@@ -34,7 +34,10 @@ def test_it_rounds_down(limit):
 @pytest.mark.parametrize(("rate", "is_fair"), [(0.2, True), (0.1, False)])
 def test_a_period_is_a_fair_bet_at_the_limit_and_a_losing_one_below(rate, is_fair):
     expected = sum(
-        math.comb(9, k) * rate**k * (1 - rate) ** (9 - k) * evidence_of_rise([*MISTAKES, k], [*UNITS, 9], 0.2)[-1]
+        math.comb(9, k)
+        * rate**k
+        * (1 - rate) ** (9 - k)
+        * evidence_of_rise([*MISTAKES, k], [*UNITS, 9], 0.2)[-1]
         for k in range(10)
     )
     before = evidence_of_rise(MISTAKES, UNITS, 0.2)[-1]
