@@ -52,9 +52,11 @@ nav:
       - Planning a study: guides/planning.md
       - Trying models: guides/developing.md
       - Missed cases, groups and calibration: guides/risk.md
+      - Outcomes in time, and the score in use: guides/follow-up.md
       - Data: guides/data.md
       - Images: guides/images.md
       - Reports: guides/reports.md
+      - Deploying a model: guides/deploying.md
       - Outside models: guides/outside-models.md
       - Private models: guides/privacy.md
       - Your own training loop: guides/own-loops.md

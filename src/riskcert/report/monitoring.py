@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from riskcert.report import wording
-from riskcert.report.page import _render as render
+from riskcert.report.page import render
 from riskcert.report.timelines import evidence_axis, linear_axis, timeline
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.monitoring import (

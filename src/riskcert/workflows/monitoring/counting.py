@@ -31,7 +31,8 @@ def first_rows(data: Dataset, periods: Periods) -> Indices:
         for unit in np.flatnonzero(ties > 1):
             digest = hashlib.sha256(canonical_id(ids[int(rows[places[unit]])]).encode()).digest()
             places[unit] += int.from_bytes(digest) % int(ties[unit])
-    return rows.take(places)
+    picked: Indices = rows[places]
+    return picked
 
 
 def count_periods(
