@@ -58,6 +58,7 @@ nav:
       - Reports: guides/reports.md
       - Deploying a model: guides/deploying.md
       - Outside models: guides/outside-models.md
+      - Monitoring: guides/monitoring.md
       - Private models: guides/privacy.md
       - Your own training loop: guides/own-loops.md
       - From Opacus: guides/from-opacus.md

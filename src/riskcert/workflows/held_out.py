@@ -13,6 +13,7 @@ from riskcert.data.checks.screening import unit_findings, vouched_for
 from riskcert.data.checks.values import joined_groups
 from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.files import PathLike
+from riskcert.data.follow_up import require_reached
 from riskcert.data.hashing import fingerprint
 from riskcert.data.schema import FollowUp
 from riskcert.data.tables.layout import Layout, LayoutOptions
@@ -135,6 +136,7 @@ class Release:
         if self.epsilon is None and task is not None:
             findings += joined_groups(data, task.groupings)
         refuse(findings)
+        require_reached(data)
         budget = claims_budget(
             self.confidence,
             hold_out_name(self.epsilon),

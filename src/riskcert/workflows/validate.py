@@ -1,7 +1,7 @@
 """Certify a saved run on new units, such as another site's or a later year's, at its own threshold."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from riskcert.data.checks.new_rows import NewRows
 from riskcert.data.checks.overlap import seen_before
@@ -124,24 +124,10 @@ def validate(
         raise InputError("This run's module takes tensors, which have no columns. Give the ids as units=.")
     if not takes_tensors and (units is not None or columns is not None):
         raise InputError("units and columns are for a module that you trained. Name a column with unit=.")
-    if files is None:
-        held_out, findings = outside_answers(certificate, data, unit, layout, asked, release)
-        findings += seen_before(held_out.data, None, read_traces(run), earlier.data.rows)
-    else:
-        predictor = restore_predictor(files, model, backbone)
-        held_out, inputs = (
-            _module_answers(files, predictor, named, data, units, columns, asked, release)
-            if takes_tensors
-            else fitted_answers(files, predictor, named, data, unit, layout, asked, release)
-        )
-        require_new(earlier.data, held_out.fingerprint)
-        findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
-    if may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in held_out.data.vouched:
-        findings.append(
-            "These may be the run's own people: it keeps nothing by which to know them"
-            + (", and this data has as many units as it had" if earlier.privacy else "")
-            + f". If they are other people, pass {option(OTHER_PEOPLE)}."
-        )
+    saved = SavedRun(run, certificate, files, model, backbone, named)
+    held_out, findings = new_answers(
+        saved, data, asked, release, unit=unit, layout=layout, units=units, columns=columns
+    )
     update = {"trained_weights": None, "estimator": None, "preset": False}
     evidence = release.evidence(
         held_out,
@@ -153,7 +139,53 @@ def validate(
     return Certification(issue(evidence, {file.name: file.sha256 for file in certificate.files}))
 
 
-def may_be_the_runs_own(certificate: Certificate, files: RunFiles | None, data: Dataset) -> bool:
+class SavedRun(NamedTuple):
+    """A run that has passed its check, with whatever of its model and its loss the owner must give again."""
+
+    folder: PathLike
+    certificate: Certificate
+    files: RunFiles | None
+    model: Any
+    backbone: PathLike | None
+    loss: "BoundedLoss | None" = None
+
+
+def new_answers(
+    saved: SavedRun,
+    source: Any,
+    asked: RiskRequest,
+    release: Release,
+    *,
+    unit: str | None,
+    layout: Layout,
+    units: Any = None,
+    columns: Any = None,
+) -> tuple[HeldOut, list[str]]:
+    """Get a run's answers on new data, with the findings if that may not be new."""
+    folder, certificate, files, model, backbone, loss = saved
+    earlier = certificate.evidence
+    if files is None:
+        held_out, findings = _outside_answers(certificate, source, unit, layout, asked, release)
+        findings += seen_before(held_out.data, None, read_traces(folder), earlier.data.rows)
+    else:
+        predictor = restore_predictor(files, model, backbone)
+        held_out, inputs = (
+            _module_answers(files, predictor, loss, source, units, columns, asked, release)
+            if files.model.data_schema.takes_tensors
+            else _fitted_answers(files, predictor, loss, source, unit, layout, asked, release)
+        )
+        _require_new(earlier.data, held_out.fingerprint)
+        findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
+    if _may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in held_out.data.vouched:
+        findings.append(
+            "These may be the run's own people: it keeps nothing by which to know them"
+            + (", and this data has as many as it had" if earlier.privacy else "")
+            + f". If they are other people, pass {option(OTHER_PEOPLE)}."
+        )
+    return held_out, findings
+
+
+def _may_be_the_runs_own(certificate: Certificate, files: RunFiles | None, data: Dataset) -> bool:
     """Judge new data for a run that has no traces of its units, as private runs and older loops have none."""
     whole, counted = certificate.evidence.data.units, certificate.units
     is_private = certificate.evidence.privacy is not None
@@ -209,7 +241,7 @@ def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: 
     )
 
 
-def outside_answers(
+def _outside_answers(
     certificate: Certificate,
     source: Any,
     unit: str | None,
@@ -250,11 +282,11 @@ def outside_answers(
     as_classes = (
         held_out if model.threshold is None else read_answers(data, table, column, model.threshold, None)
     )
-    require_new(stated, held_out.fingerprint, as_classes.fingerprint)
+    _require_new(stated, held_out.fingerprint, as_classes.fingerprint)
     return held_out, answer_findings(held_out, written_labels(data), table, column, model.threshold, release)
 
 
-def fitted_answers(
+def _fitted_answers(
     files: RunFiles,
     predictor: Predictor,
     loss: "BoundedLoss | None",
@@ -314,6 +346,6 @@ def _with_statements(data: Dataset, certificate: Certificate) -> Dataset:
     return replace(data, vouched=(*data.vouched, *(NOT_A_PERSON + name for name in names if name)))
 
 
-def require_new(earlier: DataFacts, *fingerprints: str | None) -> None:
+def _require_new(earlier: DataFacts, *fingerprints: str | None) -> None:
     if earlier.fingerprint is not None and earlier.fingerprint in fingerprints:
         raise InputError("This is the data that the run was made from. Give units that it has never seen.")

@@ -202,3 +202,13 @@ def test_plan_asks_for_more_patients_under_censoring_and_they_are_enough(capsys)
     assert censored == plan("--censored", str(1 - 0.5 ** (5 / 5.5)))
     counts = rc.fit(read(cohort(censored["units"])), rc.HoldOut(), **CLAIMS).certificate.evidence.risk_counts
     assert sum(counts.answers.positives.fewest) == pytest.approx(censored["cases"], rel=0.25)
+
+
+def test_a_monitor_takes_no_censored_patient_for_a_false_alarm_and_still_finds_a_fall(tmp_path):
+    rc.fit(read(TABLE), rc.HoldOut(), **CLAIMS).save(run := tmp_path / "run")
+
+    def watched(table):
+        return rc.monitor(run, table.with_columns(month=pl.int_range(len(table)) // 500), period="month")
+
+    assert not watched(cohort(6000, 1, leaving=lambda marker: np.exp(-2 * marker))).alarm
+    assert watched(cohort(6000, 1, leaving=lambda marker: 100).with_columns(pl.col("marker") - 1)).alarm

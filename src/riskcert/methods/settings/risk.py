@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from riskcert.data.checks.screening import ONLY_HOLD_OUTS
 from riskcert.data.dataset import Dataset, place_of, table_of
-from riskcert.data.follow_up import follow_up_of, require_reached
+from riskcert.data.follow_up import follow_up_of
 from riskcert.data.groups import Grouping, groupings_of
 from riskcert.data.schema import Column, FollowUp, Label
 from riskcert.data.tables import cells
@@ -246,7 +246,6 @@ class RiskRequest:
         labels = list(map(str, classes))
         if (censoring := Censoring.of(data)) is None:
             replace(self, versus=None).require_exact_hold_out("This route")
-        require_reached(data)
         if (named := self.positive if censoring is None else censoring.declared.event) is None:
             named = condition_of(labels) if threshold is None else threshold.label
         if named is None:

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from riskcert.data.checks.notices import joined_ids
-from riskcert.data.checks.overlap import seen_before
 from riskcert.data.checks.screening import unit_findings
 from riskcert.data.dataset import table_of
 from riskcert.data.files import PathLike, read_bytes
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.tables.periods import read_periods
-from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, option, statements
+from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, statements
 from riskcert.errors import InputError, refuse, warn_of
-from riskcert.methods.settings.risk import RiskRequest
+from riskcert.methods.settings.risk import Censoring, RiskRequest
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.monitoring import MonitorEvidence, record_of, spans_of, watched_bounds
 from riskcert.theory.certificate.risk import condition_of
@@ -25,10 +24,9 @@ from riskcert.workflows.held_out import HeldOut, Release
 from riskcert.workflows.monitoring.counting import count_periods, first_rows
 from riskcert.workflows.monitoring.drift import moved_inputs
 from riskcert.workflows.monitoring.folder import Monitoring
-from riskcert.workflows.runs.files import CERTIFICATE, RunFiles, read_traces
-from riskcert.workflows.runs.predictor import restore_predictor
+from riskcert.workflows.runs.files import CERTIFICATE
 from riskcert.workflows.runs.verify import require_no_problems
-from riskcert.workflows.validate import fitted_answers, may_be_the_runs_own, outside_answers, require_new
+from riskcert.workflows.validate import SavedRun, new_answers
 
 if TYPE_CHECKING:
     from torch import nn
@@ -78,7 +76,9 @@ def monitor(
     require_no_problems(problems)
     # A column such as week_no is named like an id, and repeats.
     stated = (*vouched, NOT_A_PERSON + period)
-    held_out = _new_answers(run, certificate, files, data, unit, stated, model, backbone, Layout(**layout))
+    held_out = _new_answers(
+        SavedRun(run, certificate, files, model, backbone), data, unit, stated, Layout(**layout)
+    )
     patients, facts = held_out.data, certificate.evidence
     if (table := table_of(patients.inputs)) is None:
         raise InputError(f"This data has no columns, and so no periods. {_USE_A_TABLE}")
@@ -90,7 +90,9 @@ def monitor(
     is_wrong[patients.unit_of_row.argsort(kind="stable")] = held_out.answers.losses
     is_case = None if flagged_class is None else patients.labels == facts.data.classes.index(flagged_class)
     rows = first_rows(patients, periods)
-    counted = count_periods(periods, rows, watched_bounds(certificate), is_wrong, is_case)
+    censoring = Censoring.of(patients)
+    is_known = None if censoring is None else censoring.outcomes.is_known
+    counted = count_periods(periods, rows, watched_bounds(certificate), is_wrong, is_case, is_known)
     places = periods.of_row[rows]
     spans = [rows[(span.start <= places) & (places < span.stop)] for span in spans_of(counted)]
     certificate_file = read_bytes(Path(run, CERTIFICATE))
@@ -110,17 +112,10 @@ def monitor(
 
 
 def _new_answers(
-    run: PathLike,
-    certificate: Certificate,
-    files: RunFiles | None,
-    source: Any,
-    unit: str | None,
-    vouched: tuple[str, ...],
-    model: "nn.Module | None",
-    backbone: PathLike | None,
-    layout: Layout,
+    saved: SavedRun, source: Any, unit: str | None, vouched: tuple[str, ...], layout: Layout
 ) -> HeldOut:
     """Get the model's answers as `validate` does, and refuse copied rows and the run's own people."""
+    run, certificate, files, *_ = saved
     earlier = certificate.evidence
     if earlier.validates is not None and earlier.model.predictions is None:
         raise InputError(f"{run} is a validation, and holds no model. Monitor the run that it validates.")
@@ -143,21 +138,7 @@ def _new_answers(
         insecure_noise=False,
         vouched=vouched,
     )
-    if files is None:
-        held_out, findings = outside_answers(certificate, source, unit, layout, RiskRequest(), release)
-        findings += seen_before(held_out.data, None, read_traces(run), earlier.data.rows)
-    else:
-        predictor = restore_predictor(files, model, backbone)
-        held_out, inputs = fitted_answers(
-            files, predictor, None, source, unit, layout, RiskRequest(), release
-        )
-        require_new(earlier.data, held_out.fingerprint)
-        findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
-    if may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in vouched:
-        findings.append(
-            "These may be the run's own people: it keeps nothing by which to know them, and this data has "
-            f"as many patients as it had. If they are other people, pass {option(OTHER_PEOPLE)}."
-        )
+    held_out, findings = new_answers(saved, source, RiskRequest(), release, unit=unit, layout=layout)
     refuse([*findings, *unit_findings(held_out.data, is_private=False)])
     warn_of(joined_ids(held_out.data))
     return held_out

@@ -22,7 +22,7 @@ from riskcert.data.checks.values import joined_groups
 from riskcert.data.dataset import column_ids
 from riskcert.data.encoding import encoded_parts, encoded_shape, missing_cells, missing_places
 from riskcert.data.files import PathLike
-from riskcert.data.follow_up import by_horizon
+from riskcert.data.follow_up import by_horizon, require_reached
 from riskcert.data.hashing import fingerprint
 from riskcert.data.images import ImageFiles
 from riskcert.data.learning import learn_schema
@@ -88,7 +88,7 @@ class Admission:
             self.vouched = max(map(vouched_weights, requests))
         findings += undeclared_parts(data) if is_private else ()
         data = screen(data, is_private=is_private, least_units=first.least_units, findings=findings)
-        data = by_horizon(data, follow_up)
+        require_reached(data := by_horizon(data, follow_up))
         if is_private and isinstance(data.inputs, ImageFiles) and not data.channels_declared:
             data = with_channels(data, 3)  # or one colour file among grey ones would show
         warn_of(unconfirmed_notices(data))
