@@ -76,7 +76,12 @@ def write_cohort(path, rows=1500, seed=0):
     rng = np.random.default_rng(seed)
     age, marker = rng.integers(40, 90, rows), rng.normal(size=rows).round(2)
     death, leaving = rng.exponential(20 * np.exp((65 - age) / 15 - marker)), rng.uniform(2, 20, rows)
-    columns = {"age": age, "marker": marker, "points": age // 10, "years": np.minimum(death, leaving).round(2)}
+    columns = {
+        "age": age,
+        "marker": marker,
+        "points": age // 10,
+        "years": np.minimum(death, leaving).round(2),
+    }
     pl.DataFrame(columns | {"status": np.where(death <= leaving, "died", "alive")}).write_csv(path)
     return path
 

@@ -65,7 +65,9 @@ def test_a_score_in_points_is_drawn_finely_and_gets_its_best_threshold(rows):
 def test_an_outside_models_table_is_described_without_its_answers_and_ids(rows):
     described = certified(rows).certificate.evidence.characteristics
     assert [one.column for one in described.columns] == ["age", "old", "ward"]
-    assert tables.characteristics(described).rows[1][1] == f"{rows['age'].mean():.1f} ({rows['age'].std():.1f})"
+    assert (
+        tables.characteristics(described).rows[1][1] == f"{rows['age'].mean():.1f} ({rows['age'].std():.1f})"
+    )
 
 
 def test_no_claim_rests_on_them_and_a_run_without_them_is_drawn(rows):
@@ -88,7 +90,11 @@ def test_a_private_run_stores_none_and_estimates_from_its_noisy_table(rows):
 
 def test_a_score_has_no_calibration_and_no_net_benefit(rows):
     scored = rc.certify(rows, target="y", score="age", sensitivity=0.8, vouch=["not-a-person:record"])
-    assert estimates.as_json(scored.certificate.evidence) == {"net_benefit": None, "calibration": None, "groups": []}
+    assert estimates.as_json(scored.certificate.evidence) == {
+        "net_benefit": None,
+        "calibration": None,
+        "groups": [],
+    }
 
 
 def test_under_censoring_the_curves_and_the_net_benefit_are_of_the_population(tmp_path):
@@ -104,7 +110,9 @@ def test_under_censoring_the_curves_and_the_net_benefit_are_of_the_population(tm
     heights, values = zip(*((y, float(text[:-1]) / 100) for y, text in followed.up[::-1]), strict=True)
     is_flagged = table["p"] >= certificate.risk.threshold
     for line, among in ((followed.line, is_flagged), (followed.second, ~is_flagged)):
-        assert np.interp(line[-1][1], heights, values) == pytest.approx(table["p"].filter(among).mean(), abs=0.04)
+        assert np.interp(line[-1][1], heights, values) == pytest.approx(
+            table["p"].filter(among).mean(), abs=0.04
+        )
     page = html.unescape(render_page(certificate))
     assert "Kaplan-Meier curves" in page
     assert "<th>Unknown</th>" in page

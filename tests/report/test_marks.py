@@ -5,6 +5,7 @@ import re
 import pytest
 from examples import ROOT
 
+import riskcert as rc
 from riskcert.report.marks import misstated_texts
 from riskcert.report.page import render_page
 from riskcert.theory import figures
@@ -37,7 +38,9 @@ def test_a_stored_page_without_marks_passes_until_a_figure_is_edited(run, before
 
 
 def test_a_marked_page_with_the_earlier_rounding_passes_until_its_last_digit_is_edited():
-    certificate = read_certificate(STORED / "risk")
+    certificate = rc.certify(
+        {"y": [0, 1] * 200, "p": [0.2, 0.9] * 200}, target="y", probability="p"
+    ).certificate
     with figures.earlier_rounding():
         page = render_page(certificate)
     last_digit = re.search(r'data-claim="[^"]*">[^<]*\.\d(\d)%', page)

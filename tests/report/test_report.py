@@ -43,7 +43,9 @@ def test_the_page_and_the_summary_show_every_route_and_class(auto_result):
         for claim in (*certificate.claims.routes, *certificate.claims.classes):
             assert figures.bound_percent(claim.error_bound) in text
         assert "not private" in text
-    assert all(nouns.assumption_text(assumption, certificate) in page for assumption in certificate.assumptions)
+    assert all(
+        nouns.assumption_text(assumption, certificate) in page for assumption in certificate.assumptions
+    )
     assert "http" not in page
 
 

@@ -40,7 +40,11 @@ def describe(
     named: dict[str | None, Column] = {}
     for column in (*columns, *(() if data.schema.inputs.columns else _other_columns(data, whole, answers))):
         named.setdefault(whole.find(column.name), column)
-    shown, outcomes, described = list(named.values())[:_MOST_COLUMNS], _outcomes(data, positive, rows, least), []
+    shown, outcomes, described = (
+        list(named.values())[:_MOST_COLUMNS],
+        _outcomes(data, positive, rows, least),
+        [],
+    )
     table = whole.take(rows)
     for column in shown:
         with suppress(InputError):  # no model read this column, so an unclear one must not stop the run
@@ -53,7 +57,13 @@ def describe(
 def _other_columns(data: Dataset, table: Table, answers: str | None) -> Iterator[Column]:
     """Yield the columns that are not the outcome, the model's answers, ids or free text."""
     schema = data.schema
-    taken = {schema.target, schema.unit, answers, schema.follow_up and schema.follow_up.time, *data.unique_ids}
+    taken = {
+        schema.target,
+        schema.unit,
+        answers,
+        schema.follow_up and schema.follow_up.time,
+        *data.unique_ids,
+    }
     for text in table.cells.iter_columns():
         is_id = text.n_unique() >= 0.9 * data.units and not (cells.to_numbers(text) % 1 > 0).any()
         if text.name not in taken and not is_id:
@@ -107,7 +117,7 @@ def _pooled(levels: Sequence[str], codes: Indices, least: int) -> tuple[list[str
 
 
 def _counts(codes: Indices, kinds: int, outcomes: list[Flags], least: int) -> list[list[int | None]]:
-    """Count each code, in all and by outcome. A total is given only with all its parts, so it adds nothing."""
+    """Count each code, in all and by outcome. A total comes only with all its parts, so it adds nothing."""
     parts = [_withheld(np.bincount(codes[among], minlength=kinds), least) for among in outcomes]
     totals = _withheld(np.bincount(codes, minlength=kinds), least)
     return [[None if None in row else total, *row] for total, *row in zip(totals, *parts, strict=True)]

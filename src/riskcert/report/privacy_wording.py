@@ -129,8 +129,8 @@ def attack_note(certificate: Certificate) -> AttackNote:
     other = bound_percent(best_attack(privacy_curve(evidence, swapped=not has_clients), 0.01))
     limit = (
         f"Even the best possible attack can expect to name at most {often} of the "
-        f"{'people who' if has_clients else f'{one}s that'} were in the data, if it may wrongly name 1% of the "
-        f"others. At 0.1% false alarms, that is at most {seldom}."
+        f"{'people who' if has_clients else f'{one}s that'} were in the data, if it may wrongly name 1% of "
+        f"the others. At 0.1% false alarms, that is at most {seldom}."
     )
     if has_clients:
         return AttackNote(

@@ -37,8 +37,8 @@ def _prose(route: RouteEvidence, certificate: Certificate) -> _Prose:
         case "hold-out" | "private-hold-out" | "noisy-risk":
             held_out = (
                 f"The model was made from {route.trained_units(certificate.evidence.data):,} "
-                f"{noun(certificate)}s. The bound comes from its mistakes on the other {certificate.units:,}, "
-                "which it never saw."
+                f"{noun(certificate)}s. The bound comes from its mistakes on the other "
+                f"{certificate.units:,}, which it never saw."
             )
             return _Prose(basis=[held_out])
         case "pac-bayes":

@@ -41,7 +41,9 @@ def summarise(certificate: Certificate) -> str:
         worst = sorted(claims.classes, key=lambda c: -c.error_bound)[:_MOST_CLASSES]
         rows = [_row(c.label, c) for c in claims.classes if c in worst]
         more = len(claims.classes) - len(worst)
-        blocks.append(_table("True class", rows, certificate) + (f"\n  and {more} with lower bounds" if more else ""))
+        blocks.append(
+            _table("True class", rows, certificate) + (f"\n  and {more} with lower bounds" if more else "")
+        )
         if certificate.evidence.data.unit is not None:
             blocks.append(wrapped(wording.class_note(certificate)))
     if claims.sites:

@@ -174,7 +174,9 @@ class Release:
             budget=budget,
             routes=(route,),
             privacy=privacy,
-            characteristics=None if privacy else characteristics_of(data, data.schema, task, model.predictions),
+            characteristics=None
+            if privacy
+            else characteristics_of(data, data.schema, task, model.predictions),
             **others,
         )
 

@@ -1,4 +1,4 @@
-"""Lay out the ROC, calibration, decision and risk curves. They are estimates from the certificate's counts."""
+"""Lay out the ROC, calibration, decision and risk curves. They are estimates from the stored counts."""
 
 import itertools
 import math
@@ -94,16 +94,22 @@ def follow_up(certificate: Certificate) -> Curve | None:
     counts = stated_in(certificate).counts.follow_up
     if counts is None or min(counts.flagged.units, counts.cleared.units) < LEAST_PEOPLE:
         return None
-    frame = _Frame.around(1, max(0.01, *counts.flagged.risks, *counts.cleared.risks))
+    highest = min(max(*counts.flagged.risks, *counts.cleared.risks), 1)
+    frame = _Frame(1, next(top for top in (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1) if top >= highest))
     flagged, cleared = (
         frame.places(np.linspace(0, 1, len(risks)).repeat(2)[1:], np.repeat(risks, 2)[:-1])
         for risks in (counts.flagged.risks, counts.cleared.risks)
     )
     across, up = frame.ticks()
     times = np.linspace(0, counts.horizon, len(across))
-    across = [(x, f"{time:,.0f}" if counts.horizon >= 100 else f"{time:.3g}") for (x, _), time in zip(across, times, strict=True)]
+    across = [
+        (x, f"{time:,.0f}" if counts.horizon >= 100 else f"{time:.3g}")
+        for (x, _), time in zip(across, times, strict=True)
+    ]
     names = [f"Flagged ({counts.flagged.units:,})", f"Cleared ({counts.cleared.units:,})"]
-    return Curve(f"Time ({counts.column})", "Risk by then", across, up, flagged, [], second=cleared, legend=names)
+    return Curve(
+        f"Time ({counts.column})", "Risk by then", across, up, flagged, [], second=cleared, legend=names
+    )
 
 
 def calibration(certificate: Certificate) -> Curve:
@@ -150,4 +156,6 @@ def decision(certificate: Certificate) -> Curve:
     curve = Curve(*titles, *frame.ticks("{:g}"), line, [everyone, nobody])
     if counts.versus is None:
         return curve
-    return curve._replace(second=frame.places(edges[shown], other), legend=("This model", counts.versus.column))
+    return curve._replace(
+        second=frame.places(edges[shown], other), legend=("This model", counts.versus.column)
+    )

@@ -18,7 +18,9 @@ def headline(certificate: Certificate) -> str:
     target = certificate.evidence.data.target
     cases = f"{risk.positive!r} cases" if target is None else f"cases ({target!r} is {risk.positive!r})"
     if (followed := counts.follow_up) is not None:
-        cases = f"cases ({target!r} is {risk.positive!r} by a {followed.column!r} of {followed.horizon:g})"
+        cases = (
+            f"cases ({target!r} is {risk.positive!r} before {followed.column!r} passes {followed.horizon:g})"
+        )
     finds = f"finds at least {lower_percent(risk.sensitivity)} of new {cases}"
     clears = f"clears at least {lower_percent(risk.specificity)} of those without the condition"
     goal = counts.goal

@@ -72,7 +72,7 @@ def net_benefit(certificate: Certificate) -> TextTable | None:
 
 
 def characteristics(described: Characteristics) -> TextTable:
-    """Lay out the patients' characteristics, with a line for the missing values of each column that has any."""
+    """Lay out the patients' characteristics, with a line for each column's missing values, if any."""
     names, sizes = zip(*described.outcomes, strict=True)
 
     def counted(name: str, counts: Sequence[int | None]) -> tuple[str, ...]:
@@ -81,19 +81,19 @@ def characteristics(described: Characteristics) -> TextTable:
 
     rows = [("Patients", *(f"{size:,}" for size in sizes))]
     for one in described.columns:
-        rows += [(f"{one.column}, mean (SD)", *map(_spread_text, one.spreads))] if one.spreads else []
+        rows += [(f"{one.column}, mean (SD)", *_spread_texts(one.spreads))] if one.spreads else []
         rows += [counted(f"{one.column}: {level}", counts) for level, counts in one.levels]
         rows += [counted(f"{one.column}: missing", one.missing)] if set(one.missing) != {0} else []
-    return TextTable(("Characteristic", *names), rows)
+    return TextTable(("Column", *names), rows)
 
 
-def _spread_text(spread: Spread | None) -> str:
-    if spread is None:
-        return WITHHELD
-    if not 1e-4 <= spread.deviation < 1e9:
-        return f"{spread.mean:.4g} ({spread.deviation:.2g})"
-    places = max(int(spread.deviation < 100), 1 - math.floor(math.log10(spread.deviation)), 0)
-    return f"{spread.mean:z,.{places}f} ({spread.deviation:,.{places}f})"
+def _spread_texts(spreads: Sequence[Spread | None]) -> list[str]:
+    """Format a line of means, all to the places that show two digits of the largest deviation."""
+    widest = max((spread.deviation for spread in spreads if spread), default=0)
+    form = ".4g"
+    if 1e-4 <= widest < 1e9:
+        form = f"z,.{max(int(widest < 100), 1 - math.floor(math.log10(widest)))}f"
+    return [f"{one.mean:{form}} ({one.deviation:{form}})" if one else WITHHELD for one in spreads]
 
 
 def side_by_side(certificate: Certificate) -> TextTable | None:
@@ -113,7 +113,10 @@ def side_by_side(certificate: Certificate) -> TextTable | None:
 
 def bounds_by_name(claims: Claims | EarlierRun, averaged: bool | None, unit: str) -> dict[str, str]:
     """Name a run's main bounds, to line them up with another's."""
-    bounds = {"Confidence": confidence_percent(claims.confidence), f"{unit.capitalize()}s": f"{claims.units:,}"}
+    bounds = {
+        "Confidence": confidence_percent(claims.confidence),
+        f"{unit.capitalize()}s": f"{claims.units:,}",
+    }
     bounds["Error at most"] = bound_percent(claims.error_bound)
     return bounds | classes_by_name(claims, averaged) | risk_by_name(claims.risk)
 

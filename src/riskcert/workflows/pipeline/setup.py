@@ -283,7 +283,9 @@ class Setup:
             privacy=outcomes[0].privacy,
             search=search,
             card=request.card,
-            characteristics=None if request.is_private else characteristics_of(request.data, self.schema, self.risk),
+            characteristics=None
+            if request.is_private
+            else characteristics_of(request.data, self.schema, self.risk),
         )
 
     def result(

@@ -131,7 +131,7 @@ class FollowUp(ColumnClaim):
             "Patients who left before the horizon are neither cases nor non-cases. Leaving them out would "
             "overstate the risk, so early events are thinned to match, and the bounds allow for that."
         ) + f" A dash withholds a count that would tell of fewer than {LEAST_PEOPLE} people." * bool(withheld)
-        headings = ("Patients", f"Risk by {counts.horizon:g} ({counts.method} estimate)", "Left before then", "In all")
+        headings = ("Patients", f"Estimated risk by {counts.horizon:g}", "Left early", "In all")
         return [Section("Follow-up", text, TextTable(headings, rows), "follow-up")]
 
 

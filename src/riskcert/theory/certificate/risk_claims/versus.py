@@ -118,9 +118,14 @@ class Versus(ColumnClaim):
             rate = _OTHER_RATE[matched.rate]
             gain = (matched.answers.of(rate).rate or 0) - (counts.answers.of(rate).rate or 0)
             bound = Marked(f"{rate}_gain", lower_percent(getattr(stated.claims, f"{rate}_gain")))
-            how = "of at least" if matched.rate == "sensitivity" else "above"
+            how = "from" if matched.rate == "sensitivity" else "above"
             rows.append(
-                (f"Gain in {rate} over {versus.column!r} {how} {matched.threshold:g}", bound, percent(gain), "-")
+                (
+                    f"Gain in {rate} over flagging {versus.column!r} {how} {matched.threshold:g}",
+                    bound,
+                    percent(gain),
+                    "-",
+                )
             )
         return rows
 
