@@ -15,6 +15,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, SplineTransformer, StandardScaler
 from sklearn.svm import LinearSVC
@@ -178,6 +179,11 @@ def test_a_search_pays_for_choosing_among_kinds_of_model(tmp_path):
         (rc.HoldOut(learning_rate=0.1), "trees", "needs a network"),
         (rc.HoldOut(), LinearRegression(), "no classifier"),
         (rc.HoldOut(), FrozenEstimator(LogisticRegression().fit([[0], [1]], [0, 1])), "frozen part"),
+        (
+            rc.HoldOut(),
+            GridSearchCV(by_name(), {"logisticregression": [FrozenEstimator(LogisticRegression())]}),
+            "frozen part",
+        ),
         (rc.HoldOut(), by_name(numbers=[0, 1]), "no fixed places"),
         (rc.HoldOut(), by_name(numbers=["weight"]), "fails on the training units"),
         (rc.HoldOut(class_weights={1: 3}), by_name(), "no sample weights"),

@@ -10,6 +10,7 @@ import pytest
 from scipy import special
 from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import LinearSVC
 
 import riskcert as rc
@@ -157,3 +158,22 @@ def test_another_kind_of_file_is_refused(tmp_path):
     (file := tmp_path / "model.onnx").write_bytes(b"\x80\x04 a pickle, perhaps")
     with pytest.raises(rc.InputError, match="not an ONNX file"):
         rc.certify(NEW, onnx=file, **GOAL)
+
+
+def test_a_score_is_certified_at_the_cut_off_in_use():
+    certificate = rc.certify(NEW, score="age", target="outcome", threshold={"ill": 64.5}).certificate
+    assert certificate.risk.threshold == 64.5
+    assert certificate.claims.measured_error == pytest.approx(
+        ((NEW["age"] >= 65) != (NEW["outcome"] == "ill")).mean()
+    )
+
+
+def test_a_model_that_would_be_misread_is_refused():
+    wary = FixedThresholdClassifier(LogisticRegression(), threshold=0.2).fit(
+        OLD.drop("outcome"), OLD["outcome"]
+    )
+    with pytest.raises(rc.InputError, match="does not decide at"):
+        rc.certify(NEW, wary, target="outcome", positive="ill")
+    assert rc.certify(NEW, FITTED, target="outcome", positive="ill").certificate.risk.threshold == 0.5
+    with pytest.raises(rc.InputError, match="another class's"):
+        rc.certify(NEW, lambda rows: FITTED.predict_proba(rows)[:, 1], **GOAL)

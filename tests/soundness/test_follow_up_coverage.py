@@ -42,7 +42,7 @@ def false_topics(certificate):
     def rates(flags, among=True):
         return {
             "sensitivity": np.average(flags, weights=cases * among),
-            "specificity": np.average(~flags, weights=others * among),
+            "specificity": np.average(1 - 1.0 * flags, weights=others * among),
         }
 
     def holds(claim, truth):
@@ -62,7 +62,11 @@ def false_topics(certificate):
         ),
         "auc-gain": risk.auc_gain <= auc(SCORES) - auc(OTHERS),
         "rate-gain": getattr(risk, f"{gained}_gain")
-        <= truth[gained] - rates(matched.threshold <= OTHERS)[gained] + 1e-12,
+        <= truth[gained]
+        - rates(np.where(matched.threshold == OTHERS, matched.tied_flagged, matched.threshold < OTHERS))[
+            gained
+        ]
+        + 1e-12,
     }
     return [topic for topic, is_true in found.items() if not is_true]
 

@@ -40,8 +40,8 @@ def certify(
         prediction: The column of predicted labels or, with --threshold, of that class's probabilities.
         probability: In place of --prediction, the column of each row's probability of the condition. It asks
             for claims about risk. With no goal or threshold, a row is positive above 0.5.
-        score: The same for a score on any scale, such as points. It needs a goal, and gets no claim about
-            calibration.
+        score: The same for a score on any scale, such as points. It needs a goal or a --threshold, and
+            gets no claim about calibration.
         onnx: In place of a column of answers, a model to run on the table. Its SHA-256 is recorded.
         inputs: A column for an ONNX model that takes several as one input. Repeat the option, in order. By
             default all but the target and any ids.

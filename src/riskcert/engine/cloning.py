@@ -1,5 +1,6 @@
 """Fresh copies of a user's scikit-learn estimator. Never imports torch."""
 
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -15,7 +16,17 @@ def seeded_clone(estimator: Any, seed: int, *, keep_seeds: bool = False) -> Any:
 
 def frozen_parts(estimator: Any) -> list[str]:
     """Name the parts of an estimator that a clone shares with it, and so a fit does not train."""
-    return [name for name, part in estimator.get_params().items() if is_frozen(part)]
+    return [name for name, part in estimator.get_params().items() if _holds_frozen(part)]
+
+
+def _holds_frozen(value: Any) -> bool:
+    """Look inside containers too, such as a search's grid of estimators."""
+    if isinstance(value, Mapping):
+        return any(map(_holds_frozen, value.values()))
+    if isinstance(value, list | tuple | set) or getattr(value, "dtype", None) == "O":
+        return any(map(_holds_frozen, value))
+    is_estimator = hasattr(value, "get_params") and not isinstance(value, type)
+    return is_frozen(value) or (is_estimator and _holds_frozen(value.get_params(deep=False)))
 
 
 def is_frozen(part: Any) -> bool:

@@ -57,6 +57,7 @@ def calculator_of(model: CertifiedModel) -> str:
     answer = answer_of(outputs, model.classifier.decision)
     results = _array([answer.place, *answer.probabilities], names, lines)
     classes = model.certificate.evidence.data.classes
+    timed = model.schema.follow_up
     return render(
         "calculator.html",
         certificate=model.certificate,
@@ -65,6 +66,7 @@ def calculator_of(model: CertifiedModel) -> str:
         model={
             "labels": model.labels,
             "target": model.schema.target,
+            "horizon": "" if timed is None else f" by a {timed.time} of {timed.horizon:g}",
             "outcome": classes.index(outcome_of(model.certificate)) if len(classes) == 2 else None,
             "fields": [_described(field, model) for field in model.fields],
             "trees": trees,

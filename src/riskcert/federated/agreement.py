@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from riskcert.data.checks.screening import refuse_follow_up
 from riskcert.data.dataset import Dataset
 from riskcert.data.images import ImageFiles
 from riskcert.data.learning import for_new_run
@@ -14,6 +15,7 @@ from riskcert.errors import InputError
 def declared_schema(path: Path) -> Schema:
     """Build a schema from a schema file alone, which must then leave nothing open."""
     declared = read_declaration(path)
+    refuse_follow_up(declared.follow_up)
     lacking = {
         "the target": declared.target is None,
         "the classes": len(set(map(str, declared.classes or ()))) < max(2, len(declared.classes or ())),
@@ -40,6 +42,7 @@ def declared_schema(path: Path) -> Schema:
 def agreed_schema(data: Dataset, shared: Schema) -> Schema:
     """Return the schema by which to encode this data, if it and the shared one encode every row alike."""
     local = data.schema
+    refuse_follow_up(local.follow_up)
     if plain_text(local.unit or "") != plain_text(shared.unit or ""):
         raise _differ(
             f"the unit, which is {local.unit or 'a row'!r} here and {shared.unit or 'a row'!r} there"

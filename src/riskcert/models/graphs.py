@@ -94,7 +94,9 @@ class Session:
         options.add_session_config_entry("session.load_model_format", "ONNX")
         onnxruntime.disable_telemetry_events()
         try:
-            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                content, options, ["CPUExecutionProvider"], read_config_from_model=False
+            )
         except Exception as error:  # its errors have no common base
             raise InputError(f"{name} is not a model that ONNX Runtime can run: {error}") from None
         self.inputs = self._session.get_inputs()
@@ -117,7 +119,11 @@ def _faults(model: onnx.ModelProto) -> Iterator[str]:
             is_own = (part.domain, part.op_type) in own and not part.domain.startswith(("com.", "org."))
             if part.domain not in _STANDARD_DOMAINS and not is_own:
                 yield f"uses the operator {part.domain}.{part.op_type}, which could load code"
-            elif part.op_type.startswith("Random") or part.op_type in ("Bernoulli", "Multinomial"):
+            elif (
+                part.op_type.startswith("Random")
+                or part.op_type in ("Bernoulli", "Multinomial")
+                or (part.op_type == "Dropout" and any(part.input[2:]))
+            ):
                 yield f"uses the operator {part.op_type}, so it is not one fixed model"
 
 

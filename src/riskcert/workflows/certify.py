@@ -1,7 +1,7 @@
 """Hold-out bounds for a model that was trained elsewhere. Only a module loads torch."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
@@ -12,7 +12,7 @@ import polars as pl
 from riskcert.data.checks.copies import copied_rows, copied_scores
 from riskcert.data.checks.overlap import ID_TRACES, traces_of
 from riskcert.data.checks.screening import require_few_classes
-from riskcert.data.dataset import Dataset, listed_classes, with_classes, written_labels
+from riskcert.data.dataset import Dataset, listed_classes, place_of, with_classes, written_labels
 from riskcert.data.files import PathLike, reading
 from riskcert.data.follow_up import by_horizon, written_classes
 from riskcert.data.readers.card_file import Card
@@ -30,13 +30,14 @@ from riskcert.data.tables.layout import Layout
 from riskcert.data.tables.spellings import as_written, forgiven_predictions
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, Vouch, statements
-from riskcert.errors import InputError, warn_of
+from riskcert.errors import InputError, require_number, warn_of
 from riskcert.methods.risk.recounting import stated_follow_up, stated_task
 from riskcert.methods.settings.decisions import ThresholdSetting, require_threshold, threshold_of
 from riskcert.methods.settings.risk import RiskRequest, RiskTask
 from riskcert.models.outside import OnnxFile, Output, is_runnable, run_outside
 from riskcert.theory.bounds.risk import squashed
 from riskcert.theory.certificate.certificate import Certificate, issue
+from riskcert.theory.certificate.risk_claims.auc import ranking_of
 from riskcert.theory.certificate.routes.base import ModelFacts, Threshold
 from riskcert.workflows.held_out import HeldOut, HeldOutOptions, Release, claims_and_layout
 from riskcert.workflows.ledger import Ledger
@@ -88,8 +89,8 @@ def certify(
         probability: In place of `prediction`, the column of each row's probability of the condition, or a
             function that gives it. It asks for claims about risk. With no goal or threshold, a row is
             positive above 0.5.
-        score: The same for a score on any scale, which rises with the risk. It needs a goal, and gets no
-            claim about calibration.
+        score: The same for a score on any scale, which rises with the risk. It needs a goal or a threshold
+            on its own scale, and gets no claim about calibration.
         onnx: In place of `prediction`, an ONNX file to run, whose SHA-256 the certificate records. Each of
             its inputs gets the column of that name.
         inputs: The columns, in order, for an ONNX file that takes them as one input. By default all but the
@@ -118,6 +119,7 @@ def certify(
         >>> round(certify(rows, target="truth", per_class=False).certificate.error_bound, 4)
         0.0482
     """
+    threshold = threshold if score is None else _on_risk_scale(threshold)
     require_threshold(threshold)
     release = Release(
         method="certify",
@@ -186,16 +188,19 @@ def certify(
             f"The threshold is for {rule.label!r}. Give it, and the probabilities, for {task.label!r}."
         )
     if not isinstance(prediction, str):
-        table = _answers_table(run_outside(prediction, source, data), data, rule, task)
+        output = run_outside(prediction, source, data)
+        table = _answers_table(output, data, rule, task)
     if task is not None and (score is not None or _looks_like_score(table, column, prediction, release)):
-        if task.goal is None or epsilon is not None:
+        if (task.goal is None and (score is None or rule is None)) or epsilon is not None:
             raise InputError(
-                "A score that is no probability needs a goal, such as --sensitivity 0.8, and exact counts. "
-                "Otherwise, map it to probabilities from 0 to 1 by a fixed rule."
+                "A score that is no probability needs a goal, such as --sensitivity 0.8, or a --threshold "
+                "with --score. With --epsilon, first map it to probabilities by a fixed rule."
             )
         task = replace(task, is_score=True)
     held_out = read_answers(data, table, column, rule, task)
     findings = answer_findings(held_out, truth, table, column, rule, release)
+    if not isinstance(prediction, str) and epsilon is None:
+        findings += _misread_output(output, held_out, has_rule=rule is not None)
     model = ModelFacts(
         name=graph.path.name if graph and name == "unnamed" else str(name),
         preset=False,
@@ -207,6 +212,42 @@ def certify(
     certificate = issue(release.evidence(held_out, model, findings, card=words), hashes)
     traces = traces_of(data, None, bytes.fromhex(held_out.fingerprint)) if epsilon is None else {}
     return Certification(certificate, traces if traces.keys() & ID_TRACES else None)
+
+
+def _on_risk_scale(threshold: ThresholdSetting) -> ThresholdSetting:
+    """Move a threshold on a score to the scale on which scores are counted."""
+    if isinstance(threshold, Mapping):
+        return {label: cast(float, _on_risk_scale(value)) for label, value in threshold.items()}
+    return (
+        None
+        if threshold is None
+        else float(squashed(np.array(require_number("threshold", threshold, -1e9, 1e9))))
+    )
+
+
+def _misread_output(output: Output, held_out: HeldOut, *, has_rule: bool) -> Iterator[str]:
+    """Give a finding if what would be certified is plainly not how the model is meant to be read."""
+    answers, classes = held_out.answers, held_out.data.schema.classes
+    if (task := answers.task) is None or answers.risks is None:
+        return
+    ranking = ranking_of(answers.risks, answers.units.labels == task.positive)
+    if ranking.is_reversed:
+        yield (
+            f"The model's scores fall as the risk of {task.label!r} rises, so they are likely another "
+            "class's. Name that class with --positive, or list the model's order with --classes."
+        )
+    elif (
+        task.goal is None
+        and not has_rule
+        and output.labels is not None
+        and output.labels is not output.scores
+    ):
+        own = np.array([place_of(label, classes) for label in output.labels.tolist()]) != held_out.data.labels
+        if (own[answers.units.inputs] != answers.losses)[np.abs(answers.risks - 0.5) > 1e-6].any():
+            yield (
+                "The model does not decide at a probability of 0.5. Give its own --threshold, or a goal such "
+                "as --sensitivity 0.8."
+            )
 
 
 def _answers_table(output: Output, data: Dataset, rule: Threshold | None, task: RiskTask | None) -> Table:

@@ -245,7 +245,9 @@ def _as_if_independent(route: RouteRecord) -> RouteRecord:
     """Pass over the test of a resample's censoring, which its copied units would mislead."""
     if not isinstance(route, RiskEvidence) or (stated := route.counts.follow_up) is None:
         return route
-    counts = route.counts.model_copy(update={"follow_up": stated.model_copy(update={"gap": 0})})
+    counts = route.counts.model_copy(
+        update={"follow_up": stated.model_copy(update={"gap": 0, "unlike_groups": ()})}
+    )
     return route.model_copy(update={"counts": counts})
 
 

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from riskcert.data.checks.new_rows import NewRows
 from riskcert.data.checks.overlap import seen_before
-from riskcert.data.dataset import Dataset, table_of, with_classes, written_labels
+from riskcert.data.dataset import Dataset, place_of, table_of, with_classes, written_labels
 from riskcert.data.files import PathLike
-from riskcert.data.follow_up import by_horizon, written_classes
+from riskcert.data.follow_up import by_horizon, follow_up_of, written_classes
 from riskcert.data.readers.card_file import Card
 from riskcert.data.readers.predictions import read_predictions
 from riskcert.data.readers.schema_file import Declaration
 from riskcert.data.readers.sources import read_new_units
 from riskcert.data.schema import FollowUp
+from riskcert.data.tables.cells import plain_text
 from riskcert.data.tables.layout import Layout
 from riskcert.data.units import Units
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, option, statements
@@ -164,6 +165,9 @@ def new_answers(
     """Get a run's answers on new data, with the findings if that may not be new."""
     folder, certificate, files, model, backbone, loss = saved
     earlier = certificate.evidence
+    if isinstance(source, Dataset) and (declared := source.schema.follow_up) is not None:
+        declared = follow_up_of(asked.time, asked.horizon, asked.competing, declared) or declared
+        asked = replace(asked, time=declared.time, horizon=declared.horizon, competing=declared.competing)
     if files is None:
         held_out, findings = _outside_answers(certificate, source, unit, layout, asked, release)
         findings += seen_before(held_out.data, None, read_traces(folder), earlier.data.rows)
@@ -203,8 +207,18 @@ def _follow_up(certificate: Certificate, asked: RiskRequest, release: Release) -
     release.require_able(asked, own := stated_follow_up(counts))
     if own is not None and asked.horizon not in (None, own.horizon):
         raise InputError(f"This run is about a horizon of {own.horizon:g}. Leave out the horizon.")
-    asked = asked if counts is None else replace(asked, positive=counts.positive)
-    return asked.follow_up(own, certificate.evidence.data.classes)
+    if counts is not None and place_of(asked.positive, [counts.positive]) < 0 and asked.positive is not None:
+        raise InputError(f"This run's condition is {counts.positive!r}. Leave out positive.")
+    asked, stated = (
+        asked if counts is None else replace(asked, positive=counts.positive),
+        certificate.evidence.data,
+    )
+    follow_up = asked.follow_up(own, stated.classes)
+    if follow_up is not None and plain_text(follow_up.time) in map(plain_text, stated.columns or ()):
+        raise InputError(
+            f"This model reads {follow_up.time!r}, which is the follow-up time. Fit again, with --time."
+        )
+    return follow_up
 
 
 def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: Release) -> RiskTask | None:

@@ -158,7 +158,9 @@ def test_a_better_model_is_shown_to_be_better_than_a_score_that_is_no_input(goal
     assert "points" not in result.certificate.evidence.data.columns
     assert 0.1 < risk.auc_gain < counts.ranking.auc - counts.versus.ranking.auc
     assert getattr(risk, f"{gained}_gain") > 0.1
-    assert counts.versus.matched.answers.of(goal).events <= counts.answers.of(goal).events
+    assert counts.versus.matched.answers.of(goal).events == pytest.approx(
+        counts.answers.of(goal).events, abs=1
+    )
     assert "is shown to be better than 'points'" in " ".join(str(result).split())
     result.save(run := tmp_path / "run")
     assert rc.check(run, WHOLE)
@@ -212,3 +214,30 @@ def test_a_monitor_takes_no_censored_patient_for_a_false_alarm_and_still_finds_a
 
     assert not watched(cohort(6000, 1, leaving=lambda marker: np.exp(-2 * marker))).alarm
     assert watched(cohort(6000, 1, leaving=lambda marker: 100).with_columns(pl.col("marker") - 1)).alarm
+
+
+@pytest.mark.parametrize("goal", ["sensitivity", "specificity"])
+def test_breaking_a_point_scores_ties_at_random_is_no_gain(goal):
+    points = (WHOLE["marker"].to_numpy() * 1.2).round().clip(-1, 2)
+    rows = WHOLE.with_columns(points=points, noisy=points + np.random.default_rng(0).random(len(points)) / 2)
+    risk = rc.certify(rows, target="truth", score="noisy", versus="points", **{goal: 0.7}).certificate.risk
+    assert max(risk.auc_gain, risk.specificity_gain or -1, risk.sensitivity_gain or -1) < 0
+
+
+def test_a_group_that_is_followed_for_another_time_is_refused():
+    early, late = cohort(3000, 0, leaving=lambda marker: 50), cohort(3000, 1, leaving=lambda marker: 2)
+    table = pl.concat([early.with_columns(site=pl.lit("A")), late.with_columns(site=pl.lit("B"))])
+    with pytest.raises(rc.InputError, match="depends on the group"):
+        rc.fit(rc.read(table, target="status", ignore=["truth", "site"]), by="site", **CLAIMS)
+
+
+def test_validate_takes_a_datasets_follow_up_and_never_a_time_that_the_model_reads(tmp_path):
+    new = cohort(3000, 1)
+    rc.fit(read(TABLE), rc.HoldOut(), sensitivity=0.8).save(tmp_path / "leaky")
+    with pytest.raises(rc.InputError, match="reads 'years'"):
+        rc.validate(tmp_path / "leaky", new, **TIMING)
+    rc.fit(read(TABLE.drop("years")), rc.HoldOut(), sensitivity=0.8).save(run := tmp_path / "run")
+    assert (
+        rc.validate(run, read(new, **TIMING)).certificate.risk
+        == rc.validate(run, new, **TIMING).certificate.risk
+    )

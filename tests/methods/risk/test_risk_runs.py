@@ -435,7 +435,7 @@ def test_a_private_validation_is_charged_and_the_runs_own_data_is_refused(data, 
         rc.validate(goal_run, clinic(4000))
     assert not certificate.claims.warnings
     rc.fit(data, PRIVATE).save(tmp_path / "private")
-    with pytest.raises(rc.InputError, match="as many units as it had"):
+    with pytest.raises(rc.InputError, match="as many as it had"):
         rc.validate(tmp_path / "private", clinic(4000))
     assert rc.validate(tmp_path / "private", NEW[:4000], vouch="other-people").certificate.units == 4000
 

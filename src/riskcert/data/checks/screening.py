@@ -11,6 +11,7 @@ from riskcert.data.checks.ids import doubtful_id_names, doubtful_ids, with_unit
 from riskcert.data.checks.leakage import leaky_inputs, suspect_inputs
 from riskcert.data.checks.values import coded_columns, misread_labels, misread_numbers, require_readable
 from riskcert.data.dataset import Dataset
+from riskcert.data.schema import FollowUp
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import KNOWN_BEFOREHAND
 from riskcert.errors import InputError, refuse
@@ -26,8 +27,7 @@ def screen(
     findings: Iterable[str] = (),
 ) -> Dataset:
     """Return training data with its unit settled, or refuse it with every finding, after those given."""
-    if data.schema.follow_up is not None:
-        raise InputError(f"This method cannot use follow-up time. {ONLY_HOLD_OUTS}")
+    refuse_follow_up(data.schema.follow_up)
     require_classes(data)
     data = with_unit(data, is_private=is_private)
     if data.units < least_units:
@@ -41,6 +41,12 @@ def screen(
     findings = [*findings, *_column_findings(data, is_private=is_private)]
     refuse([*findings, *unit_findings(data, is_private=is_private), *leaky_inputs(suspects, vouched)])
     return replace(data, vouched=vouched)
+
+
+def refuse_follow_up(declared: FollowUp | None) -> None:
+    """Stop a method that would take a censored row for a non-case."""
+    if declared is not None:
+        raise InputError(f"This method cannot use follow-up time. {ONLY_HOLD_OUTS}")
 
 
 def unit_findings(data: Dataset, *, is_private: bool) -> Iterator[str]:

@@ -162,6 +162,10 @@ def read_like(
                 "This data does not have the named arrays that the model was fitted on. Give those."
             )
         if schema.follow_up is None:
+            if source.schema.follow_up is not None:
+                raise InputError(
+                    "This data has follow-up time, and the run has no horizon. Give it to validate."
+                )
             return source
         return by_horizon(with_classes(source, classes), schema.follow_up)
     form, kind = schema.inputs, source_kind(source)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,14 +56,18 @@ class Sample(Rows):
     def edges(self) -> tuple[float, ...]:
         return self.task.edges
 
-    @property
+    @cached_property
     def follow_up(self) -> Followed | None:
         if (censoring := self.task.censoring) is None:
             return None
         assert self.thinning is not None
-        return Followed(
-            censoring.declared.time, censoring.declared.competing, censoring.outcomes, self.thinning
-        )
+        groups = {
+            f"{grouping.column} {level!r}": grouping.codes == code
+            for grouping in self.task.groupings
+            for code, level in enumerate(grouping.levels)
+        }
+        declared = censoring.declared
+        return Followed(declared.time, declared.competing, censoring.outcomes, self.thinning, groups)
 
     @property
     def matched_rate(self) -> Rate | None:
@@ -74,7 +79,9 @@ class Sample(Rows):
             return self
         uniforms = Stream(bytes.fromhex(key)).child("thinning").uniform(len(self.risks))
         failure = budget.share("hold-out/censoring")
-        return replace(self, thinning=thinned(censoring.outcomes, censoring.cohort, uniforms, failure))
+        return replace(
+            self, thinning=thinned(censoring.outcomes, censoring.cohort_with_rows(), uniforms, failure)
+        )
 
     def at(self, threshold: float) -> "Sample":
         """Flag the rows whose risk is at least a threshold that was chosen for the goal."""

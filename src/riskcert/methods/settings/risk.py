@@ -56,6 +56,7 @@ class Censoring:
 
     declared: FollowUp
     outcomes: Outcomes
+    unit_of_row: Indices
     cohort: Outcomes
 
     @classmethod
@@ -65,7 +66,17 @@ class Censoring:
         outcomes, order = Outcomes(*data.endings, declared.horizon), np.arange(len(data))
         units = Units.arrange(order, order, data.unit_of_row)
         rows = units.inputs[units.random_rows(Stream.fixed().child("cohort").uniform(len(units)))]
-        return cls(declared, outcomes, outcomes.take(rows))
+        return cls(declared, outcomes, data.unit_of_row, outcomes.take(rows))
+
+    def take(self, rows: Indices) -> "Censoring":
+        return replace(self, outcomes=self.outcomes.take(rows), unit_of_row=self.unit_of_row[rows])
+
+    def cohort_with_rows(self) -> Outcomes:
+        """Let these rows stand for their units, so that the band reads no other row of a counted unit."""
+        arrays = [part.copy() for part in self.cohort[:3]]
+        for array, own in zip(arrays, self.outcomes[:3], strict=True):
+            array[self.unit_of_row] = own
+        return Outcomes._make([*arrays, self.cohort.horizon])
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +107,7 @@ class RiskTask:
     def take(self, rows: Indices) -> "RiskTask":
         """Keep the groups and columns of some rows, in that order."""
         columns = {claim: (name, values[rows]) for claim, (name, values) in self.claim_columns.items()}
-        censoring = self.censoring and replace(self.censoring, outcomes=self.censoring.outcomes.take(rows))
+        censoring = self.censoring and self.censoring.take(rows)
         groupings = tuple(one.take(rows) for one in self.groupings)
         return replace(self, groupings=groupings, claim_columns=columns, censoring=censoring)
 
@@ -256,9 +267,10 @@ class RiskRequest:
         usual, is_inclusive = declared_threshold(labels[positive], labels, threshold, class_weights)
         groupings = groupings_of(data, self.columns(), visible, known)
         columns, table = read_claim_columns(data, self.claim_columns), table_of(data.inputs)
-        outcomes = (data.schema.target, censoring and censoring.declared.time)
-        if self.versus is not None and table is not None and table.find(self.versus) in outcomes:
-            raise InputError(f"{self.versus!r} is the outcome. Compare with a score that comes before it.")
+        outcomes = (data.schema.target, censoring.declared.time if censoring else None)
+        for name in filter(None, (self.versus, *self.columns())):
+            if table is not None and table.find(name) in outcomes:
+                raise InputError(f"{name!r} is the outcome. Name a column that is known before it.")
         return RiskTask(
             positive,
             labels[positive],

@@ -64,8 +64,8 @@ function update() {
   const [place, ...chances] = predict(cells.map((cell) => cell.value));
   const shown = model.outcome ?? place;
   const event = model.target ? `that ${model.target} is` : "of";
-  show("risk", `${model.outcome === null ? "Probability" : "Risk"} ${event} “${model.labels[shown]}”: ${percent(chances[shown])}`);
-  show("decision", `The model predicts “${model.labels[place]}”.`);
+  show("risk", `${model.outcome === null ? "Probability" : "Risk"} ${event} “${model.labels[shown]}”${model.horizon}: ${percent(chances[shown])}`);
+  show("decision", `The model predicts “${model.labels[place]}”${model.horizon}.`);
   if (model.outcome === null) show("probabilities", model.labels.map((label, at) => `${label}: ${percent(chances[at])}`).join("; "));
   if (cells.some((cell) => cell.doubt)) show("notices", `The answer may be far off. See ${named("doubt")}.`);
 }

@@ -33,6 +33,14 @@ class Ranking(Record):
     def auc(self) -> float | None:
         return min(max(1 - self.misranked / self.pairs, 0), 1) if self.pairs > 0 else None
 
+    @property
+    def is_reversed(self) -> bool:
+        """Whether the scores clearly fall as the risk rises."""
+        return (
+            self.variance is not None
+            and (self.auc or 0) + 3 * math.sqrt(self.variance) + self.pairs**-0.5 / 4 < 0.5
+        )
+
 
 def ranking_of(risks: NDArray[np.float64], is_case: NDArray[np.bool_]) -> Ranking:
     """Count the pairs of a case and another unit that are ranked wrongly. A tie counts half."""

@@ -36,6 +36,7 @@ class Followed(NamedTuple):
     competing: tuple[str, ...]
     outcomes: Outcomes
     kept: NDArray[np.int8]
+    groups: dict[str, Flags]  # each one's rows, by its name
 
 
 class Asked(NamedTuple):

@@ -53,6 +53,7 @@ class FollowUpCounts(Record):
     everyone: RiskCurve
     flagged: RiskCurve
     cleared: RiskCurve
+    unlike_groups: tuple[str, ...] = Field(description="Those that are censored unlike the rest.")
     gap: float = Field(ge=0, description="How far the flagged are shown to be censored unlike the cleared.")
 
 
@@ -66,8 +67,12 @@ class FollowUp(ColumnClaim):
 
     def count(self, rows: Rows) -> FollowUpCounts:
         assert rows.follow_up is not None
-        column, competing, outcomes, _ = rows.follow_up
+        column, competing, outcomes, _, groups = rows.follow_up
         flagged, cleared = outcomes.take(rows.flagged), outcomes.take(~rows.flagged)
+        gaps = {
+            name: censoring_gap(outcomes.take(among), outcomes.take(~among), _FALSE_ALARM / len(groups))
+            for name, among in groups.items()
+        }
         return FollowUpCounts(
             column=column,
             horizon=outcomes.horizon,
@@ -75,6 +80,7 @@ class FollowUp(ColumnClaim):
             everyone=RiskCurve.of(outcomes),
             flagged=RiskCurve.of(flagged),
             cleared=RiskCurve.of(cleared),
+            unlike_groups=tuple(name for name, gap in gaps.items() if gap > _MOST_GAP),
             gap=round(censoring_gap(flagged, cleared, _FALSE_ALARM), 6),
         )
 
@@ -104,6 +110,12 @@ class FollowUp(ColumnClaim):
                 "Likely another event, such as death from another cause, is coded as censoring: give it a "
                 "label of its own, and name that with --competing. Or the kind of patient changed over the "
                 "years of entry: take a horizon that nearly all could reach."
+            )
+        if stated.unlike_groups:
+            raise InputError(
+                f"Censoring depends on the group, so no bound would hold: {stated.unlike_groups[0]} is "
+                "followed for another time than the rest. Take a horizon that every group reaches, or "
+                "certify each group's table by itself."
             )
         return {"horizon": stated.horizon}
 

@@ -1,6 +1,5 @@
 """The gain over another score on the same patients, such as the one that a ward uses today."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -31,7 +30,8 @@ class Matched(Record):
     """The other score at the threshold where it matches the model's `rate` on the counted units."""
 
     rate: Rate
-    threshold: float = Field(description="On its own scale. A score of at least this is flagged.")
+    threshold: float = Field(description="On its own scale. A score above this is flagged.")
+    tied_flagged: float = Field(ge=0, le=1, description="The chance that a score equal to it is flagged.")
     answers: Answers
     gains: Deals = Field(
         description="Of the other class: 1 where only the model is right, and 0 the reverse."
@@ -58,7 +58,7 @@ class Versus(ColumnClaim):
     def count(self, rows: Rows) -> VersusCounts:
         name, scores = rows.column(self.field)
         ranking = ranking_of(scores[rows.in_sample], rows.is_case[rows.in_sample])
-        if (ranking.auc or 0) + 3 * math.sqrt(ranking.variance or 1) < 0.5:
+        if ranking.is_reversed:
             raise InputError(
                 f"Column {name!r} falls as the risk rises, with an AUC of {ranking.auc:.2f}, so any model "
                 "would beat it. Add a column of its negative, and compare with that."
@@ -116,9 +116,7 @@ class Versus(ColumnClaim):
             rate = _OTHER_RATE[matched.rate]
             gain = (matched.answers.of(rate).rate or 0) - (counts.answers.of(rate).rate or 0)
             bound = Marked(f"{rate}_gain", lower_percent(getattr(stated.claims, f"{rate}_gain")))
-            rows.append(
-                (f"Gain in {rate}, if that flags from {matched.threshold:g}", bound, percent(gain), "-")
-            )
+            rows.append((f"Gain in {rate}, at the same {matched.rate}", bound, percent(gain), "-"))
         return rows
 
     def sentences(self, stated: Stated) -> list[str]:
@@ -148,19 +146,28 @@ def _least_gain(gains: Deals, failure: float) -> float:
 
 
 def _matched(rows: Rows, scores: Floats, rate: Rate) -> Matched | None:
-    """Give the other score its best threshold that errs no more than the model does in one class.
+    """Set the other score so that it errs as often as the model does in one class.
 
-    Both thresholds then follow from that class alone, so the other class's rows are independent of them.
+    Where its scores tie, as points do, that takes flagging a part of the tie. The next whole step would
+    flatter the model. Both rules follow from that class alone, so the other's rows are independent of them.
     """
     is_low = rate == "sensitivity"
     ordered = np.sort(scores[(rows.is_case == is_low) & rows.in_sample])[:: 1 if is_low else -1]
     if (mistakes := rows.answers().of(rate).events) == len(ordered):
         return None
-    threshold = float(ordered[mistakes]) if is_low else math.nextafter(ordered[mistakes], math.inf)
-    other, counted = (
-        replace(rows, flagged=scores >= threshold),
-        (rows.is_case != is_low) & (rows.kept != Kept.UNKNOWN),
+    threshold = float(ordered[mistakes])
+    wrong_part = float((ordered[:mistakes] == threshold).sum() / (ordered == threshold).sum())
+    tied = 1 - wrong_part if is_low else wrong_part
+    chances = np.where(scores == threshold, tied, scores > threshold)
+    values = (1 + (rows.flagged == rows.is_case) - np.where(rows.is_case, chances, 1 - chances)) / 2
+    counted = (rows.is_case != is_low) & (rows.kept != Kept.UNKNOWN)
+    # For the estimates, flag that part of each class's tie.
+    order = np.lexsort((rows.in_sample, rows.is_case))
+    flagged = np.diff(np.floor(chances[order].cumsum() + 0.5), prepend=0)[order.argsort()] > 0
+    return Matched(
+        rate=rate,
+        threshold=threshold,
+        tied_flagged=tied,
+        answers=replace(rows, flagged=flagged).answers(),
+        gains=Deals.of([(values[counted], rows.kept[counted])], int(counted.sum())),
     )
-    values = (1.0 + (rows.flagged == rows.is_case) - (other.flagged == rows.is_case)) / 2
-    gains = Deals.of([(values[counted], rows.kept[counted])], int(counted.sum()))
-    return Matched(rate=rate, threshold=threshold, answers=other.answers(), gains=gains)
