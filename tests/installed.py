@@ -35,7 +35,7 @@ def check(source, folder):
     for line in "".join(blocks("docs/tutorials/tutorial.md", "sh")).splitlines():
         run(command, *shlex.split(line)[1:])
     run(python, "-c", "\n".join(blocks("docs/tutorials/research.md", "python")))
-    assert "riskcert[capc]" in run(command, "federate", "capc", "--index", "0", status=2)
+    assert ".[capc]" in run(command, "federate", "capc", "--index", "0", status=2)
     print(f"Installed from {source}: the demo and both tutorials ran.")
 
 

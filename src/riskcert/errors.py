@@ -103,7 +103,9 @@ def require_probability(name: str, value: object) -> float:
 def require_extra(extra: str, package: str) -> None:
     """Raise an error that names the extra to install, if its package is missing."""
     if find_spec(package) is None:
-        raise InputError(f'This needs the package {package}. Run pip install "riskcert[{extra}]".')
+        raise InputError(
+            f'This needs the package {package}. In riskcert\'s clone, run pip install ".[{extra}]".'
+        )
 
 
 def printable(text: str) -> str:

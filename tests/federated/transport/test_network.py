@@ -219,4 +219,4 @@ def test_flower_sends_no_telemetry():
 def test_a_missing_extra_is_named(line, extra, monkeypatch, capsys):
     monkeypatch.setattr("riskcert.errors.find_spec", lambda _: None)
     assert run(line) == 2
-    assert f'pip install "riskcert[{extra}]"' in capsys.readouterr().err
+    assert f'pip install ".[{extra}]"' in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """What every method's settings declare, so that no other code needs to ask for their type."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -73,3 +74,11 @@ class PrivateMethod(Method):
     epsilon: float
     delta: float
     hold_out: float | None
+
+
+def inherit_args(settings: type[Any], parent: type[Any]) -> None:
+    """Add a parent's settings to a subclass's docstring, so that help() lists them."""
+    # Python dedents docstrings from 3.13 on, so both are dedented here on every version.
+    own, shared = (inspect.cleandoc(kind.__doc__ or "") for kind in (settings, parent))
+    heading = "" if "Args:" in own else "\n\nArgs:"
+    settings.__doc__ = f"{own}{heading}{shared.partition('Args:')[2]}"

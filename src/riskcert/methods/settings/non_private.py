@@ -13,7 +13,7 @@ from riskcert.errors import (
     require_optional_count,
     require_probability,
 )
-from riskcert.methods.settings.base import Method
+from riskcert.methods.settings.base import Method, inherit_args
 from riskcert.methods.settings.decisions import ThresholdSetting
 from riskcert.methods.settings.priors import (
     DataFreePrior,
@@ -22,7 +22,7 @@ from riskcert.methods.settings.priors import (
     require_gibbs_law,
     require_prior,
 )
-from riskcert.methods.settings.training import Training, with_training_args
+from riskcert.methods.settings.training import Training
 from riskcert.theory.bounds.risk import cases_needed
 from riskcert.theory.certificate.risk import Goal
 
@@ -129,7 +129,7 @@ class HoldOut(_NonPrivateMethod, Training):
         return self.train is not None
 
 
-with_training_args(HoldOut)
+inherit_args(HoldOut, Training)
 
 
 def default_hold_out(units: int) -> float:

@@ -11,7 +11,8 @@ from riskcert.errors import (
     require_optional_count,
     require_probability,
 )
-from riskcert.methods.settings.training import Training, with_training_args
+from riskcert.methods.settings.base import inherit_args
+from riskcert.methods.settings.training import Training
 from riskcert.theory.bounds.gibbs import require_lmax, require_tau
 
 PriorName = Literal["auto", "data-free", "split", "private", "gibbs"]
@@ -44,7 +45,7 @@ class SplitPrior(Training):
         self.require_training()
 
 
-with_training_args(SplitPrior)
+inherit_args(SplitPrior, Training)
 
 
 @dataclass(frozen=True, kw_only=True)

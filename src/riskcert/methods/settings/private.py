@@ -12,7 +12,7 @@ from riskcert.errors import (
     require_optional_count,
     require_probability,
 )
-from riskcert.methods.settings.base import PrivateMethod
+from riskcert.methods.settings.base import PrivateMethod, inherit_args
 from riskcert.methods.settings.decisions import ThresholdSetting
 from riskcert.theory.privacy.calibration import require_budget
 from riskcert.theory.privacy.correlation import NoiseName
@@ -142,9 +142,8 @@ class DPFTRL(GradientMethod):
 
 
 # So that help() lists the shared settings too.
-_SHARED = (GradientMethod.__doc__ or "").partition("Args:\n")[2]
-DPSGD.__doc__ = f"{DPSGD.__doc__}\n\n    Args:\n{_SHARED}"
-DPFTRL.__doc__ = f"{(DPFTRL.__doc__ or '').rstrip()}\n{_SHARED}"
+inherit_args(DPSGD, GradientMethod)
+inherit_args(DPFTRL, GradientMethod)
 
 
 def require_noise(noise: str) -> None:

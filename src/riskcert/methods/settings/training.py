@@ -38,10 +38,3 @@ class Training:
             raise InputError("optimiser must be a name such as 'adam', or a function from parameters to one.")
         if self.learning_rate is not None:
             require_number("learning_rate", self.learning_rate, 0, 1e12, strict=True)
-
-
-def with_training_args(settings: type[Any]) -> None:
-    """Add the shared settings to a subclass's docstring, so that help() lists them."""
-    settings.__doc__ = (
-        f"{(settings.__doc__ or '').rstrip()}\n{(Training.__doc__ or '').partition('Args:')[2][1:]}"
-    )
