@@ -310,6 +310,7 @@ def test_the_default_keeps_no_model_that_ranks_badly_for_its_tight_bound(schema,
         return dataclasses.replace(stack, layers=((-weights, np.float32([9])),))
 
     monkeypatch.setattr(LogisticRegression, "fit", backwards)
+    monkeypatch.setattr("riskcert.methods.pac_bayes.gaussian.priors_that_can_pay", lambda *_: ["data-free"])
     data = rc.read(clinic(4000, intercept=-4.5), schema=schema)
     result = rc.fit(data, rc.PACBayes(steps=50, draws=5), seed=0)
     assert roc_auc_score(IS_ILL, result.predict_proba(NEW)[:, 0]) > 0.55
