@@ -9,6 +9,7 @@ import argparse
 import statistics
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,39 @@ def goal_rows(title: str, path: Path, runs: int) -> None:
         print(f"| {title} | `{command}` | {len(found)} | {' | '.join(bounds)} | {measured:.3f} |", flush=True)
 
 
+def small_row(title: str, path: Path, runs: int) -> None:
+    """Certify random parts of a table, each with the default split."""
+    table = pl.read_csv(path, infer_schema=False)
+    parts = (rc.read(table.sample(600, seed=seed), schema=path.with_suffix(".toml")) for seed in range(runs))
+    found = []
+    for part in parts:
+        with suppress(rc.InputError):
+            found.append(rc.fit(part, rc.HoldOut(), sensitivity=0.8, by="sex").certificate.risk)
+    bounds = (spread(getattr(risk, name) for risk in found) for name in ("specificity", "auc"))
+    print(f"| 600 of {title} | {len(found)} of {runs} | {' | '.join(bounds)} |", flush=True)
+
+
+def horizon_rows(title: str, path: Path, runs: int) -> None:
+    from sksurv.nonparametric import kaplan_meier_estimator
+
+    data, table = rc.read(path, schema=path.with_suffix(".toml")), pl.read_csv(path, infer_schema=False)
+    if "futime" not in table.columns:
+        return
+    times, survival = kaplan_meier_estimator(data.labels == 1, table["futime"].cast(float).to_numpy())
+    for horizon in (1826, 3652):
+        results = [
+            rc.fit(data, time="futime", horizon=horizon, sensitivity=0.8, seed=seed)
+            for seed in (None, *range(runs))
+        ]
+        bounds = [result.certificate.risk.specificity for result in results]
+        gaps = [
+            result.predict_proba(data)[:, 1].mean() - 1 + survival[times <= horizon][-1] for result in results
+        ]
+        print(
+            f"| {title} | {horizon} | {bounds[0]:.3f} | {spread(bounds[1:])} | {spread(gaps)} |", flush=True
+        )
+
+
 def model_row(title: str, path: Path, runs: int) -> None:
     table, gaps, slopes = pl.read_csv(path, infer_schema=False), [], []
     for seed in range(runs):
@@ -79,6 +113,11 @@ def main() -> None:
     warnings.simplefilter("ignore", rc.DataWarning)
     for measure, headings in (
         (goal_rows, ("Data", "`riskcert fit`", "Seeds", "Specificity at least", "AUC at least", "AUC")),
+        (small_row, ("Data", "Certified", "Specificity at least", "AUC at least")),
+        (
+            horizon_rows,
+            ("Data", "Horizon", "Specificity at least", "With seeds", "Mean risk, less Kaplan-Meier's"),
+        ),
         (
             model_row,
             ("Data", "The default's AUC, less logistic regression's", "Calibration slope at epsilon 2"),
