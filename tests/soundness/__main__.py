@@ -1,4 +1,4 @@
-"""The long trials, whose table is in docs/theory/soundness.md. Exits 1 if a route fails or a cheat passes.
+"""The long trials, which docs/theory/soundness.md describes. Exits 1 if a route fails or a cheat passes.
 
 make soundness [RUNS=60]
 """
