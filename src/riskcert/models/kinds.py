@@ -28,7 +28,7 @@ NetworkPreset = Literal["linear", "mlp", "cnn"]
 Preset = Literal[NetworkPreset, "splines", "trees"]
 NETWORK_PRESETS: tuple[str, ...] = get_args(NetworkPreset)
 PRESETS: tuple[str, ...] = get_args(Preset)
-_FREE_WEIGHTS_AN_INPUT = {"linear": 1, "splines": 2, "mlp": 4, "trees": 4}
+_FREE_WEIGHTS_AN_INPUT = {"linear": 1, "splines": 2, "mlp": 4, "trees": 4, "an estimator": 4}
 
 
 def is_module(model: object) -> "TypeGuard[nn.Module]":
@@ -95,7 +95,7 @@ class Blueprint:
         """About how many free weights a model of two classes has, once its training has regularised it."""
         if is_module(self.model) or self.model == "cnn":
             return self.network.size
-        return _FREE_WEIGHTS_AN_INPUT["trees" if is_estimator(self.model) else self.model] * math.prod(
+        return _FREE_WEIGHTS_AN_INPUT["an estimator" if is_estimator(self.model) else self.model] * math.prod(
             self.shape
         )
 

@@ -40,16 +40,6 @@ if TYPE_CHECKING:
 
 _FOLDS = 5
 _RESAMPLES = 15
-_RISK_BOUNDS = (
-    "sensitivity",
-    "specificity",
-    "ppv",
-    "npv",
-    "auc",
-    "auc_gain",
-    "specificity_gain",
-    "sensitivity_gain",
-)
 
 
 @dataclass(frozen=True)
@@ -230,11 +220,8 @@ def _expected(
         with suppress(TooFewCasesError):
             route = count_held_out(drawn, budget, turn, repeats=len(answers.losses) > len(answers.units))
             claim = _as_if_independent(route).claim(facts, budget, None)
-            rates = (
-                {}
-                if claim.risk is None
-                else claim.risk.model_dump(include=set(_RISK_BOUNDS), exclude_none=True)
-            )
+            stated = {} if claim.risk is None else claim.risk.model_dump(exclude={"threshold", "horizon"})
+            rates = {name: bound for name, bound in stated.items() if isinstance(bound, float)}
             bounds.append({"error_bound": claim.error_bound, **rates})
     if 2 * len(bounds) < _RESAMPLES:
         return None

@@ -30,8 +30,8 @@ def with_imputed_labels(units: Units, outcomes: Outcomes, positive: int, stream:
     times = np.append(outcomes.time[unknown], outcomes.horizon)
     incidence = outcomes.incidence(times).clip(_TINY, 1 - _TINY)
     elapsed = np.log1p(-incidence[:-1]) / np.log1p(-incidence[-1])  # of the cumulative hazard
-    rivals = outcomes._replace(is_event=outcomes.is_competing, is_competing=outcomes.is_event)
-    gone = rivals.incidence(times[:-1]) / (1 - incidence[-1])  # of the non-cases, by a competing event
+    competing = outcomes._replace(is_event=outcomes.is_competing, is_competing=outcomes.is_event)
+    gone = competing.incidence(times[:-1]) / (1 - incidence[-1])  # of the non-cases, by a competing event
     # The cases that censoring hid, by Kaplan and Meier. Drawing so many keeps the mean risk at theirs.
     unseen = incidence[-1] * len(outcomes.time) - (units.labels == positive).sum()
     risks, offsets = np.full(len(unknown), incidence[-1]), stream.uniform(_ROUNDS)

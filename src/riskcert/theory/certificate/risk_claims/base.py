@@ -177,6 +177,7 @@ class Claim(ABC):
     field: ClassVar[str]  # of `RiskCounts`, where its counts are stored
     # Whether it is made only when given a column of numbers. Its counts then name that as their `column`.
     reads_column: ClassVar[bool] = False
+    assumptions: ClassVar[tuple[str, ...]] = ()  # the names of those that it needs beyond its route's
 
     @abstractmethod
     def shares(self, asked: Asked) -> dict[str, int]:

@@ -57,10 +57,11 @@ class RiskGroupClaim(Record):
         )
 
 
-def _most_telling(claims: tuple[RiskGroupClaim, ...]) -> tuple[RiskGroupClaim, ...]:
+def _chosen_ranges(claims: tuple[RiskGroupClaim, ...]) -> tuple[RiskGroupClaim, ...]:
     """Choose ranges that do not overlap, each with an interval that is narrow or proves the model wrong.
 
-    In order, the aims are the most ranges proven wrong, the most ranges, the most units and the least blur.
+    In order, the aims are the most ranges proven wrong, the most ranges, the most units, and the
+    narrowest ranges and intervals.
     """
     # A small study has no narrow interval, so there it is enough to come near the narrowest.
     least = min(claim.width for claim in claims)
@@ -69,16 +70,20 @@ def _most_telling(claims: tuple[RiskGroupClaim, ...]) -> tuple[RiskGroupClaim, .
 
     def merit(chosen: tuple[RiskGroupClaim, ...]) -> tuple[int, int, int, float]:
         units = sum(one.units for claim in chosen for one in filled if claim.low <= one.low < claim.high)
-        blur = round(sum(max(claim.units, 1) * (claim.high - claim.low + claim.width) for claim in chosen), 6)
-        return sum(claim.is_wrong for claim in chosen), len(chosen), units, -blur
+        widths = round(
+            sum(max(claim.units, 1) * (claim.high - claim.low + claim.width) for claim in chosen), 6
+        )
+        return sum(claim.is_wrong for claim in chosen), len(chosen), units, -widths
 
-    def tells(claim: RiskGroupClaim) -> bool:
+    def is_informative(claim: RiskGroupClaim) -> bool:
         narrow = min(max(0.1, 2 * claim.high), 0.35)
         return claim.is_wrong or (claim.width < 1 and claim.width <= max(narrow, near_least))
 
     best: dict[float, tuple[RiskGroupClaim, ...]] = {0.0: ()}  # among the ranges below each edge
     for before, edge in _RANGES:
-        ending_here = ((*best[claim.low], claim) for claim in claims if claim.high == edge and tells(claim))
+        ending_here = (
+            (*best[claim.low], claim) for claim in claims if claim.high == edge and is_informative(claim)
+        )
         best[edge] = max([best[before], *ending_here], key=merit)
     return best[1.0]
 
@@ -133,7 +138,7 @@ class Calibration(Claim):
             )
 
         claims = tuple(itertools.starmap(claim, ranges)) if limits.is_held_out and not counts.is_score else ()
-        return {"calibration": _most_telling(claims) if claims and counts.merges_ranges else claims}
+        return {"calibration": _chosen_ranges(claims) if claims and counts.merges_ranges else claims}
 
     def bounds(self, claims: "RiskClaims") -> dict[str, str]:
         return {}  # two models put different patients in a range, so its intervals do not compare

@@ -28,6 +28,7 @@ _STEPS = 50
 # The most often that data with independent censoring is refused.
 _FALSE_ALARM = 0.002
 # A cohort that was enrolled over years is seldom censored quite alike, and a large one shows that.
+# `check` applies this test too, so a stricter one would need a new field, or stored runs would fail.
 _MOST_GAP = 0.05
 
 
@@ -62,9 +63,9 @@ class FollowUpCounts(Record):
 
 
 class FollowUp(ColumnClaim):
-    """It pays for the band behind the thinning, on which all the other claims then rest."""
+    """Record the horizon, test the censoring, and hold the share of the band that every other claim uses."""
 
-    field = "follow_up"
+    field, assumptions = "follow_up", ("independent-censoring",)
 
     def shares(self, asked: Asked) -> dict[str, int]:
         return {"censoring": 6}

@@ -50,7 +50,9 @@ class VersusCounts(Record):
 
 
 class Versus(ColumnClaim):
-    field = "versus"
+    """Bound the gain in AUC and, with a goal, in the other rate."""
+
+    field, assumptions = "versus", ("fixed-comparator",)
 
     def shares(self, asked: Asked) -> dict[str, int]:
         return {"auc-gain": 20, "rate-gain": 10}

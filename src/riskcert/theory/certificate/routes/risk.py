@@ -80,8 +80,7 @@ class RiskEvidence(RouteRecord):
         return data.unit is not None or [(part.events, part.units) for part in stated] == tallied
 
     def assumption_names(self) -> frozenset[str]:
-        needed = {"independent-censoring": self.counts.follow_up, "fixed-comparator": self.counts.versus}
-        return self.route.assumption_names() | {name for name, counts in needed.items() if counts}
+        return self.route.assumption_names().union(*(claim.assumptions for claim in self.counts.claims))
 
     def warnings(self) -> tuple[str, ...]:
         return self.route.warnings()
