@@ -12,7 +12,6 @@ from riskcert.report.page import render
 from riskcert.report.timelines import evidence_axis, linear_axis, timeline
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.monitoring import (
-    LEAST_SHOWN,
     MonitorEvidence,
     MonitorRecord,
     MovedInput,
@@ -21,7 +20,7 @@ from riskcert.theory.certificate.monitoring import (
     WatchedRate,
     spans_of,
 )
-from riskcert.theory.figures import TextTable, rounded_up
+from riskcert.theory.figures import LEAST_PEOPLE, TextTable, rounded_up
 
 _MOST_CHARTS = 6
 
@@ -167,14 +166,14 @@ def _meaning(record: MonitorRecord) -> str:
 
 
 def _measured(periods: Sequence[Period], rate: WatchedRate) -> float | None:
-    if (patients := sum(period.counts[rate].patients for period in periods)) < LEAST_SHOWN:
+    if (patients := sum(period.counts[rate].patients for period in periods)) < LEAST_PEOPLE:
         return None
     wrong = sum(period.counts[rate].mistakes for period in periods) / patients
     return wrong if rate == "error" else 1 - wrong
 
 
 def _flagged(periods: Sequence[Period]) -> float | None:
-    if (patients := sum(period.patients for period in periods)) < LEAST_SHOWN or periods[0].flagged is None:
+    if (patients := sum(period.patients for period in periods)) < LEAST_PEOPLE or periods[0].flagged is None:
         return None
     return sum(period.flagged or 0 for period in periods) / patients
 
@@ -228,7 +227,7 @@ def _from_to(periods: Sequence[Period]) -> str:
 
 
 def _people(count: int) -> str:
-    return f"{count:,}" if count >= LEAST_SHOWN else f"fewer than {LEAST_SHOWN}"
+    return f"{count:,}" if count >= LEAST_PEOPLE else f"fewer than {LEAST_PEOPLE}"
 
 
 def _percent(share: float | None) -> str:

@@ -11,12 +11,11 @@ from riskcert.errors import InputError
 from riskcert.theory.bounds.monitoring import evidence_of_rise
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.risk import RATES, Rate
+from riskcert.theory.figures import LEAST_PEOPLE
 from riskcert.theory.record import Count, Record
 from riskcert.theory.rounding import float_above
 
 WatchedRate = Rate | Literal["error"]
-# No figure on a monitor's page describes fewer patients than this.
-LEAST_SHOWN = 10
 
 
 class Counts(Record):
@@ -180,7 +179,7 @@ def spans_of(periods: Sequence[Period], *, for_each_rate: bool = False) -> list[
     start, sizes = 0, dict.fromkeys(periods[0].counts, 0)
     for place, period in enumerate(periods):
         sizes = {rate: size + period.counts[rate].patients for rate, size in sizes.items()}
-        if (min(sizes.values()) if for_each_rate else sum(sizes.values())) >= LEAST_SHOWN:
+        if (min(sizes.values()) if for_each_rate else sum(sizes.values())) >= LEAST_PEOPLE:
             spans.append(range(start, place + 1))
             sizes = dict.fromkeys(sizes, 0)
         if not any(sizes.values()):

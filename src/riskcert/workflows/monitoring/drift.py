@@ -16,7 +16,8 @@ from riskcert.data.schema import Column
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices
-from riskcert.theory.certificate.monitoring import LEAST_SHOWN, MovedInput
+from riskcert.theory.certificate.monitoring import MovedInput
+from riskcert.theory.figures import LEAST_PEOPLE
 from riskcert.theory.rounding import Floats
 from riskcert.workflows.runs.files import ModelFile
 
@@ -33,7 +34,9 @@ class _Moments(NamedTuple):
     @classmethod
     def of(cls, values: Floats) -> "_Moments | None":
         known = values[~np.isnan(values)]
-        return cls(len(known), float(known.mean()), float(known.var())) if len(known) >= LEAST_SHOWN else None
+        return (
+            cls(len(known), float(known.mean()), float(known.var())) if len(known) >= LEAST_PEOPLE else None
+        )
 
 
 class _Summary(NamedTuple):
@@ -67,7 +70,7 @@ def moved_inputs(
             summary.stored or _Moments.of(summary.values[first]),
             _Moments.of(summary.values[last]),
         )
-        is_rare = summary.kind != "mean" and np.nansum(summary.values[counted]) < LEAST_SHOWN
+        is_rare = summary.kind != "mean" and np.nansum(summary.values[counted]) < LEAST_PEOPLE
         if before is None or lately is None or is_rare:
             continue
         if (size := _move(before, lately)) >= max(
