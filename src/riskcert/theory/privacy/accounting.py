@@ -7,6 +7,7 @@ round-off at tiny deltas. This module validates, chooses and caps the grid, and 
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache, reduce
 from typing import Any, Literal, NamedTuple
 
@@ -26,11 +27,14 @@ _POINTS_PER_DEVIATION = 20
 _MOST_STEP_POINTS, _MOST_COMPOSED_POINTS = 300_000, 3_000_000
 # Below 1,001 points, dp-accounting computes points ** steps as an exact integer, which is very slow.
 _LEAST_STEP_POINTS = 1200
+_ROUGH_POINTS_PER_DEVIATION, _MOST_ROUGH_POINTS = 5, 20_000
+_STEP_BITS = 6
 ORDERS = (
     *(1 + k / 10 for k in range(1, 100)),
     *range(11, 64),
     *(round(64 * 2 ** (k / 4)) for k in range(33)),
 )
+_LOW_ORDERS = tuple(order for order in ORDERS if order < 64)
 
 
 class Steps(NamedTuple):
@@ -61,8 +65,8 @@ def _least_epsilon(valid: tuple[Steps, ...], delta: float, relation: Relation) -
     epsilons = [_unsampled_epsilon(valid, delta, relation)]
     if any(part.sample_rate < 1 for part in valid):
         distribution, is_fine = _loss_distribution(valid, relation)
-        usable = delta - _ROUND_OFF_PER_STEP * (100 + sum(part.steps for part in valid))
-        if distribution is not None and delta > _LEAST_DISTRIBUTION_DELTA and usable > 0:
+        usable = _usable_delta(delta, sum(part.steps for part in valid))
+        if distribution is not None and usable > 0:
             with np.errstate(all="ignore"):
                 epsilons.append(float(distribution.get_epsilon_for_delta(usable)))
         # Under replace-one, the Renyi accountant would silently answer for zero-out.
@@ -71,6 +75,55 @@ def _least_epsilon(valid: tuple[Steps, ...], delta: float, relation: Relation) -
     least = min(epsilon for epsilon in epsilons if epsilon >= 0)
     # The library's root finders may stop on either side of the exact value.
     return least * (1 + 1e-9) + 1e-11 if least else 0.0
+
+
+def running_epsilon(plan: Steps, taken: int, delta: float) -> float:
+    """Bound the zero-out epsilon of a plan's first steps, quickly enough to be read after each.
+
+    The steps are rounded up, by at most a 32nd, and composed on a coarser grid. Both only raise epsilon.
+
+    >>> round(running_epsilon(Steps(1.0, 0.01, 2000), 1000, 1e-5), 1)
+    1.8
+    """
+    whole, spare = gaussian_epsilon([plan], delta), max(taken.bit_length() - _STEP_BITS, 0)
+    rounded = plan._replace(steps=-(-taken >> spare) << spare)
+    if rounded.steps >= plan.steps or not whole:
+        return whole
+    return min(whole, _rough_epsilon(rounded, delta)) if taken else 0.0
+
+
+@lru_cache(maxsize=64)
+def _rough_epsilon(part: Steps, delta: float) -> float:
+    one, usable = part._replace(steps=1), _usable_delta(delta, part.steps)
+    epsilons = [_unsampled_epsilon((part,), delta, "zero-out")]
+    if part.sample_rate < 1:
+        if usable > 0 and part.steps <= 10**6 and (distribution := _rough_step(one)) is not None:
+            with np.errstate(all="ignore"):
+                epsilons.append(float(distribution.self_compose(part.steps).get_epsilon_for_delta(usable)))
+        else:
+            epsilons.append(curve_epsilon(part.steps * renyi_curve(one, _LOW_ORDERS), delta, _LOW_ORDERS))
+    return min(epsilon for epsilon in epsilons if epsilon >= 0) * (1 + 1e-9) + 1e-11
+
+
+@lru_cache(maxsize=8)
+def _rough_step(one: Steps) -> Any:
+    """Compute one step's privacy loss distribution on a coarse grid, or None if no grid suits it."""
+    import dp_accounting as dp
+
+    span, deviation = _extent(one, "zero-out")
+    wanted = min(deviation / _ROUGH_POINTS_PER_DEVIATION, span / _LEAST_STEP_POINTS)
+    if not 1e-10 <= (grid := max(wanted, span / _MOST_ROUGH_POINTS)) <= 1:
+        return None
+    with suppress(ValueError, OverflowError), np.errstate(all="ignore"):  # as in `_loss_distribution`
+        return dp.pld.privacy_loss_distribution.from_gaussian_mechanism(
+            one.noise_multiplier, value_discretization_interval=grid, sampling_prob=one.sample_rate
+        )
+    return None
+
+
+def _usable_delta(delta: float, steps: int) -> float:
+    """Take a composed distribution's round-off from delta. Nothing is left of a tiny one."""
+    return delta - _ROUND_OFF_PER_STEP * (100 + steps) if delta > _LEAST_DISTRIBUTION_DELTA else 0.0
 
 
 def _merged(parts: Sequence[Steps]) -> tuple[Steps, ...]:
@@ -100,10 +153,9 @@ def _unsampled_epsilon(parts: tuple[Steps, ...], delta: float, relation: Relatio
 
 def _renyi_epsilon(parts: tuple[Steps, ...], delta: float) -> float:
     """Convert the parts' Renyi curve. The high orders take seconds, and are left out if none can be best."""
-    low = tuple(order for order in ORDERS if order < 64)
-    curve = np.sum([renyi_curve(part, low) for part in parts], 0)
+    curve = np.sum([renyi_curve(part, _LOW_ORDERS) for part in parts], 0)
     # The curve never falls, and from order 64 on, converting takes less than 0.1 off it.
-    if (epsilon := curve_epsilon(curve, delta, low)) <= curve[-1] - 0.1:
+    if (epsilon := curve_epsilon(curve, delta, _LOW_ORDERS)) <= curve[-1] - 0.1:
         return epsilon
     return curve_epsilon(np.sum([renyi_curve(part) for part in parts], 0), delta)
 
