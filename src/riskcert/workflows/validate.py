@@ -1,7 +1,7 @@
 """Certify a saved run on new units, such as another site's or a later year's, at its own threshold."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from riskcert.data.checks.new_rows import NewRows
 from riskcert.data.checks.overlap import seen_before
@@ -124,24 +124,10 @@ def validate(
         raise InputError("This run's module takes tensors, which have no columns. Give the ids as units=.")
     if not takes_tensors and (units is not None or columns is not None):
         raise InputError("units and columns are for a module that you trained. Name a column with unit=.")
-    if files is None:
-        held_out, findings = _outside_answers(certificate, data, unit, layout, asked, release)
-        findings += seen_before(held_out.data, None, read_traces(run), earlier.data.rows)
-    else:
-        predictor = restore_predictor(files, model, backbone)
-        held_out, inputs = (
-            _module_answers(files, predictor, named, data, units, columns, asked, release)
-            if takes_tensors
-            else _fitted_answers(files, predictor, named, data, unit, layout, asked, release)
-        )
-        _require_new(earlier.data, held_out.fingerprint)
-        findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
-    if _may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in held_out.data.vouched:
-        findings.append(
-            "These may be the run's own people: it keeps nothing by which to know them"
-            + (", and this data has as many units as it had" if earlier.privacy else "")
-            + f". If they are other people, pass {option(OTHER_PEOPLE)}."
-        )
+    saved = SavedRun(run, certificate, files, model, backbone, named)
+    held_out, findings = new_answers(
+        saved, data, asked, release, unit=unit, layout=layout, units=units, columns=columns
+    )
     update = {"trained_weights": None, "estimator": None, "preset": False}
     evidence = release.evidence(
         held_out,
@@ -151,6 +137,52 @@ def validate(
         validates=as_earlier_run(certificate),
     )
     return Certification(issue(evidence, {file.name: file.sha256 for file in certificate.files}))
+
+
+class SavedRun(NamedTuple):
+    """A run that has passed its check, with whatever of its model and its loss the owner must give again."""
+
+    folder: PathLike
+    certificate: Certificate
+    files: RunFiles | None
+    model: Any
+    backbone: PathLike | None
+    loss: "BoundedLoss | None" = None
+
+
+def new_answers(
+    saved: SavedRun,
+    source: Any,
+    asked: RiskRequest,
+    release: Release,
+    *,
+    unit: str | None,
+    layout: Layout,
+    units: Any = None,
+    columns: Any = None,
+) -> tuple[HeldOut, list[str]]:
+    """Get a run's answers on new data, with the findings if that may not be new."""
+    folder, certificate, files, model, backbone, loss = saved
+    earlier = certificate.evidence
+    if files is None:
+        held_out, findings = _outside_answers(certificate, source, unit, layout, asked, release)
+        findings += seen_before(held_out.data, None, read_traces(folder), earlier.data.rows)
+    else:
+        predictor = restore_predictor(files, model, backbone)
+        held_out, inputs = (
+            _module_answers(files, predictor, loss, source, units, columns, asked, release)
+            if files.model.data_schema.takes_tensors
+            else _fitted_answers(files, predictor, loss, source, unit, layout, asked, release)
+        )
+        _require_new(earlier.data, held_out.fingerprint)
+        findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
+    if _may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in held_out.data.vouched:
+        findings.append(
+            "These may be the run's own people: it keeps nothing by which to know them"
+            + (", and this data has as many as it had" if earlier.privacy else "")
+            + f". If they are other people, pass {option(OTHER_PEOPLE)}."
+        )
+    return held_out, findings
 
 
 def _may_be_the_runs_own(certificate: Certificate, files: RunFiles | None, data: Dataset) -> bool:
