@@ -1,5 +1,6 @@
 """One of the two processes of test_scale.py: python worker_process.py JOB FOLDER."""
 
+import itertools
 import json
 import os
 import sys
@@ -42,6 +43,18 @@ def without_noise(*, distributed):
         Stream.fill_normal = fill
 
 
+def observed(checkpoint, *, distributed):
+    """Each step's statistics and clip, over a loop that is resumed and then followed by another."""
+    torch.manual_seed(0)
+    x, model, seen = 3 * torch.randn(40, 4), torch.nn.Linear(4, 1), []
+    settings = {"noise_multiplier": 0.1, "delta": 1e-3, "steps": 8, "batch_size": 3, "seed": 0}
+    settings |= {"clip": "auto", "stats": True, "insecure_noise": True, "distributed": distributed}
+    for steps, file in ((4, checkpoint), (None, checkpoint), (None, None)):
+        loop = rc.PrivateLoop(model, lambda outputs, _: outputs[:, 0] ** 2, x, checkpoint=file, **settings)
+        seen += [[*loop.stats, loop.clip, loop.delta] for _ in itertools.islice(loop, steps)]
+    return seen
+
+
 def fit(checkpoint, *, distributed):
     torch.manual_seed(0)
     data = rc.Dataset.from_arrays(x := torch.randn(500, 3), x[:, 0] > 0, classes=[False, True])
@@ -72,6 +85,9 @@ def main(job, folder):
     if job == "splits":
         found = [with_splits(*seeds) for seeds in ((RANK, 0), (0, RANK), (0, 0))]
         (folder / f"{RANK}.json").write_text(json.dumps(found))
+        return
+    if job == "observed":
+        (folder / f"{RANK}.json").write_text(json.dumps(observed(folder / "steps", distributed=True)))
         return
     if job == "gradients":
         found = without_noise(distributed=True), gradients(2000, distributed=True, seed=2, scale=0)

@@ -52,6 +52,17 @@ def test_two_processes_equal_one_and_add_one_dose_of_noise(tmp_path):
 
 
 @pytest.mark.slow
+def test_two_processes_publish_the_statistics_and_the_clip_of_one(tmp_path):
+    errors = run_pair("observed", tmp_path)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert first == second, errors
+    np.testing.assert_allclose(
+        first, worker_process.observed(tmp_path / "alone", distributed=False), atol=0.01
+    )
+    assert (len(first), first[-1][-1]) == (16, 2e-3)
+
+
+@pytest.mark.slow
 def test_processes_need_one_split_and_publish_one_count_of_one_model(tmp_path):
     errors = run_pair("splits", tmp_path)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))

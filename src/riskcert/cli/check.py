@@ -67,7 +67,9 @@ def _show_one(result: CheckResult, *, has_data: bool, json: bool) -> None:
         say(f"\n{summarise_monitor(result.monitor, result.certificate)}")
         return
     evidence, summary = result.certificate.evidence, summarise(result.certificate)
-    if evidence.privacy is not None:
+    if evidence.states_privacy_alone:
+        counted = "It has no count of mistakes to check."
+    elif evidence.privacy is not None:
         counted = "A private run keeps no exact count, so its noisy ones were taken as stated."
         counted += "\nThe model's error on the data does not contradict the bound." if has_data else ""
     elif result.measured_again:

@@ -25,6 +25,7 @@ from riskcert.theory.certificate.routes.base import PrivacyEvidence, Threshold, 
 from riskcert.theory.certificate.routes.noisy import CountedEvidence
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence
 from riskcert.theory.privacy.guarantee import Guarantee
+from riskcert.theory.privacy.loop_cost import LoopCost
 
 if TYPE_CHECKING:
     from riskcert.engine.network.network import Network, Tensors
@@ -70,6 +71,8 @@ class CheckpointState(BaseModel):
     release: CountedEvidence | NoisyRiskEvidence | None = None
     released: bool | None = None  # whether a loop has published its counts
     vouched: list[str] | None = None  # what a loop's owner has vouched for, in any script
+    clip: float | None = None  # where a loop has steered it
+    costs: tuple[LoopCost, ...] | None = None  # those of any loops that a loop goes on from, and its own
     predictions: str | None = None  # a hash of those that the release counted
 
     def as_json(self) -> dict[str, Any]:

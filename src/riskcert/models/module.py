@@ -111,6 +111,12 @@ def _possible_forms(rows: Rows, *, is_private: bool) -> Iterator[tuple[TensorFor
 
 def _probe(outputs: ModuleOutputs, forms: Sequence[TensorForm]) -> torch.Tensor | None:
     """Score made-up inputs, to tell later whether a module's code has changed. None if it refuses them."""
+    scores = made_up_outputs(outputs, forms)
+    return None if scores is None else scores.double().reshape(PROBE_ROWS, -1)[:, :1000].clone()
+
+
+def made_up_outputs(outputs: ModuleOutputs, forms: Sequence[TensorForm]) -> torch.Tensor | None:
+    """Run a module on made-up inputs of these forms. None if it refuses them."""
     stream = Stream.from_seed(0)
     with suppress(Exception):  # the user's module may raise anything
         named = {}
@@ -119,6 +125,5 @@ def _probe(outputs: ModuleOutputs, forms: Sequence[TensorForm]) -> torch.Tensor 
             named[form.name] = (2 * values - 1 if dtype.is_floating_point else values > 0.25).to(dtype)
         inputs = named.get(None, tuple(named.values()) if 0 in named else named)
         batches = ModuleOutputs(outputs.network, outputs.weights).batches(Rows(inputs), np.arange(PROBE_ROWS))
-        scores = torch.cat([batch for _, batch, _ in batches])
-        return scores.double().reshape(PROBE_ROWS, -1)[:, :1000].clone()
+        return torch.cat([batch for _, batch, _ in batches])
     return None

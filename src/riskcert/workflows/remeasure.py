@@ -179,5 +179,5 @@ def _contradictions(
         yield f"This data has {data.units:,} units, but the run was fitted on {units:,}."
         return
     error = measure(classifier, prepare(data, schema, features).units).overall.error
-    if 1 - mean_bound(1 - error, units, _FALSE_ALARM) > certificate.error_bound:
+    if 1 - mean_bound(1 - error, units, _FALSE_ALARM) > certificate.claims.required_bound:
         yield "The saved model's error on this data is well above its bound."

@@ -115,6 +115,14 @@ def validate(
             "validate is for one fixed network, and this run's is randomised. Give its answers to certify."
         )
     named, takes_tensors = named_loss(loss), files is not None and files.model.data_schema.takes_tensors
+    if earlier.states_privacy_alone:  # it has no claim to test, so any loss will do
+        if named is not None and asked:
+            raise InputError(
+                "Claims about risk are about right and wrong answers. Leave out them or the loss."
+            )
+        earlier = earlier.model_copy(
+            update={"model": earlier.model.model_copy(update={"loss": named and named.name})}
+        )
     if (named and named.name) != earlier.model.loss or (files is None and named is not None):
         raise InputError(
             f"This run's named loss is {earlier.model.loss!r}. Give loss= exactly if it has one, by that "
@@ -134,7 +142,7 @@ def validate(
         earlier.model.model_copy(update=update),
         findings,
         card=words or earlier.card,
-        validates=as_earlier_run(certificate),
+        **({} if earlier.states_privacy_alone else {"validates": as_earlier_run(certificate)}),
     )
     return Certification(issue(evidence, {file.name: file.sha256 for file in certificate.files}))
 

@@ -4,7 +4,13 @@ import math
 import pytest
 
 from riskcert import InputError, theory
-from riskcert.theory.privacy.accounting import Steps, curve_epsilon, gaussian_epsilon, renyi_curve
+from riskcert.theory.privacy.accounting import (
+    Steps,
+    curve_epsilon,
+    gaussian_epsilon,
+    renyi_curve,
+    running_epsilon,
+)
 from riskcert.theory.privacy.calibration import calibrated_steps
 
 # Noise, rate, steps, delta, and limits on epsilon from prv_accountant or from a 60-digit closed form.
@@ -118,3 +124,20 @@ def test_delta_covers_a_unit_that_is_hardly_ever_sampled_and_no_more(relation):
 @pytest.mark.parametrize("steps", [Steps(0.5, 0.01, 100), Steps(30, 0.01, 10)])
 def test_leaving_out_high_orders_changes_no_epsilon(steps):
     assert gaussian_epsilon([steps], 1e-12) == pytest.approx(curve_epsilon(renyi_curve(steps), 1e-12))
+
+
+@pytest.mark.parametrize(
+    "name", ["unit", "mnist_15ep", "few_steps", "two_steps", "full_100", "full_delta_1e-12"]
+)
+def test_a_running_epsilon_is_never_too_low_and_at_most_a_little_high(name):
+    noise, rate, steps, delta, low, high = CASES[name]
+    plan = Steps(noise, rate, steps + 200)
+    assert low <= running_epsilon(plan, steps, delta) <= 1.02 * high
+    assert running_epsilon(plan, 0, delta) == 0
+    assert running_epsilon(plan, plan.steps, delta) == gaussian_epsilon([plan], delta)
+
+
+def test_a_running_epsilon_rounds_its_steps_up():
+    plan = Steps(10, 1, 300)
+    for delta, steps in itertools.product((1e-5, 1e-12), range(301)):
+        assert running_epsilon(plan, steps, delta) >= gaussian_epsilon([Steps(10, 1, steps)], delta)

@@ -28,6 +28,7 @@ from riskcert.engine.clipping.objective import (
     NeedsLoopError,
     Objective,
     is_stock_loss,
+    unit_losses,
     unit_output_gradients,
 )
 from riskcert.engine.clipping.one_pass import lists_gradients, one_pass_gradients, plain_layers
@@ -55,16 +56,20 @@ _LARGEST_NORM = 1e18
 # Gradients are quickest in parts that stay in the processor's cache.
 _QUICKEST_BYTES = 128 * 2**20
 
+# Under this name, which no weight can have, the units' losses travel with their gradients.
+_LOSSES = "."
+
 _Differentiate = Callable[[Leaves], Gradients]
 ClippingPath = Literal["dense", "one-pass", "vmap", "loop"]
 
 
 class ClippedSum(NamedTuple):
-    """A sum and, in no set order, the norm that each unit added and whether that was clipped."""
+    """A sum and, in no set order, the norm that each unit added, whether that was clipped, and any loss."""
 
     total: Tensors
     norms: NDArray[np.float64]
     is_clipped: NDArray[np.bool_]
+    losses: NDArray[np.float64]
 
 
 @dataclass(eq=False)
@@ -78,6 +83,7 @@ class _Sum:
     is_measured: bool
     added: Tensors = field(default_factory=dict)
     measured: list[tuple[NDArray[np.float64], NDArray[np.bool_]]] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
 
     @property
     def device(self) -> torch.device:
@@ -100,6 +106,8 @@ class _Sum:
                     for side in (branch.taken.cpu(), ~branch.taken.cpu()):
                         waiting.append((chosen[side.numpy()], [[t[side] for t in pieces[0]]]))
                     continue
+                if isinstance(losses := gradients.pop(_LOSSES, None), Listed):
+                    self.losses += losses.gradients.flatten()[: len(chosen)].tolist()
                 with no_autocast(self.device), float32_products():
                     self._add_clipped(gradients, chosen)
 
@@ -162,6 +170,7 @@ class Clipper:
         self._load, self._starts = load, starts
         self.path: ClippingPath | None = None  # that of the last sum
         self.is_summing = False
+        self.notes_losses = False  # for `measured_sum`
         targets = examples.tensors[-1]
         is_index = (
             load is None and examples.has_one_target and targets.dtype == torch.int64 and targets.ndim == 1
@@ -184,7 +193,9 @@ class Clipper:
         """Do as `sum` does, and also give what each unit added. Those norms are not private."""
         summed = self._sum(units, clip, dropout, self.trained(), is_measured=True)
         norms, is_clipped = zip((np.zeros(0), np.zeros(0, bool)), *summed.measured, strict=True)
-        return ClippedSum(summed.total(), np.concatenate(norms), np.concatenate(is_clipped))
+        return ClippedSum(
+            summed.total(), np.concatenate(norms), np.concatenate(is_clipped), np.array(summed.losses)
+        )
 
     def probe_losses(self, model: nn.Module) -> torch.Tensor:
         """Compute the losses of a copy of a module like the model, on the rows that probed the model."""
@@ -213,7 +224,7 @@ class Clipper:
         try:
             with seeded, with_gradients:
                 if layers is not None:
-                    if (loss := self._dense_loss(layers)) is not None:
+                    if not self.notes_losses and (loss := self._dense_loss(layers)) is not None:
                         return self._dense_sum(empty_sum(), layers, loss)
                     with suppress(NeedsLoopError):
                         return self._one_pass_sum(empty_sum(), layers)
@@ -231,8 +242,12 @@ class Clipper:
         self._strategies[names] = isolated.strategy
         # Use the largest parts that fit: running the module's Python costs more than cache misses do.
         parts = self._loaded(summed, lambda _: isolated.strategy.listed_bytes, sys.maxsize, pads=False)
+
+        def with_losses(tensors: Leaves) -> Gradients:
+            return isolated(tensors) | {_LOSSES: Listed(torch.cat(isolated.losses))}
+
         with failures_explained():
-            summed.add_parts(isolated, parts)
+            summed.add_parts(with_losses if self.notes_losses else isolated, parts)
             isolated.require_unchanged()
         self.path, self.slowness = "loop" if isolated.slowness else "vmap", isolated.slowness
         return summed
@@ -257,10 +272,16 @@ class Clipper:
         trained = summed.trained
 
         def differentiate(tensors: Leaves) -> Gradients:
-            of_loss = partial(unit_output_gradients, self._loss, self._examples, tensors)
+            noted: Gradients = {}
+
+            def of_loss(outputs: torch.Tensor) -> torch.Tensor:
+                if self.notes_losses:
+                    noted[_LOSSES] = Listed(unit_losses(self._loss, self._examples, tensors, outputs))
+                return unit_output_gradients(self._loss, self._examples, tensors, outputs)
+
             with no_autocast(summed.device):
                 by_id = one_pass_gradients(layers, tensors[0], of_loss, use_bfloat16=self._use_bfloat16)
-            return {name: by_id[id(parameter)] for name, parameter in trained.items()}
+            return {name: by_id[id(parameter)] for name, parameter in trained.items()} | noted
 
         def listed_bytes(rows: int) -> int:
             is_listed = lists_gradients(layers, self._examples.tensors[0].ndim, rows)

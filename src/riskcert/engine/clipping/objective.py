@@ -256,3 +256,21 @@ def unit_output_gradients(
             return vectorised(of_unit, nn.Identity(), by_unit, *tensors[1:]).flatten(0, 1)
     except Exception as error:  # a true fault will recur in the loop
         raise NeedsLoopError from error
+
+
+def unit_losses(
+    loss: Loss, examples: Examples, tensors: Sequence[torch.Tensor], outputs: torch.Tensor
+) -> torch.Tensor:
+    """Compute each unit's mean loss, from the arguments of `unit_output_gradients`."""
+    units, rows = tensors[0].shape[:2]
+
+    def of_unit(_: nn.Module, scores: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+        return row_losses(loss, scores.clone(), examples.assemble([scores, *others])[1], rows).mean()
+
+    try:
+        with torch.no_grad():
+            if is_stock_loss(loss, examples):
+                return loss(outputs, tensors[1].flatten(0, 1)).view(units, rows).mean(1)
+            return vectorised(of_unit, nn.Identity(), outputs.unflatten(0, (units, rows)), *tensors[1:])
+    except Exception as error:  # a true fault will recur in the loop
+        raise NeedsLoopError from error

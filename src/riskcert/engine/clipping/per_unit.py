@@ -51,6 +51,7 @@ class IsolatedGradients:
         self._trained = {name: self._tensors[id(weights)] for name, weights in trained.items()}
         # Each probe's first result. A later one differs if a closure or a global has kept some of the data.
         self._before: dict[Callable[[], torch.Tensor], torch.Tensor] = {}
+        self.losses: list[torch.Tensor] = []  # in the last call, each unit's mean loss, in pieces
         self.strategy = strategy or (self._quickest_strategy() if probe else Strategy("listed", 0))
         self.slowness = self.strategy.cause  # why any units were taken in a loop
 
@@ -67,6 +68,7 @@ class IsolatedGradients:
             if (units := len(tensors[0])) > 1:  # halve the batch, since a loop stores whole gradients
                 raise DivergedError(torch.arange(units) < units // 2)
         self._watch(self._probe_gradient)
+        self.losses = []
         each = [self._plain_gradient([t[unit] for t in tensors]) for unit in range(len(tensors[0]))]
         return {name: Listed(torch.stack([one.pop(name) for one in each])) for name in self._trained}
 
@@ -121,7 +123,8 @@ class IsolatedGradients:
             return self._mean_loss(weights, rows, Interception(known, units, anchor, on_branch))
 
         with torch.enable_grad():
-            loss = torch.vmap(mean_loss, randomness="different")(tensors, *stand_ins).sum() + anchor
+            losses = torch.vmap(mean_loss, randomness="different")(tensors, *stand_ins)
+            loss, self.losses = losses.sum() + anchor, [losses.detach()]
         with no_autocast(loss.device), float32_products():
             _, *listed = torch.autograd.grad(loss, [anchor, *stand_ins], allow_unused=True)
             for record, gradients in zip(uses, listed, strict=True):
@@ -132,9 +135,11 @@ class IsolatedGradients:
 
     def _listed(self, tensors: Sequence[torch.Tensor]) -> Gradients:
         plain = [weights.detach() for weights in self._trained.values()]
-        of_each_unit = torch.vmap(torch.func.grad(self._mean_loss), (None, 0), randomness="different")
+        of_each_unit = torch.vmap(
+            torch.func.grad_and_value(self._mean_loss), (None, 0), randomness="different"
+        )
         with torch.no_grad():
-            gradients = of_each_unit(plain, tensors)
+            gradients, *self.losses = of_each_unit(plain, tensors)
         return dict(zip(self._trained, map(Listed.of, gradients), strict=True))
 
     def _mean_loss(
@@ -161,6 +166,7 @@ class IsolatedGradients:
         with no_reentry():
             with torch.enable_grad(), differentiable(self._objective, rows[0].device):
                 loss = self._mean_loss(weights, rows)
+            self.losses.append(loss.detach()[None])
             if not loss.requires_grad:
                 return {name: torch.zeros_like(p) for name, p in self._trained.items()}
             gradients = torch.autograd.grad(loss, weights, materialize_grads=True)

@@ -32,7 +32,7 @@ class PrivateSteps:
         charged: int = 0,
         processes: ProcessGroup = ONE_PROCESS,
     ) -> None:
-        self._clipper, self._clip, self._stream, self._processes = clipper, clip, stream, processes
+        self._clipper, self.clip, self._stream, self._processes = clipper, clip, stream, processes
         self.mechanism, self.charged = mechanism, charged
         if isinstance(mechanism, CorrelatedSteps):
             assert not charged, "the noise of the earlier steps is gone"
@@ -46,19 +46,22 @@ class PrivateSteps:
         self.charged += 1  # first, so that a step that fails is still paid for
         stream = self._stream.child(f"step {self.charged}")
         if isinstance(mechanism := self.mechanism, GaussianSteps):
-            noise, rate = mechanism.noise_multiplier, mechanism.sample_rate
-            gradients = noisy_mean(self._clipper, self._clip, noise, rate, stream, processes=self._processes)
+            gradients = self._sampled(mechanism, stream)
         else:
             gradients = self._in_turn(mechanism, stream)
         for name, weights in self._clipper.model.named_parameters():
             weights.grad = gradients[name].to(weights.dtype) if name in gradients else None
 
+    def _sampled(self, mechanism: GaussianSteps, stream: Stream) -> Tensors:
+        noise, rate = mechanism.noise_multiplier, mechanism.sample_rate
+        return noisy_mean(self._clipper, self.clip, noise, rate, stream, processes=self._processes)
+
     def _in_turn(self, mechanism: CorrelatedSteps, dropout: Stream) -> Tensors:
         units = self._clipper.units
         batch = batch_in_turn(mechanism, units, self.charged - 1)
-        sums = self._clipper.sum(batch, self._clip * (1 - ROUNDING_ROOM), dropout)
+        sums = self._clipper.sum(batch, self.clip * (1 - ROUNDING_ROOM), dropout)
         noise = next(self._noises).to(next(iter(sums.values())).device) / mechanism.noise_multiplier
-        return with_noise(sums, noise, mechanism.noise_multiplier * self._clip, mechanism.batches / units)
+        return with_noise(sums, noise, mechanism.noise_multiplier * self.clip, mechanism.batches / units)
 
 
 def batch_in_turn(mechanism: CorrelatedSteps, units: int, step: int) -> Indices:

@@ -18,6 +18,7 @@ from riskcert.theory.privacy.calibration import require_budget
 from riskcert.theory.privacy.correlation import NoiseName
 
 MEMORY_LIMIT = 512.0
+LEAST_CLIP, MOST_CLIP = 1e-12, 1e12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +154,7 @@ def require_noise(noise: str) -> None:
 
 
 def require_clip(clip: float) -> float:
-    return require_number("clip", clip, 1e-12, 1e12)
+    return require_number("clip", clip, LEAST_CLIP, MOST_CLIP)
 
 
 def require_precision(precision: str) -> None:

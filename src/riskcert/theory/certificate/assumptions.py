@@ -265,7 +265,7 @@ def assumptions_of(evidence: Evidence) -> tuple[Assumption, ...]:
         "own-function": trained_by == "function",
         "own-loop": trained_by in ("private-loop", "metered-loop"),
         "loop-prior": is_loop_prior,
-        "separate-hold-out": trained_by == "private-loop",
+        "separate-hold-out": trained_by == "private-loop" and not evidence.states_privacy_alone,
         "planned-stop": trained_by == "metered-loop",
         "own-prior": trained_by == "posterior",
         "fixed-loss": evidence.model.loss is not None,

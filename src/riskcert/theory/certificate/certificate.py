@@ -35,14 +35,18 @@ class Certificate(Record):
     files: tuple[FileHash, ...]
 
     def __repr__(self) -> str:
-        shown = ("status", "error_bound", "confidence", "units", "epsilon", "delta")
+        of_bound = () if self.error_bound is None else ("confidence", "units")
+        shown = ("status", "error_bound", *of_bound, "epsilon", "delta")
         return f"Certificate({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     __str__ = __repr__
 
     @property
-    def error_bound(self) -> float:
-        """The most that the predictor's error on new units can be, at the stated confidence."""
+    def error_bound(self) -> float | None:
+        """The most that the predictor's error on new units can be, at the stated confidence.
+
+        None if the run states its privacy alone.
+        """
         return self.claims.error_bound
 
     @property
@@ -112,7 +116,7 @@ def as_earlier_run(certificate: Certificate) -> EarlierRun:
     return EarlierRun(
         confidence=claims.confidence,
         units=claims.units,
-        error_bound=claims.error_bound,
+        error_bound=claims.required_bound,
         classes=claims.classes,
         risk=claims.risk,
         goal=None if chosen_by is None else chosen_by.goal,
@@ -130,7 +134,7 @@ def json_schema() -> str:
 
 def bound_parts(certificate: Certificate) -> dict[BoundPart, float]:
     """Split the bound into the measured error and its margins. They explain it, and are no claims."""
-    route, bound = certificate.evidence.saved, certificate.error_bound
+    route, bound = certificate.evidence.saved, certificate.claims.required_bound
     claim = next(claim for claim in certificate.claims.routes if claim.name == route.name)
     reached = min(claim.measured_error, bound)
     parts: dict[BoundPart, float] = {"measured": reached}

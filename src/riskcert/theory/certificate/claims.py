@@ -26,16 +26,22 @@ Status = Literal["certified", "conditional"]
 class Claims(Record):
     """With probability `confidence`, every bound here holds at once."""
 
-    error_bound: float = Field(description="The most that the saved predictor's true error can be.")
+    error_bound: float | None = Field(
+        description="The most that the saved predictor's true error can be. Null if only privacy is stated."
+    )
     confidence: float
     status: Status
-    vacuous: bool = Field(description="Whether guessing a class at random would meet the bound.")
+    vacuous: bool = Field(
+        description="Whether guessing a class at random would meet the bound, or there is none."
+    )
     units: int = Field(description="The units behind the bound.")
     predictor: PredictorKind
     route: str
     epsilon: float | None = Field(description="The whole run's, or null if it is not private.")
     delta: float | None
-    measured_error: float = Field(description="The error on the units behind the bound; noisy if private.")
+    measured_error: float | None = Field(
+        description="The error on the units behind the bound; noisy if private."
+    )
     test_error: float | None = Field(description="Measured on the test data. It is not a bound.")
     majority_class: str | None = Field(
         default=None, description="In a private run, judged from the noisy counts."
@@ -51,6 +57,15 @@ class Claims(Record):
     risk: RiskClaims | None = Field(default=None, description="Null unless claims about risk were asked for.")
     retest: Retest | None = Field(default=None, description="A validation's verdict on its run.")
 
+    @property
+    def required_bound(self) -> float:
+        """The error bound, for a use that needs one."""
+        if self.error_bound is None:
+            raise InputError(
+                "This run states its privacy alone. Use validate to bound its error on new data."
+            )
+        return self.error_bound
+
 
 def claims_of(evidence: Evidence) -> Claims:
     """Derive the claims. Evidence that contradicts itself, or overspends its budget, is an error."""
@@ -59,6 +74,8 @@ def claims_of(evidence: Evidence) -> Claims:
         raise InputError("Two routes have one name, and would spend one share of the budget twice.")
     if evidence.saved_route not in names:
         raise InputError(f"The saved route {evidence.saved_route!r} has no evidence.")
+    if evidence.states_privacy_alone:
+        return _privacy_alone(evidence)
     if len(evidence.data.classes) < 2 and (evidence.data.classes or evidence.model.loss is None):
         raise InputError("An error is about at least two classes.")
     is_error = evidence.model.loss is None
@@ -77,14 +94,13 @@ def claims_of(evidence: Evidence) -> Claims:
     routes = tuple(claim_of(route, evidence) for route in evidence.routes)
     saved = routes[names.index(evidence.saved_route)]
     _require_fixed_threshold(evidence)
-    conditional = any(assumption.basis == "unverifiable" for assumption in assumptions_of(evidence))
     epsilon, delta = _privacy(evidence)
     sites = evidence.sites_route
     majority, baseline = (None, None) if sites or not is_error else _baseline(evidence, saved)
     return Claims(
         error_bound=saved.error_bound,
         confidence=evidence.budget.confidence,
-        status="conditional" if conditional else "certified",
+        status=_status(evidence),
         vacuous=saved.error_bound >= (1 - 1 / len(evidence.data.classes) if is_error else 1),
         units=saved.units,
         predictor=saved.predictor,
@@ -110,6 +126,33 @@ def claim_of(route: RouteEvidence, evidence: Evidence) -> RouteClaim:
     if route.is_private != (evidence.privacy is not None):
         raise InputError("A private run has only noisy counts, and any other run only exact ones.")
     return route.claim(evidence.data, evidence.budget, evidence.privacy)
+
+
+def _privacy_alone(evidence: Evidence) -> Claims:
+    epsilon, delta = _privacy(evidence)
+    return Claims(
+        error_bound=None,
+        confidence=evidence.budget.confidence,
+        status=_status(evidence),
+        vacuous=True,
+        units=0,
+        predictor="one-network",
+        route=evidence.saved_route,
+        epsilon=epsilon,
+        delta=delta,
+        measured_error=None,
+        test_error=None,
+        baseline_error=None,
+        warnings=evidence.warnings,
+        classes=(),
+        routes=(),
+        trusted=_trusted(evidence),
+    )
+
+
+def _status(evidence: Evidence) -> Status:
+    is_conditional = any(assumption.basis == "unverifiable" for assumption in assumptions_of(evidence))
+    return "conditional" if is_conditional else "certified"
 
 
 def _require_fixed_threshold(evidence: Evidence) -> None:

@@ -9,7 +9,7 @@ from riskcert.theory.certificate.risk import Goal
 from riskcert.theory.certificate.risk_claims import RiskClaims, RiskCounts
 from riskcert.theory.certificate.routes.base import ClassClaim, DataFacts, ModelFacts, PrivacyEvidence
 from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence
-from riskcert.theory.certificate.routes.noisy import CountedEvidence, NoisyRecord
+from riskcert.theory.certificate.routes.noisy import CountedEvidence, NoisyRecord, PrivacyOnlyEvidence
 from riskcert.theory.certificate.routes.posterior import (
     AnnealedEvidence,
     LangevinEvidence,
@@ -26,7 +26,12 @@ TalliedEvidence = (
     HoldOutEvidence | PACBayesEvidence | TranscriptEvidence | AnnealedEvidence | LangevinEvidence
 )
 RouteEvidence = Annotated[
-    TalliedEvidence | CountedEvidence | SitesEvidence | RiskEvidence | NoisyRiskEvidence,
+    TalliedEvidence
+    | CountedEvidence
+    | SitesEvidence
+    | RiskEvidence
+    | NoisyRiskEvidence
+    | PrivacyOnlyEvidence,
     Field(discriminator="kind"),
 ]
 Algorithm = Literal["dp-sgd", "dp-fedavg", "dp-ftrl", "check-ins"]
@@ -105,6 +110,12 @@ class Evidence(Record):
     def protects_clients(self) -> bool:
         """Whether the unit of privacy is a whole client of a federation."""
         return self.federation is not None and not self.federation.has_sites
+
+    @property
+    def states_privacy_alone(self) -> bool:
+        """Whether the run is a private loop's that counted no mistakes, and so has no bound."""
+        is_loop = self.privacy is not None and self.model.trained_by == "private-loop"
+        return is_loop and self.routes == (PrivacyOnlyEvidence(),)
 
     @property
     def averages_classes(self) -> bool:

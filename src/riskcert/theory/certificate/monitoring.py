@@ -101,7 +101,7 @@ class MonitorRecord(Record):
 def watched_bounds(certificate: Certificate) -> dict[WatchedRate, float]:
     """Give the certified sensitivity and specificity, or else the certified error."""
     if certificate.risk is None:
-        return {"error": certificate.error_bound}
+        return {"error": certificate.claims.required_bound}
     return {rate: getattr(certificate.risk, rate) for rate in RATES}
 
 

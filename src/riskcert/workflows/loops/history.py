@@ -1,8 +1,9 @@
-"""The loops that have trained each model in this process, so that none certifies another's steps."""
+"""The loops that have trained each model in this process, so that none leaves another's steps unpaid."""
 
 import itertools
 import math
 import weakref
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,6 +14,8 @@ from torch.utils.data import Dataset
 from riskcert.data.hashing import fingerprint
 from riskcert.engine.clipping.rows import Rows
 from riskcert.errors import InputError
+from riskcert.theory.privacy.loop_cost import LoopCost
+from riskcert.workflows.loops.own_data import OwnData
 
 _CLOCK = itertools.count()
 
@@ -35,29 +38,67 @@ class _KnownRows:
         )
         return is_same_source and bool(np.isin(self._places, other._places).any())
 
+    def are_same(self, other: "_KnownRows") -> bool:
+        wholes = {self._in_any_order, other._in_any_order} - {None}
+        return (
+            self.overlap(other)
+            and len(wholes) < 2
+            and np.array_equal(np.sort(self._places), np.sort(other._places))
+        )
+
+    def grouping(self, data: OwnData) -> str | None:
+        """Hash which of these rows make up each unit. None if each row is one."""
+        return None if data.ids is None else self._first + fingerprint(self._places, data.unit_of_row)
+
 
 class LoopRecord:
     """One loop's rows, and when and from which weights it stepped on its model."""
 
     def __init__(
-        self, model: nn.Module, rows: Rows, weights: dict[str, str], checkpoint: Path | None
+        self, model: nn.Module, data: OwnData, weights: dict[str, str], checkpoint: Path | None
     ) -> None:
-        self._model, self._rows, self._checkpoint = weakref.ref(model), _KnownRows(rows), checkpoint
+        self._model, self._rows, self._checkpoint = weakref.ref(model), _KnownRows(data.rows), checkpoint
+        self._grouping = self._rows.grouping(data)
         self.start = weights  # the hashes of the weights before the first step
         self._steps: set[int] = set()
         self._began, self._ended = math.inf, -math.inf
         self.is_void = False  # something else was seen to move the model
+        self.end: list[str] | None = None  # the hashes of all the tensors, as its last turn left them
+        self.cost: LoopCost | None = None  # a private loop's own
+        self.earlier: tuple[LoopCost, ...] = ()  # those of the private loops that it goes on from
+        self._stored: tuple[LoopCost, ...] | None = None  # those that its checkpoint had, if it resumed
 
     def begin(self) -> None:
-        """Enter the loop in its model's history."""
         self._began = next(_CLOCK)
+        self._enter()
+
+    def resume(self, earlier: Iterable[LoopCost]) -> None:
+        """Note that the model has this loop's steps from a checkpoint, even if none is left to take."""
+        self.earlier = self._stored = tuple(earlier)
+        self._enter()
+
+    def follow(self, tensors: list[str]) -> None:
+        """Take on the costs of each private loop on these units that left the model with these hashes."""
+        costs = list(self._stored or ())
+        if (own := self.cost) is not None:
+            for other in sorted(filter(self._may_follow, self._loops_on_the_model()), key=lambda r: r._ended):
+                if other.end == tensors and other.cost is not None:
+                    costs += [cost for cost in (*other.earlier, other.cost) if cost.id != own.id]
+        self.earlier = tuple({cost.id: cost for cost in costs}.values())
+
+    def merged_with(self, stored: Sequence[LoopCost]) -> tuple[LoopCost, ...]:
+        """List the costs for a checkpoint that has `stored`: every earlier one, and then the loop's own."""
+        assert self.cost is not None
+        return *{cost.id: cost for cost in (*stored[:-1], *self.earlier)}.values(), self.cost
+
+    def _enter(self) -> None:
         for layer in self._layers():
             if layer is self._model() or any(p.requires_grad for p in layer.parameters(recurse=False)):
                 _HISTORIES.setdefault(layer, []).append(self)
 
     def note_step(self, number: int) -> None:
         self._steps.add(number)
-        self._ended = next(_CLOCK)
+        self._ended, self.end = next(_CLOCK), None
 
     def has_unpaid_steps(self, rows: Rows | None = None) -> bool:
         """Say whether the model owes something to another loop on `rows`, which by default are this one's."""
@@ -66,14 +107,32 @@ class LoopRecord:
         first = min({self, *resumed}, key=lambda record: record._began)
         # An earlier loop leaves nothing behind if the weights were put back to its own start.
         carried = [
-            other for other in others - resumed if other._ended > first._began or other.start != first.start
+            other
+            for other in others - resumed
+            if other._ended > first._began or other.start != first.start or other._stored is not None
         ]
+        if rows is None:
+            carried = [other for other in carried if not self._pays_for(other, others)]
         known = _KnownRows(rows) if carried and rows is not None else self._rows
         return any(known.overlap(other._rows) for other in carried)
 
     def earlier_loops_undone(self) -> list[bool]:
         """Say, for each earlier loop on the model, whether the weights were put back to its start."""
         return [other.start == self.start for other in self._loops_on_the_model()]
+
+    def _may_follow(self, other: "LoopRecord") -> bool:
+        if self.cost is None or other.cost is None or other.is_void:
+            return False
+        is_as_secret = self.cost.seeded or not other.cost.seeded
+        return is_as_secret and self._grouping == other._grouping and self._rows.are_same(other._rows)
+
+    def _pays_for(self, other: "LoopRecord", records: set["LoopRecord"]) -> bool:
+        if other.cost is None or other.is_void or other.cost.id not in {cost.id for cost in self.earlier}:
+            return False
+        parts = (
+            part for part in records - {other} if part.cost is not None and part.cost.id == other.cost.id
+        )
+        return all(map(other._shares_budget, parts))
 
     def _loops_on_the_model(self) -> set["LoopRecord"]:
         return {other for layer in self._layers() for other in _HISTORIES.get(layer, ())}
@@ -95,7 +154,9 @@ _HISTORIES: weakref.WeakKeyDictionary[nn.Module, list[LoopRecord]] = weakref.Wea
 
 REPEATED_LOOP = (
     "An earlier loop or a later one has trained this model on these rows, and this loop's certificate would "
-    "not pay for that. Build a new model, and plan all the steps in one loop."
+    "not pay for that. Build a new model. Or, for a private loop to add an earlier one's cost to its own, "
+    "leave that one's `for` first, keep its rows, its units and the weights that it left, and use only the "
+    "later loop from then on."
 )
 
 

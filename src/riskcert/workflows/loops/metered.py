@@ -26,6 +26,7 @@ from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.posterior import TranscriptEvidence
 from riskcert.workflows.held_out import claims_budget
+from riskcert.workflows.loops.display import shown
 from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
 from riskcert.workflows.loops.start import admit_model, require_inaccurate
@@ -66,6 +67,7 @@ class MeteredLoop:
         pretrained: As in `fit`.
         vouch: As in `PrivateLoop`.
         memory_limit: As in `PrivateLoop`.
+        progress: Show the steps on standard error.
         seed: Makes the run repeatable. Keeping the best of several seeds voids the certificate.
 
     Raises:
@@ -79,6 +81,7 @@ class MeteredLoop:
         "_final",
         "_mechanism",
         "_metered",
+        "_progress",
         "_seeded",
         "_steering",
         "_stepper",
@@ -103,8 +106,10 @@ class MeteredLoop:
         pretrained: bool = False,
         vouch: Vouch = (),
         memory_limit: float = MEMORY_LIMIT,
+        progress: bool = False,
         seed: int | None = None,
     ) -> None:
+        require_flag("progress", progress)
         require_steps(epochs, batch_size, clip, memory_limit)
         self._data = data = OwnData.of(Rows(inputs, targets), units)
         rate, count = sampling_of(data.units, batch_size, epochs, steps)
@@ -126,13 +131,23 @@ class MeteredLoop:
         stream = Stream.from_seed(seed)
         self._counting_key = stream.child("counting").key
         self._steps = MeteredSteps(data.units, plan, _USUAL_FAILURE, stream, data.unit or "row")
-        self._taken = 0
+        self._taken, self._progress = 0, progress
         self._final: Network | None = None
         self._metered: Metered | None = None
 
     def __iter__(self) -> Iterator[int]:
         """Take the steps that are left, and yield the number of each, from 1."""
-        self._stepper.require_clean_turn()
+        with self._stepper.turns():
+            yield from shown(self._turns(), len(self), self._state) if self._progress else self._turns()
+
+    def __repr__(self) -> str:
+        return f"<MeteredLoop: {self._state()}, {self._data.units:,} units, clip {self._clip:.3g}>"
+
+    def _state(self) -> str:
+        # The meter is left out, since no step may follow its reading.
+        return f"step {self._taken:,} of {len(self):,}"
+
+    def _turns(self) -> Iterator[int]:
         while self._taken < len(self):
             if self._metered is not None:
                 raise InputError(

@@ -1,10 +1,11 @@
 """DP-SGD for people with their own training loop."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ from riskcert.errors import InputError, require_flag, require_number, require_se
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.counting import count_held_out
 from riskcert.methods.pac_bayes.transcript import Metered
+from riskcert.methods.private.observing import LoopStats, ObservedSteps
 from riskcert.methods.private.steps import PrivateSteps
 from riskcert.methods.risk.counting import require_units
 from riskcert.methods.settings.private import MEMORY_LIMIT, require_clip, require_precision, require_steps
@@ -34,13 +36,18 @@ from riskcert.theory.bounds.metering import best_tilt, data_free_meter
 from riskcert.theory.certificate.budget import require_confidence
 from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.base import PrivacyEvidence
-from riskcert.theory.privacy.accounting import LEAST_NOISE, MOST_NOISE
+from riskcert.theory.certificate.spending import exact_sum
+from riskcert.theory.figures import rounded_up
+from riskcert.theory.privacy.accounting import LEAST_NOISE, MOST_NOISE, running_epsilon
 from riskcert.theory.privacy.calibration import calibrated_steps, require_budget, require_small_delta
 from riskcert.theory.privacy.guarantee import ClippedSteps, GaussianSteps, Guarantee, zero_out
+from riskcert.theory.privacy.loop_cost import LoopCost
 from riskcert.workflows.held_out import claims_budget
 from riskcert.workflows.ledger import Cost, Ledger, PrivacyBudget, open_ledger
+from riskcert.workflows.loops.display import shown
 from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
+from riskcert.workflows.loops.privacy_only import privacy_only_result
 from riskcert.workflows.loops.start import admit_model
 from riskcert.workflows.loops.stepping import (
     CHANGED_AFTER_THE_END,
@@ -82,6 +89,13 @@ def clipped_gradient_sum(model: nn.Module, loss_fn: Loss, inputs: Any, targets: 
     return clipper.sum(np.arange(len(examples)), clip)
 
 
+class _Watched(NamedTuple):
+    """What a loop does with the statistics that it adds to its gradient."""
+
+    has_stats: bool
+    steers: bool
+
+
 class PrivateLoop:
     """A DP-SGD loop that samples, clips, noises and accounts. Each turn sets the model's `.grad`s.
 
@@ -90,7 +104,8 @@ class PrivateLoop:
 
     It ends at the budget, and a second `for` goes on from where the first stopped. Whatever is computed from
     those gradients alone is private; a loss or an accuracy measured on the data is not. If a step
-    follows a `backward()` of your own, outside `public`, the next turn is an error.
+    follows a `backward()` of your own, outside `public`, the next turn is an error. A loop that goes on from
+    where another left the model, on the same rows, adds that one's epsilon and delta to its own.
 
     Args:
         model: Any module, in the mode that it is in. Only its `.grad`s are changed.
@@ -105,7 +120,11 @@ class PrivateLoop:
         epochs: Expected passes over the units.
         steps: In place of epochs, the number of steps.
         batch_size: The expected number of units in a step.
-        clip: The largest norm that a unit's gradient may have.
+        clip: The largest norm that a unit's gradient may have. `auto` follows a noisy quantile of the norms,
+            within the same budget.
+        stats: Publish a noisy mean loss and clipped part as `stats`, within the same budget.
+        loss_bound: For `stats`, the most that one unit's loss counts for. The loss's noise grows with it.
+        progress: Show the steps, the epsilon and any `stats` on standard error.
         units: An id for each row. Rows with one id belong to one person, who is then the unit.
         augment: A function from one row's inputs to a list of its views. Their gradients are averaged before
             they are clipped, so more views cost no more privacy.
@@ -135,12 +154,15 @@ class PrivateLoop:
         "_final",
         "_identity",
         "_is_released",
+        "_left",
         "_payment",
         "_processes",
+        "_progress",
         "_seeded",
         "_stepper",
         "_steps",
         "_stream",
+        "_watched",
     )
 
     def __init__(
@@ -156,7 +178,10 @@ class PrivateLoop:
         epochs: float | None = None,
         steps: int | None = None,
         batch_size: int,
-        clip: float = 1.0,
+        clip: float | Literal["auto"] = 1.0,
+        stats: bool = False,
+        loss_bound: float = 10.0,
+        progress: bool = False,
         units: Any = None,
         augment: Augment | None = None,
         pretrained: bool = False,
@@ -172,6 +197,15 @@ class PrivateLoop:
         if (epsilon is None) == (noise_multiplier is None):
             raise InputError("Give either epsilon or noise_multiplier, and not both.")
         require_budget(1 if epsilon is None else epsilon, delta)
+        require_flag("stats", stats)
+        require_flag("progress", progress)
+        if isinstance(clip, str) and clip != "auto":
+            raise InputError(f"clip is {clip!r}. Give a number, or 'auto'.")
+        self._watched = _Watched(bool(stats), steers := isinstance(clip, str))
+        clip, loss_bound = (
+            1.0 if isinstance(clip, str) else clip,
+            require_number("loss_bound", loss_bound, 1e-12, 1e12),
+        )
         require_steps(epochs, batch_size, clip, memory_limit)
         require_precision(precision)
         require_seeding(seed, insecure_noise)
@@ -191,9 +225,14 @@ class PrivateLoop:
         else:
             mechanism = calibrated_steps(epsilon, delta, rate, count)
         stream = Stream(processes.shared(Stream.of_run(seed, is_repeatable=insecure_noise).key))
-        self._steps = PrivateSteps(
-            self._stepper.clipper, clip, processes.shared(mechanism), stream, processes=processes
+        mechanism, bound = processes.shared(mechanism), loss_bound if stats else None
+        given = self._stepper.clipper, float(clip), mechanism, stream
+        self._steps = (
+            ObservedSteps(*given, processes, loss_bound=bound, steers=steers)
+            if stats or steers
+            else PrivateSteps(*given, processes=processes)
         )
+        self._progress = progress and processes.leads
         self._budget, self._seeded = PrivacyBudget(float(epsilon), float(delta)), bool(insecure_noise)
         self._checkpoint, self._stream, self._is_released = checkpoint, stream.child("release"), False
         self._final: Tensors | None = None
@@ -205,27 +244,58 @@ class PrivateLoop:
             "seeding": self._seeded,
         }
         if processes.size > 1:
-            facts = {"clip": float(clip), "model": module_form(model), "data": data.order_fingerprint()}
-            processes.require_same(self._identity | facts)
+            facts = {"model": module_form(model), "data": data.order_fingerprint()}
+            processes.require_same(self._identity | {"clip": [float(clip), steers], "stats": bound} | facts)
             self._take_leaders_weights()
         if checkpoint is not None:
             self._identity["training rows"] = data.set_fingerprint()
-        with open_checkpoint(checkpoint if processes.leads else None) as opened:
-            is_resumed = bool(opened.state.steps)
-        record = self._stepper.record
+        is_resumed, record = self._read_checkpoint(mechanism), self._stepper.record
         self._stepper.admit(
             partial(admit_model, model, record, pretrained, is_resumed=is_resumed, processes=processes)
         )
+        self._total_budget()
         book = open_ledger(ledger if processes.leads else None, is_private=not self._seeded)
         cost = Cost(self._budget, data.unit or "row", "PrivateLoop", data.grouping())
         self._payment = book, cost
         if checkpoint is None:
             pay(book, cost)
         self._charge(0)
+        self._left = self.total_steps - self.steps_taken
 
     def __iter__(self) -> Iterator[int]:
         """Take the steps that are left, and yield the number of each, from 1."""
-        self._stepper.require_clean_turn()
+        with self._stepper.turns():
+            self._total_budget()
+            yield from (
+                shown(self._turns(), self.total_steps, self._state) if self._progress else self._turns()
+            )
+
+    def __repr__(self) -> str:
+        settings = f"{self._data.units:,} units, noise multiplier {self.noise_multiplier:.3g}"
+        return (
+            f"<PrivateLoop: {self._state()}, {settings}"
+            + f", clip {self.clip:.3g}" * (not self._watched.steers)
+            + ">"
+        )
+
+    def _state(self) -> str:
+        """Describe how far the loop has come, by figures that may be published."""
+        parts = [f"step {self.steps_taken:,} of {self.total_steps:,}"]
+        try:
+            epsilon, total = self.epsilon, self.total_epsilon
+        except InputError:
+            epsilon = total = None
+        if epsilon is None or total is None:
+            parts.append("no guarantee")
+        else:
+            parts.append(
+                f"epsilon {rounded_up(epsilon, 3)} of {rounded_up(total, 3)} at delta {self.delta:g}"
+            )
+        if self._watched.has_stats and (stats := self.stats).steps:
+            parts.append(f"loss {stats.loss:.3g}, {stats.clipped:.0%} clipped")
+        return ", ".join(parts + [f"clip {self.clip:.3g}"] * self._watched.steers)
+
+    def _turns(self) -> Iterator[int]:
         while self._charge(1):
             self._stepper.before_step(self.steps_taken + 1)
             self._steps.take()
@@ -263,8 +333,31 @@ class PrivateLoop:
         return CopiedLoop, ()
 
     def __len__(self) -> int:
-        """Return the number of steps that the budget covers."""
+        """Return the number of steps that were left when the loop was built: all, unless it resumes."""
+        return self._left
+
+    @property
+    def total_steps(self) -> int:
+        """The number of steps that the budget covers, with any that the checkpoint had counted."""
         return self._steps.mechanism.steps
+
+    @property
+    def clip(self) -> float:
+        """The next step's clip."""
+        return self._steps.clip
+
+    @property
+    def stats(self) -> LoopStats:
+        """The noisy mean `loss`, and the part of the gradients that was `clipped`. It needs `stats=True`."""
+        if not self._watched.has_stats:
+            raise InputError("This loop publishes no statistics. Build it with stats=True.")
+        assert isinstance(self._steps, ObservedSteps)
+        return self._steps.stats
+
+    @property
+    def delta(self) -> float:
+        """The delta at which the epsilons hold: the loop's own, plus that of any that it goes on from."""
+        return self._total_budget().delta
 
     @property
     def path(self) -> str:
@@ -289,17 +382,18 @@ class PrivateLoop:
         """
         self._stepper.require_guarantee()
         taken = self._steps.mechanism.model_copy(update={"steps": self.steps_taken})
-        return None if self._seeded else self._guarantee(*[taken] * bool(taken.steps))
+        return None if self._seeded else self._guarantee(*self._earlier_steps(), *[taken] * bool(taken.steps))
 
     @property
     def epsilon(self) -> float | None:
-        """The cost of the steps so far, at the given delta, or None with `insecure_noise`.
+        """The cost of the steps so far, or None with `insecure_noise`. It is cheap enough to log.
 
-        It holds only if the number of steps was fixed beforehand. If you stop because of the gradients, or
-        of anything that was computed from them, state `total_epsilon`. Reading either is an error once
-        the model is seen to have learnt in another way.
+        Before the last step it may be about 2% too high, and is never too low. It holds only if the number of
+        steps was fixed beforehand. If you stop because of the gradients, or of anything that was computed
+        from them, state `total_epsilon`. Reading either is an error once the model is seen to have learnt
+        in another way.
         """
-        return None if (guarantee := self.guarantee) is None else guarantee.epsilon(self._budget.delta)
+        return self._epsilon_after(self.steps_taken)
 
     @property
     def total_epsilon(self) -> float | None:
@@ -307,12 +401,11 @@ class PrivateLoop:
 
         None with `insecure_noise`.
         """
-        self._stepper.require_guarantee()
-        return None if self._seeded else self._guarantee(self._steps.mechanism).epsilon(self._budget.delta)
+        return self._epsilon_after(self.total_steps)
 
     def certify(
         self,
-        held_out: Any,
+        held_out: Any = None,
         targets: Any = None,
         *,
         units: Any = None,
@@ -327,7 +420,8 @@ class PrivateLoop:
         """Certify the model as it now stands, by noisy counts of its mistakes on units that it never saw.
 
         Those units get the privacy that the training units have, which is that of all the planned steps. So
-        the result may be published, and a loop gives only one.
+        the result may be published, and a loop gives only one. With no hold-out, the run states its privacy
+        alone, and its `error_bound` is None. That spends nothing more, and `validate` can bound it later.
 
         Args:
             held_out: Rows in the form of the loop's own, or a pair of inputs and targets.
@@ -358,6 +452,15 @@ class PrivateLoop:
         self._require_only_its_steps()
         if CHANGED_WEIGHTS not in vouched and self._has_changed_since_the_end():
             raise InputError(CHANGED_AFTER_THE_END)
+        if held_out is None:
+            if asked or any(given is not None for given in (targets, units, loss, columns)):
+                raise InputError(
+                    "Claims about errors or risk need held-out rows. Give them first, or leave those out."
+                )
+            if self._processes.size > 1:
+                self._take_leaders_weights()
+            network = self._stepper.as_trained()
+            return privacy_only_result(network, self._data, confidence, card=words, **self._facts(vouched))
         data = OwnData.of(Rows.of(held_out, targets), units)
         if self._processes.size > 1:
             # The processes draw the same noise, so two different counts would reveal their exact difference.
@@ -367,7 +470,8 @@ class PrivateLoop:
         self._stepper.require_alone(data.rows)
         network = self._stepper.as_trained()
         outputs = ModuleOutputs(network, network.start)
-        epsilon, delta = self._budget
+        # The counts spend only this loop's epsilon, since an earlier one may have counted the same units.
+        epsilon = self._budget.epsilon
         counted = data.held_out(outputs, named, asked, columns=columns)
         budget = claims_budget(confidence, "private-hold-out", counted.answers, per_class)
         if (task := counted.answers.task) is not None:
@@ -383,20 +487,63 @@ class PrivateLoop:
         route = self._processes.shared(route)
         self._release_once()
         evidence = evidence_of(
-            method="private-loop",
-            seeded=self._seeded,
-            warnings=(),
-            vouched=(*self._processes.shared(self._stepper.vouched), *vouched),
             data=public_facts(counted.data.schema, self._data.units + data.units),
             model=module_facts(network, named, "private-loop"),
             budget=budget,
             routes=(route,),
             card=words,
-            privacy=PrivacyEvidence(
-                epsilon=epsilon, delta=delta, training=self._guarantee(self._steps.mechanism)
-            ),
+            **self._facts(vouched),
         )
         return module_result(evidence, outputs, data.rows, counted, {})
+
+    def _facts(self, vouched: Iterable[str]) -> dict[str, Any]:
+        """Give the evidence about the training, which is the same with a hold-out or without."""
+        training = self._guarantee(*self._earlier_steps(), self._steps.mechanism)
+        return {
+            "method": "private-loop",
+            "seeded": self._seeded,
+            "warnings": (),
+            "vouched": (*self._processes.shared(self._stepper.vouched), *vouched),
+            "privacy": PrivacyEvidence(**self._total_budget()._asdict(), training=training),
+        }
+
+    def _earlier_steps(self) -> list[GaussianSteps]:
+        return [cost.mechanism for cost in self._stepper.record.earlier]
+
+    def _total_budget(self) -> PrivacyBudget:
+        """Add up the budgets, as a ledger does. That holds even if one loop's results chose the next."""
+        budgets = [*((cost.epsilon, cost.delta) for cost in self._stepper.record.earlier), self._budget]
+        total = PrivacyBudget(*(float(exact_sum(column)) for column in zip(*budgets, strict=True)))
+        if total.delta > 1 / self._data.units:
+            raise InputError(
+                f"With the earlier loops on this model, delta adds up to {total.delta:g}, above one in "
+                f"{self._data.units:,} units. Give the loops smaller deltas."
+            )
+        return total
+
+    def _epsilon_after(self, steps: int) -> float | None:
+        self._stepper.require_guarantee()
+        if self._seeded:
+            return None
+        own = running_epsilon(self._steps.mechanism.as_steps(), steps, self._budget.delta)
+        return float(exact_sum([*(cost.epsilon for cost in self._stepper.record.earlier), own]))
+
+    def _read_checkpoint(self, mechanism: GaussianSteps) -> bool:
+        """Take up any checkpoint's clip and earlier costs, and say whether it has counted steps."""
+        with open_checkpoint(self._checkpoint if self._processes.leads else None) as checkpoint:
+            if isinstance(checkpoint, CheckpointFile):
+                checkpoint.require_same_run(self._identity)
+            state = checkpoint.state
+        cost = LoopCost(
+            id=secrets.token_hex(8), **self._budget._asdict(), mechanism=mechanism, seeded=self._seeded
+        )
+        steps, clip, costs = self._processes.shared((state.steps, state.clip, state.costs or (cost,)))
+        *earlier, self._stepper.record.cost = costs
+        if steps:
+            self._stepper.record.resume(earlier)
+        if self._watched.steers and clip is not None:
+            self._steps.clip = clip
+        return bool(steps)
 
     def _guarantee(self, *mechanisms: ClippedSteps) -> Guarantee:
         return zero_out(self._data.unit or "row", *mechanisms)
@@ -447,10 +594,14 @@ class PrivateLoop:
         if self._checkpoint is not None and self._processes.leads:
             with self._opened() as checkpoint:
                 charged = max(charged, checkpoint.state.steps or 0)
-                checkpoint.state.steps = min(charged + steps, len(self))
+                checkpoint.state.steps = min(charged + steps, self.total_steps)
+                if self._watched.steers:
+                    checkpoint.state.clip = self.clip
+                stored = checkpoint.state.costs if charged else None
+                checkpoint.state.costs = self._stepper.record.merged_with(stored or ())
                 checkpoint.save()
         self._steps.charged = self._processes.shared(charged)
-        return self.steps_taken + steps <= len(self)
+        return self.steps_taken + steps <= self.total_steps
 
 
 def private_prior(loop: PrivateLoop) -> LoopPrior:
@@ -458,6 +609,10 @@ def private_prior(loop: PrivateLoop) -> LoopPrior:
     if loop._final is None:
         loop._stepper.require_alone()
         raise InputError("This loop has not run to its end on its own gradients alone, so it gives no prior.")
+    if loop._stepper.record.earlier:
+        raise InputError(
+            "This loop went on from another, so it gives no prior. Plan all the steps in one loop."
+        )
     loop._stepper.require_fixed_state()
     mechanism, units = loop._steps.mechanism, loop._data.units
     assert isinstance(mechanism, GaussianSteps)

@@ -29,10 +29,11 @@ def admit_model(
 ) -> tuple[str, ...]:
     """Refuse a model that looks trained and is not declared so, and give what the certificate must record.
 
-    A resumed loop's model was judged when it began. Every process starts from the leader's weights.
+    A model was judged already if the loop resumes, or goes on from another.
+    Every process starts from the leader's weights.
     """
     require_flag("pretrained", pretrained)
-    if pretrained or is_resumed:
+    if pretrained or is_resumed or record.earlier:
         findings = []
     elif (undone := record.earlier_loops_undone()) and not any(undone):
         findings = [trained_module("an earlier loop has moved it")]

@@ -1,18 +1,21 @@
 """What both loops do around a step: clip the user's rows, and watch what else moves the model."""
 
+import copy
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
 from riskcert.engine.clipping.clipper import Clipper, ClippingPath
 from riskcert.engine.clipping.inspection import GradientWatcher
-from riskcert.engine.clipping.objective import Loss
+from riskcert.engine.clipping.objective import Examples, Loss
 from riskcert.engine.clipping.rows import Augment, Rows
 from riskcert.engine.network.calling import own_loss, tensors_in
 from riskcert.engine.network.isolation import throwaway_copy
@@ -32,6 +35,7 @@ from riskcert.workflows.loops.attributes import (
 )
 from riskcert.workflows.loops.history import REPEATED_LOOP, LoopRecord
 from riskcert.workflows.loops.own_data import OwnData
+from riskcert.workflows.loops.scalers import refusing_scalers
 
 # What an owner may vouch for. The first is followed by an attribute's name.
 SCHEDULED, PUBLIC_GRADIENTS, CHANGED_WEIGHTS = "scheduled:", "public-gradients", "changed-weights"
@@ -72,9 +76,15 @@ class Stepper:
             options["load"] = lambda row: rows.views(arranged.inputs[row], augment)
         elif data.ids is not None:
             self.examples = self.examples.reordered(arranged.inputs)
-        self.clipper = Clipper(
-            model, own_loss if loss is None else loss, self.examples, arranged.starts, **options
-        )
+        with _missing_labels_explained(self.examples):
+            self.clipper = Clipper(
+                model, _required_own_loss if loss is None else loss, self.examples, arranged.starts, **options
+            )
+        if _has_half_weights(model) and any(map(_is_half, self.examples.tensors)):
+            raise InputError(
+                "The model and its rows are in half precision, but a run holds a float32 model, which could "
+                "not read such rows. Call .float() on both. For speed, run the loop inside torch.autocast."
+            )
         self._model, self._has_warned, self._moved = model, False, set[str]()
         self._start: dict[str, str] | None = None
         self._at_backward: dict[str, tuple[str, int]] | None = None
@@ -87,8 +97,7 @@ class Stepper:
         self._scheduled = {name.removeprefix(SCHEDULED) for name in self.vouched if SCHEDULED in name}
         if unknown := self._scheduled - self._attributes.keys():
             raise InputError(f"vouch names {min(unknown)!r}, which is no plain attribute of the model.")
-        self.record = LoopRecord(model, rows, self._hashes(trained=True), checkpoint)
-        self.require_alone()
+        self.record = LoopRecord(model, data, self._hashes(trained=True), checkpoint)
         model.zero_grad()  # a gradient from before the loop has no noise
 
     @property
@@ -118,10 +127,31 @@ class Stepper:
             self._is_public = was_public
             hook.remove()
 
+    @contextmanager
+    def turns(self) -> Iterator[None]:
+        """Watch over one `for`, and note the weights that it leaves, from which another loop may go on."""
+        self.require_clean_turn()
+        try:
+            with refusing_scalers(self._model):
+                yield
+        finally:
+            if self.record.cost is not None and not sys.is_finalizing():
+                self._note_end()
+
+    def _note_end(self) -> None:
+        assert self.record.cost is not None
+        self.record.cost = self.record.cost.model_copy(update={"vouched": tuple(self.vouched)})
+        with suppress(InputError):  # no loop may then go on from here
+            self.require_guarantee()
+            moved = {name: hash_of(self._model.get_parameter(name)) for name in self._moved}
+            self.record.end = sorted(((self._start or self._hashes()) | moved).values())
+
     def admit(self, judge: Callable[[], Iterable[str]]) -> None:
         """Have the starting weights judged now, and again if they change before the first step."""
-        self.add_statements(judge())
         self._judge, self._admitted = judge, self._hashes()
+        self.record.follow(sorted(self._admitted.values()))
+        self.require_alone()
+        self.add_statements([*(name for cost in self.record.earlier for name in cost.vouched), *judge()])
 
     def add_statements(self, vouched: Iterable[str]) -> None:
         self.vouched = list(dict.fromkeys([*self.vouched, *vouched]))
@@ -133,9 +163,9 @@ class Stepper:
         self._settle_backward()
         self._require_nothing_else_learnt(as_certified=False)
         if not self.has_begun:
+            self.record.start = self._hashes(trained=True)
             if self._hashes() != self._admitted:  # weights were loaded since the loop was built
                 self.admit(self._judge)
-            self.record.start = self._hashes(trained=True)
         self.require_alone()
 
     def before_step(self, number: int | None) -> None:
@@ -171,7 +201,7 @@ class Stepper:
     def as_trained(self) -> Network:
         """Copy the model as the loop was given it, at its present state. What the loop moved is trained."""
         copied = brought_up_to(self._original, self._model, self._scheduled)
-        return as_network(train_only(copied, self._moved))
+        return as_network(train_only(_in_full_precision(copied), self._moved))
 
     def require_only_steps(self) -> None:
         """Refuse a model that something other than the loop's gradients is seen to have changed."""
@@ -285,3 +315,40 @@ class Stepper:
         """Hash the model's trained weights, or its other tensors, or both."""
         tensors = named_tensors(self._model)
         return {name: hash_of(tensor) for name, tensor in tensors if trained in (None, tensor.requires_grad)}
+
+
+def _is_half(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.element_size() < 4
+
+
+def _has_half_weights(model: nn.Module) -> bool:
+    return any(_is_half(tensor) for _, tensor in named_tensors(model))
+
+
+def _in_full_precision(model: nn.Module) -> nn.Module:
+    """Give a float32 copy of a half-precision model, which has the very same weights."""
+    return copy.deepcopy(model).float() if _has_half_weights(model) else model
+
+
+def _required_own_loss(outputs: Any, targets: Any) -> Any:
+    if (loss := own_loss(outputs)) is None:
+        raise InputError(
+            "With loss_fn=None the loop trains on the loss that the model returns, and it returns none. Give "
+            "each row `labels`, in the dict of its inputs, or give a loss_fn. A causal language model's "
+            "labels are its input_ids."
+        )
+    return loss
+
+
+@contextmanager
+def _missing_labels_explained(examples: Examples) -> Iterator[None]:
+    """Say that the rows have no targets, if the loss then fails on None."""
+    try:
+        yield
+    except (TypeError, AttributeError) as error:
+        if examples.form[1] is not None or "NoneType" not in str(error):
+            raise
+        raise InputError(
+            f"The rows have no targets, so the loss was given None, and failed ({error}). Give targets after "
+            "the inputs, or a Dataset whose items are (inputs, target) or dicts with `labels`."
+        ) from error

@@ -208,6 +208,37 @@ class DataFreeMeterEvidence(_TrainingCountRecord):
         return self.overall.epsilon, 0.0
 
 
+class PrivacyOnlyEvidence(NoisyRecord):
+    """A private model whose mistakes nobody counted. It supports no bound."""
+
+    kind: Literal["privacy-only"] = "privacy-only"
+    name: Literal["privacy-only"] = "privacy-only"
+
+    def counted_units(self, data: DataFacts) -> int:
+        return 0
+
+    def trained_units(self, data: DataFacts) -> int:
+        return data.units
+
+    def claim(self, data: DataFacts, budget: FailureBudget, privacy: PrivacyEvidence | None) -> RouteClaim:
+        raise InputError("A run that states its privacy alone has one route, a private model and no bound.")
+
+    def count_epsilons(self) -> tuple[float, float]:
+        return 0.0, 0.0
+
+    def _exposures(self, training: Guarantee, released: Guarantee) -> tuple[Guarantee, ...]:
+        return (training,)
+
+    def margins(self, claim: RouteClaim, failure: float) -> dict[BoundPart, float]:
+        return {}
+
+    def assumption_names(self) -> frozenset[str]:
+        return frozenset()
+
+    def warnings(self) -> tuple[str, ...]:
+        return ()
+
+
 CountedEvidence = PrivateHoldOutEvidence | GeneralisationEvidence | DataFreeMeterEvidence
 
 
