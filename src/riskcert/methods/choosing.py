@@ -18,7 +18,7 @@ _AUC_TOLERANCE = 0.01
 def shortfall(claims: Claims | RouteClaim, goal: Goal | None) -> float:
     """Give the bound to minimise: that on the error or, with a goal, on the other class's error."""
     if goal is None or claims.risk is None:
-        return claims.required_bound
+        return claims.required_bound if isinstance(claims, Claims) else claims.error_bound
     return 1 - {"sensitivity": claims.risk.specificity, "specificity": claims.risk.sensitivity}[goal.rate]
 
 

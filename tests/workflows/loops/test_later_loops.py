@@ -11,7 +11,7 @@ from examples import noisy_halfspace
 from torch import nn
 
 import riskcert as rc
-from riskcert.cli.app import main
+from riskcert.cli import main
 
 LOSS = nn.CrossEntropyLoss(reduction="none")
 ALL_X, ALL_Y = map(torch.as_tensor, noisy_halfspace(700))

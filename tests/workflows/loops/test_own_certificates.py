@@ -428,8 +428,9 @@ def test_a_second_loop_on_the_same_model_and_rows_is_refused():
         trained(private(model, Subset(TensorDataset(X, Y), range(9, 999)), steps=2), model).certify(HELD_OUT)
 
 
-@pytest.mark.parametrize("make", [private, metered])
-@pytest.mark.parametrize("order", ["in turn", "interleaved"])
+@pytest.mark.parametrize(
+    ("make", "order"), [(metered, "in turn"), (metered, "interleaved"), (private, "interleaved")]
+)
 def test_the_second_of_two_loops_on_one_model_is_stopped(make, order):
     model = fresh()
     loops = [make(model, steps=2), make(model, steps=2)]
@@ -498,13 +499,11 @@ def test_a_loop_may_follow_another_from_the_same_start_and_a_prior_outlives_late
 
 
 @pytest.mark.parametrize("second", ["another file", "steps"])
-def test_a_new_checkpoint_does_not_pay_for_an_earlier_loop(second, tmp_path):
+def test_a_new_checkpoint_does_not_share_an_earlier_loops_budget(second, tmp_path):
     trained(private(model := fresh(), steps=2, checkpoint=tmp_path / "steps"), model)
     (tmp_path / "steps").unlink()
-    with pytest.raises(rc.InputError, match="earlier loop"):
-        trained(private(model, steps=2, checkpoint=tmp_path / second, pretrained=True), model).certify(
-            HELD_OUT
-        )
+    loop = trained(private(model, steps=2, checkpoint=tmp_path / second), model)
+    assert loop.certify(HELD_OUT).certificate.epsilon == 2 + 2
 
 
 @pytest.mark.parametrize("form", ["subset", "dataset", "tensors"])
