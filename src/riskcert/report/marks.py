@@ -41,7 +41,7 @@ def _figures(text: str) -> tuple[str, ...]:
 def _sentences(certificate: Certificate) -> dict[str, str]:
     texts = {"headline": wording.headline(certificate), "privacy": privacy_wording.privacy(certificate)}
     if certificate.risk is not None:
-        texts["error_bound"] = figures.bound_percent(certificate.error_bound)
+        texts["error_bound"] = figures.bound_percent(certificate.claims.required_bound)
     return texts | {f"detection.{i}": text for i, text in enumerate(wording.detection_rates(certificate))}
 
 
@@ -57,8 +57,9 @@ def _cells(certificate: Certificate) -> dict[str, str]:
 
 def _unmarked_phrases(certificate: Certificate) -> Iterator[str]:
     """List the phrases that held the same figures in pages that were stored without marks."""
-    yield f"{figures.confidence_percent(certificate.confidence)} confidence"
-    yield f"at most {figures.bound_percent(certificate.error_bound)}"
+    if certificate.error_bound is not None:
+        yield f"{figures.confidence_percent(certificate.confidence)} confidence"
+        yield f"at most {figures.bound_percent(certificate.claims.required_bound)}"
     yield from (f">{text}<" for text in _cells(certificate).values())
     if certificate.evidence.privacy is not None:
         yield privacy_wording.budget(certificate.evidence.privacy)

@@ -23,7 +23,7 @@ def render_page(
         certificate=certificate,
         card=card or certificate.evidence.card,
         specification=specification,
-        segments=charts.segments(certificate),
+        segments=[] if certificate.error_bound is None else charts.segments(certificate),
         plot=charts.privacy_plot(curve, certificate.delta or 0) if curve else None,
     )
 

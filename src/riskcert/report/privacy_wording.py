@@ -86,6 +86,10 @@ def training_notes(certificate: Certificate) -> list[str]:
         return notes
     if certificate.evidence.search is not None:
         return []
+    if len(loops := private.training.mechanisms) > 1 and certificate.evidence.method == "private-loop":
+        notes = [f"Loop {number} took {_steps_text(steps)}." for number, steps in enumerate(loops, 1)]
+        added = "The stated epsilon and delta are their budgets' sums, which hold however each was chosen."
+        return [*notes, added + " Any lower figure needs all their settings to have been fixed beforehand."]
     *before, last = private.training.mechanisms or [None]
     after = [("Recalibrating the probabilities", before.pop())] if private.recalibrated and before else []
     steps = [*(("Standardising the numeric columns", m) for m in before), ("Training", last), *after]

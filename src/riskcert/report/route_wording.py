@@ -19,6 +19,7 @@ ROUTE_TITLES = {
     "private-hold-out": "Hold-out, released with noise",
     "sites": "A hold-out at each site, released with noise",
     "generalisation": "No hold-out: privacy limits overfitting",
+    "privacy-only": "No hold-out, and no bound",
 }
 
 
@@ -62,7 +63,7 @@ def _prose(route: RouteEvidence, certificate: Certificate) -> _Prose:
             picks = f"It picks one of {route.chains} networks for every prediction. None is certified alone."
             ran = f"SGLD ran {route.chains} chains at tau = {route.tau:.4g}{mixing}."
             return _Prose(cautions=[picks], sampling=[ran])
-        case "generalisation" | "data-free-meter" | "sites":
+        case "generalisation" | "data-free-meter" | "sites" | "privacy-only":
             return _Prose()
     assert_never(route)
 
@@ -103,7 +104,7 @@ def sampling_notes(certificate: Certificate) -> list[str]:
 
 def route_note(certificate: Certificate) -> str:
     """Name the route, or say how one of several was kept."""
-    if len(certificate.claims.routes) == 1:
+    if len(certificate.claims.routes) <= 1:
         return f"Route: {ROUTE_TITLES[certificate.claims.route]}."
     is_tightest = certificate.error_bound == min(route.error_bound for route in certificate.claims.routes)
     kept = (

@@ -13,6 +13,8 @@ def heading(certificate: Certificate) -> str:
     """Give the words that stand before the headline: the status, unless that would read as good news."""
     if certificate.doubts:
         return "In doubt"
+    if certificate.error_bound is None:
+        return "Privacy only"
     return "What still holds" if certificate.refutes_run else certificate.status.capitalize()
 
 
@@ -56,6 +58,8 @@ def main_claim(certificate: Certificate) -> str:
     if certificate.risk is not None:
         return sentences.headline(certificate)
     claims, unit = certificate.claims, certificate.evidence.data.unit
+    if claims.error_bound is None:
+        return "This run makes no claim about how often its model is wrong."
     subject = "this randomised classifier" if claims.predictor == "randomised" else "this model"
     cases = "new cases" if unit is None else f"a new {noun(certificate)}'s rows (by {unit!r}), on average"
     if claims.sites:
@@ -80,9 +84,10 @@ def lead(certificate: Certificate) -> list[str]:
     # A threshold that was moved on purpose gives up overall error for fewer missed cases.
     if counts is not None and (counts.is_inclusive or counts.threshold != 0.5):
         return lines
-    if claims.baseline_error is None or claims.error_bound < claims.baseline_error:
+    if claims.baseline_error is None or claims.required_bound < claims.baseline_error:
         return lines
     finding = "The bound does not show that the model beats always answering the majority class"
+    assert claims.measured_error is not None
     if claims.measured_error >= claims.baseline_error and certificate.evidence.privacy is None:
         finding = "This model does not beat always answering the majority class"
     evidence = certificate.evidence
@@ -123,7 +128,7 @@ def cautions(certificate: Certificate) -> list[str]:
     lines += [f"Warning: {warning}" for warning in claims.warnings if warning not in certificate.doubts]
     if (earlier := certificate.evidence.validates) is not None and earlier.is_in_doubt:
         lines.append("The bounds on the run's own data may be void. `riskcert check` on the run says why.")
-    if claims.vacuous and claims.risk is None:
+    if claims.vacuous and claims.risk is None and claims.error_bound is not None:
         baseline = "guessing a class at random" if certificate.evidence.model.loss is None else "any model"
         lines.append(f"The bound is vacuous: {baseline} would meet it.")
 
@@ -151,6 +156,8 @@ def measurements(certificate: Certificate, *, baseline: bool = True) -> list[str
     """State the measured errors and, with `baseline`, that of always answering the majority class."""
     if certificate.risk is not None:
         return [sentences.rule(certificate), *sentences.notes(certificate)]
+    if certificate.error_bound is None:
+        return ["Its mistakes were not counted. To bound them, validate the run on new people."]
     claims, is_noisy = certificate.claims, certificate.evidence.privacy is not None
     tested = "" if claims.test_error is None else f", and {percent(claims.test_error)} on the test data"
     about = "about " if is_noisy else ""

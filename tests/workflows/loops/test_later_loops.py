@@ -40,7 +40,8 @@ def test_later_loops_add_up_in_the_epsilon_the_ledger_and_the_certificate(tmp_pa
     list(third)
     assert third.epsilon == third.total_epsilon == pytest.approx(3.5, abs=0.01)
     assert third.guarantee.epsilon(third.delta) < third.epsilon
-    certificate = third.certify(HELD_OUT).certificate
+    certificate = (result := third.certify(HELD_OUT)).certificate
+    assert "Loop 3 took 4 noisy steps" in str(result)
     assert (certificate.epsilon, certificate.delta) == ledger.spent == (3.5, 3e-4)
     assert len(certificate.evidence.privacy.training.mechanisms) == 3
     assert sum(certificate.evidence.noisy_route.count_epsilons()) <= 0.5

@@ -30,6 +30,7 @@ def test_every_kind_of_route_has_a_stored_run():
         "data-free-meter",
         "risk",
         "noisy-risk",
+        "privacy-only",
     }
 
 
@@ -40,7 +41,7 @@ def test_a_stored_run_passes_its_check(run):
         return
     if run.name.startswith("own"):
         x, y = noisy_halfspace(200)
-        model, is_private = torch.nn.Linear(5, 2), run.name == "own-private-loop"
+        model, is_private = torch.nn.Linear(5, 2), run.name.startswith("own-priva")
         assert rc.check(run, None if is_private else (x, y), model=model).problems == ()
         return
     data = run.parent / {"bars": "bars.npz", "grey": "grey.npz"}.get(run.name[:4], "patients.csv")

@@ -117,6 +117,7 @@ def bounds_by_name(claims: Claims | EarlierRun, averaged: bool | None, unit: str
         "Confidence": confidence_percent(claims.confidence),
         f"{unit.capitalize()}s": f"{claims.units:,}",
     }
+    assert claims.error_bound is not None
     bounds["Error at most"] = bound_percent(claims.error_bound)
     return bounds | classes_by_name(claims, averaged) | risk_by_name(claims.risk)
 
