@@ -199,6 +199,16 @@ def label_spellings(data: Dataset) -> pl.Series:
     return pl.Series(data.spellings) if data.spellings else written_labels(data).unique()
 
 
+def class_codes(data: Dataset) -> Aliases:
+    """Pair each class with its other name, if the target has value labels: its code, or else its label."""
+    table, classes = table_of(data.inputs), list(map(str, data.schema.classes))
+    if table is None or (book := table.codebooks.get(table.find(data.schema.target or "") or "")) is None:
+        return ()
+    pairs = book.labels.items() if book.is_applied else zip(book.labels.values(), book.labels, strict=True)
+    places = ((other, place_of(name, classes)) for other, name in pairs)
+    return tuple((other, classes[place]) for other, place in places if place >= 0)
+
+
 def labels_under(data: Dataset, classes: Sequence[Label], aliases: Aliases = ()) -> NDArray[np.int64]:
     """Return each row's label as an index into another list of classes."""
     places = [place_of(label, classes, aliases) for label in data.schema.classes]

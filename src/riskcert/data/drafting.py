@@ -37,6 +37,7 @@ from riskcert.data.schema_text import reading_rules, rounded_number, toml_line
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices
+from riskcert.data.value_labels import as_measured, labelled_codes, with_non_answers
 from riskcert.errors import printable
 
 _PREFACE = """\
@@ -153,7 +154,8 @@ def _declared(table: Table, name: str, rows: Indices) -> _Entry:
     """Declare a column's levels, or its range with any missing codes, censoring and unit."""
     if levels := _codebook_levels(table, name):
         return _Entry({"levels": levels}, advice="levels from the file's value labels")
-    column, text, measures = Column(name=name), table.column(name), table.measures(name)
+    table, column = as_measured(table, with_non_answers(table, Column(name=name)))
+    text, measures = table.column(name), table.measures(name)
     book = table.codebooks.get(name)
     if measures.unreadable.any():
         is_dated = dates.looks_like_date(text).sum() > (~measures.missing).sum() / 2
@@ -164,6 +166,7 @@ def _declared(table: Table, name: str, rows: Indices) -> _Entry:
             require_readable(table, column)
     labelled = [] if book is None or book.is_applied else list(book.labels)
     codes = [code for code in labelled if cells.to_numbers(pl.Series([code]))[0] in SENTINELS]
+    codes += [*column.missing, *labelled_codes(table, column)]
     if measured_values(table, name) is not None and (codes := [*codes, *sentinels(table, column)]):
         column = column.model_copy(update={"missing": tuple(dict.fromkeys([*column.missing, *codes]))})
         table = as_declared(table, [column])

@@ -26,7 +26,8 @@ def is_path(source: object) -> TypeGuard[PathLike]:
 
 def visible(paths: Iterable[Path]) -> list[Path]:
     """Sort a folder's entries, without hidden ones, such as the ._ file that macOS puts beside each."""
-    return sorted(path for path in paths if not path.name.startswith((".", "__MACOSX")))
+    shown = (path for path in paths if not path.name.startswith((".", "__MACOSX")))
+    return sorted(shown, key=lambda path: path.name)  # Windows compares paths themselves without case
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from riskcert.data.schema import Column, Schema, TableInputs, with_inputs
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices
+from riskcert.data.value_labels import as_measured
 
 MOST_LEARNT_LEVELS = 200
 _DEVIATIONS = 3
@@ -64,6 +65,7 @@ def measured_values(table: Table, name: str) -> tuple[NDArray[np.float64], bool]
 
 
 def _learn_column(column: Column, table: Table, unit_of_row: Indices) -> Column:
+    table, column = as_measured(table, column)
     text = table.column(column.name)
     learnt: dict[str, Any]
     if cells.holds_answers(text):

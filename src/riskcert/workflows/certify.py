@@ -12,7 +12,7 @@ import polars as pl
 from riskcert.data.checks.copies import copied_rows, copied_scores
 from riskcert.data.checks.overlap import ID_TRACES, traces_of
 from riskcert.data.checks.screening import require_few_classes
-from riskcert.data.dataset import Dataset, listed_classes, place_of, with_classes, written_labels
+from riskcert.data.dataset import Dataset, class_codes, listed_classes, place_of, with_classes, written_labels
 from riskcert.data.files import PathLike, reading
 from riskcert.data.follow_up import by_horizon, written_classes
 from riskcert.data.readers.card_file import Card
@@ -181,7 +181,7 @@ def certify(
         data = with_classes(data, listed)
     _require_classes(data, is_private=epsilon is not None)
     data = release.settled(by_horizon(data, asked.follow_up(None, data.schema.classes)))
-    rule = threshold_of(threshold, data.schema.classes)
+    rule = threshold_of(threshold, data.schema.classes, class_codes(data))
     task = asked.task(data, rule, release.visible_rows(data)) if asked or probability is not None else None
     if task is not None and rule is not None and rule.label != task.label:
         raise InputError(

@@ -11,6 +11,7 @@ import numpy as np
 
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
+from riskcert.data.readers.image_sets import in_caseless_order
 from riskcert.data.readers.sources import read_like
 from riskcert.data.tables.layout import Layout
 from riskcert.data.units import Units
@@ -135,6 +136,9 @@ def _remeasure(files: RunFiles, data: Dataset, features: Features, classifier: C
     facts, route, counts = evidence.data, _tallied(evidence), evidence.risk_counts
     rank = files.workings["unit_rank"].astype("int64").ravel() if data.units == facts.units else None
     units, fingerprint = prepare(data, files.model.data_schema, features, rank)
+    if fingerprint != facts.fingerprint and (reordered := in_caseless_order(data)) is not None:
+        data = reordered
+        units, fingerprint = prepare(data, files.model.data_schema, features, rank)
     if rank is None or (fingerprint, len(data)) != (facts.fingerprint, facts.rows):
         yield (
             f"This data ({len(data):,} rows) is not the data that the run was fitted on "

@@ -207,7 +207,9 @@ def _follow_up(certificate: Certificate, asked: RiskRequest, release: Release) -
     release.require_able(asked, own := stated_follow_up(counts))
     if own is not None and asked.horizon not in (None, own.horizon):
         raise InputError(f"This run is about a horizon of {own.horizon:g}. Leave out the horizon.")
-    if counts is not None and place_of(asked.positive, [counts.positive]) < 0 and asked.positive is not None:
+    # With no follow-up, `_task` compares them, once the data can tell a class by its code.
+    is_named = asked.positive is not None and (own is not None or asked.time is not None)
+    if counts is not None and is_named and place_of(asked.positive, [counts.positive]) < 0:
         raise InputError(f"This run's condition is {counts.positive!r}. Leave out positive.")
     asked, stated = (
         asked if counts is None else replace(asked, positive=counts.positive),

@@ -3,6 +3,7 @@ import pickle
 import struct
 import sys
 import zlib
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from PIL import Image
 
 import riskcert as rc
 from riskcert.cli import main
+from riskcert.data.files import visible
 from riskcert.data.images import ImageFiles
+from riskcert.data.readers import image_sets
 from riskcert.engine.features.backbone import Backbone
 
 IMAGES, LABELS = bars(90, side=16)
@@ -258,6 +261,41 @@ def test_a_processors_image_settings_are_used_and_earlier_runs_keep_imagenets(fo
     np.testing.assert_array_equal(
         rc.load(tmp_path / "run").predict_proba(IMAGES), earlier.predict_proba(IMAGES)
     )
+
+
+@pytest.mark.parametrize("scaling", [{"image_mean": [0.5] * 3, "image_std": [0.25] * 3}, {}])
+def test_a_backbone_may_want_no_normalising_and_earlier_runs_keep_theirs(folders, tmp_path, scaling):
+    backbone, file = (
+        save_backbone(tmp_path / "backbone", "resnet"),
+        tmp_path / "backbone/preprocessor_config.json",
+    )
+
+    def used(settings):
+        file.write_text(json.dumps(settings))
+        read = Backbone(backbone, 24).parts()[2][1]
+        return read["image_mean"], read["image_std"]
+
+    assert used({"image_mean": None, "image_std": None, "do_normalize": None}) == used({})
+    with pytest.raises(rc.InputError, match="deviations above 0"):
+        used({"image_std": [0, 0, 0]})
+    used(scaling)
+    earlier = rc.fit(rc.read(folders), QUICK, features=backbone, image_size=24, seed=0)
+    earlier.save(tmp_path / "run")
+    assert used(scaling | {"do_normalize": False}) == ([0], [1])
+    np.testing.assert_array_equal(
+        rc.load(tmp_path / "run").predict_proba(IMAGES), earlier.predict_proba(IMAGES)
+    )
+
+
+def test_files_have_one_order_on_every_system_and_earlier_runs_on_windows_still_check(tmp_path, monkeypatch):
+    assert [path.name for path in visible(map(PureWindowsPath, "aBc"))] == ["B", "a", "c"]
+    folder = write_folders(tmp_path / "images", lambda row: f"{'aBc'[row % 3]}{row // 2}")
+    with monkeypatch.context() as windows:
+        windows.setattr(image_sets, "visible", lambda paths: sorted(paths, key=PureWindowsPath))
+        rc.fit(rc.read(folder, unit="folder"), QUICK, model="linear", seed=0).save(tmp_path / "run")
+    assert rc.check(tmp_path / "run", data=folder)
+    Image.fromarray(255 - IMAGES[0]).save(next(folder.rglob("*.png")))
+    assert not rc.check(tmp_path / "run", data=folder)
 
 
 def test_a_hub_model_is_loaded_at_its_commit_and_is_never_converted(folders, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from riskcert.data.learning import MOST_LEARNT_LEVELS, measured_values
 from riskcert.data.schema import Column
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
+from riskcert.data.value_labels import as_measured
 
 
 def training_notices(data: Dataset) -> Iterator[str]:
@@ -49,6 +50,7 @@ def joined_ids(data: Dataset) -> Iterator[str]:
 
 
 def _column_notice(table: Table, column: Column) -> str | None:
+    table, column = as_measured(table, column)
     text = table.column(column.name)
     if not len(filled := text.filter(~cells.is_missing(text))):
         return "is empty. Fill it in, or leave it out (--ignore)."

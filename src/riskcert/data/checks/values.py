@@ -22,6 +22,7 @@ from riskcert.data.schema_text import reading_rules, toml_line
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.spellings import joined_labels, joined_spellings
 from riskcert.data.tables.table import Table
+from riskcert.data.value_labels import as_measured, labelled_codes
 from riskcert.data.vouching import REAL_VALUES, option
 from riskcert.errors import InputError
 
@@ -58,12 +59,13 @@ def _require_known_levels(table: Table, column: Column, levels: tuple[str, ...])
 
 def misread_numbers(table: Table, column: Column, vouched: Sequence[str]) -> Iterator[str]:
     """Give a finding for numbers that look like codes for a missing value, or mostly miss their range."""
+    table, column = as_measured(table, column)
     name = table.column(column.name).name
     if column.levels is not None or (column.is_category and not column.declared):
         return
     if REAL_VALUES + name in vouched:
         return
-    codes = {} if column.date else sentinels(table, column)
+    codes = {} if column.date else sentinels(table, column) | labelled_codes(table, column)
     if column.range is not None:
         numbers, (low, high) = numbers_of(table, column), column.range
         codes = {code: rows for code, rows in codes.items() if float(code) not in codes_outside(low, high)}

@@ -12,7 +12,7 @@ import polars as pl
 
 from riskcert.data import limits
 from riskcert.data.checks.ids import is_named_like_an_id
-from riskcert.data.tables import numerals
+from riskcert.data.tables import dates, numerals
 from riskcert.data.tables.layout import Layout
 from riskcert.data.tables.table import Table
 from riskcert.errors import InputError
@@ -43,13 +43,34 @@ def as_table(rows: Any, layout: Layout, source: str = "The table", wanted: Seque
     """Convert anything that `is_table` accepts to a `Table`."""
     originals = columns_of(rows)
     originals += (index := index_columns(rows, wanted)).items()
-    columns = [(str(key).strip(), _as_text(values)) for key, values in originals]
+    columns, faults = [], {}
+    for name, values in ((str(key).strip(), values) for key, values in originals):
+        if isinstance(values, pl.Series) and (wrong := _impossible_times(values)):
+            faults[name] = (
+                f"{source}, row {wrong[0] + 1}: column {name!r} holds a date or time out of range. Correct "
+                "it to a year from 1 to 9999, make it missing, or leave that column out (--ignore)."
+            )
+            values = values.clear(len(values))
+        columns.append((name, _as_text(values)))
     lengths = {len(column) for _, column in columns}
     if len(lengths) > 1:
         raise InputError(f"{source} has columns of different lengths. Give each one value for every row.")
     table = Table.of(source, columns, np.arange(max(lengths, default=0)) + 1, layout)
     typed = {str(key).strip(): values for key, values in originals}
-    return replace(table, originals=typed, from_index=tuple(name.strip() for name in index))
+    from_index = tuple(name.strip() for name in index)
+    return replace(table, originals=typed, from_index=from_index, faults={**table.faults, **faults})
+
+
+def _impossible_times(values: pl.Series) -> list[int]:
+    """List the rows that hold a date or time which cannot be written, at any depth."""
+    if isinstance(values.dtype, pl.Struct):
+        return sorted(row for field in values.struct.unnest() for row in _impossible_times(field))
+    if isinstance(values.dtype, pl.List | pl.Array):
+        items = values.to_frame("item").with_row_index().explode("item")
+        return items["index"].gather(_impossible_times(items["item"])).to_list()
+    if values.dtype in (pl.Date, pl.Datetime, pl.Time):
+        return dates.out_of_range(values).arg_true().to_list()
+    return []
 
 
 def index_columns(rows: Any, wanted: Sequence[str] = ()) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from riskcert.data import limits
-from riskcert.data.dataset import Dataset, distinct_ids, joined_rows, units_from_ids
+from riskcert.data.dataset import Dataset, distinct_ids, joined_rows, take_rows, units_from_ids
 from riskcert.data.files import is_path, reading, visible
 from riskcert.data.images import SUFFIXES, ImageFiles
 from riskcert.data.readers.labelled_tables import labelled
@@ -88,6 +88,18 @@ def read_image_folders(folder: Path, unit: str | None, *, need_units: bool) -> D
         row_ids=None if people is None else np.array(people),
         joined_ids=joined_rows(people or (), units),
     )
+
+
+def in_caseless_order(data: Dataset) -> Dataset | None:
+    """Order a folder's images as older runs on Windows did, if that is another order."""
+    if not isinstance(images := data.inputs, ImageFiles) or images.listing is not None:
+        return None
+    keys = [
+        (label, [part.lower() for part in path.parts])
+        for label, path in zip(data.labels.tolist(), images.paths, strict=True)
+    ]
+    rows = np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.int64)
+    return take_rows(data, rows) if (np.diff(rows) < 0).any() else None
 
 
 def inner_folders(images: ImageFiles, source: object, schema: Schema) -> set[str]:

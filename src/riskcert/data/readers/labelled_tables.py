@@ -1,6 +1,7 @@
 """A Dataset from a table and what the user declared about it."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -11,9 +12,10 @@ from riskcert.data.checks.ids import is_plain_id
 from riskcert.data.dataset import Dataset, Inputs, column_ids, units_in
 from riskcert.data.measurements import as_declared
 from riskcert.data.readers.schema_file import Declaration, explained
-from riskcert.data.schema import ArrayInputs, Column, Label, Schema, TableInputs
+from riskcert.data.schema import ArrayInputs, Column, Label, Schema, TableInputs, with_inputs
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
+from riskcert.data.value_labels import with_non_answers
 from riskcert.data.vouching import as_in_table
 from riskcert.errors import InputError
 
@@ -28,6 +30,18 @@ def table_dataset(table: Table, declared: Declaration) -> Dataset:
     if declared.classes:  # a target with value labels is read as its codes, if the classes list those
         table = table.coded_as(target.name, list(map(str, declared.classes)))
     return labelled(table, declared, table, form)
+
+
+def new_table_dataset(table: Table, declared: Declaration) -> Dataset:
+    """Build a dataset for a new run, whose schema also takes the codes that the file labels non-answers."""
+    data = table_dataset(table, declared)
+    if not table.codebooks:
+        return data
+    assert isinstance(data.inputs, Table)
+    columns = tuple(with_non_answers(data.inputs, column) for column in data.schema.inputs.columns)
+    return replace(
+        data, schema=with_inputs(data.schema, columns=columns), inputs=as_declared(data.inputs, columns)
+    )
 
 
 def labelled(table: Table, declared: Declaration, inputs: Inputs, form: TableInputs | ArrayInputs) -> Dataset:

@@ -1,4 +1,4 @@
-"""What only an xlsx file's own XML shows: a sheet's true size, and formulas with no value."""
+"""What only an xlsx file's own XML shows: a sheet's true size, newer errors, and formulas with no value."""
 
 import io
 import re
@@ -8,27 +8,68 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+import polars as pl
+
 from riskcert.data import limits
-from riskcert.data.files import require_small_archive
+from riskcert.errors import InputError
+
+# The reader takes 32 bytes for each cell between the first and the last, however few are filled.
+_ALWAYS_READ, _MOST_EMPTY = 2**24, 100
+_START_TAG = r"<(?:\w+:)?(?:row|c)(?:[\s/][^>]*)?>(?:\s*</)?"
+_NEW_ERROR = re.compile(
+    rb"""(\st=["']e["'][^<>]*(?<!/)>(?:(?!</(?:\w+:)?c>|<(?:\w+:)?c\s).)*?<(?:\w+:)?v>)"""
+    rb"(?!#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)<)[^<]+",
+    re.DOTALL,
+)
 
 
-def require_small(path: Path, content: bytes) -> None:
-    """Refuse a workbook whose archive or sheets exceed the size limits.
+def require_small(path: Path, xml: bytes) -> None:
+    """Refuse a sheet whose cells reach too far. Its size tag may claim too much or too little."""
+    tags = pl.Series("tag", [xml.decode(errors="replace")]).str.extract_all(_START_TAG).explode().drop_nulls()
+    tag, index = pl.col("tag"), pl.int_range(pl.len())
+    is_row = tag.str.contains(r"^<(\w+:)?row")
+    place = tag.str.extract(r"""\sr\s*=\s*["']([^"']*)""").str.to_uppercase()
+    letters = pl.col("place").str.strip_chars_end("0123456789")
+    numbers = {
+        name: _column_number(name)
+        for name in tags.to_frame().select(place=place).select(letters.unique().drop_nulls()).to_series()
+    }
+    # A row or a cell that does not state its place follows the one before it.
+    row_index, row = (
+        pl.col("is_row").cum_sum(),
+        pl.col("place").str.extract(r"(\d{1,15})").cast(pl.Int64, strict=False),
+    )
+    column = (
+        pl.when("is_row")
+        .then(0)
+        .otherwise(letters.replace_strict(numbers, default=None, return_dtype=pl.Int64))
+    )
+    filled = (
+        tags.to_frame()
+        .select(is_row=is_row, place=place, is_empty=tag.str.contains("(/>|</)$"))
+        .with_columns(
+            row=row_index + (row - row_index).forward_fill().fill_null(0),
+            column=index + (column - index).forward_fill().fill_null(1),
+        )
+        .filter(~pl.col("is_row") & ~pl.col("is_empty"))
+    )
+    rows, columns = filled.select(pl.col("row", "column").max().fill_null(0)).row(0)
+    require_compact(path, rows, columns, len(filled))
 
-    One stray cell far from the others makes the reader allocate all those between. A sheet's size tag may
-    claim the whole grid, so one that claims too much is measured by its cells.
-    """
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        require_small_archive(path, archive)
-        for name in (n for n in archive.namelist() if "worksheets/" in n and n.endswith(".xml")):
-            first = next(_elements(archive, name, "dimension", "c"), Element("none"))
-            rows, columns = _place(first.get("ref", "").partition(":")[2])
-            is_small = rows <= limits.MOST["rows"] and columns <= limits.MOST["columns"]
-            if not (is_small and 0 < rows * columns <= limits.MOST["cells"]):
-                rows = columns = 0
-                for row, column in (_place(c.get("r", "")) for c in _elements(archive, name, "c") if len(c)):
-                    rows, columns = max(rows, row), max(columns, column)
-                limits.require_table_size(f"A sheet of {path}", rows, columns)
+
+def require_compact(path: Path, rows: int, columns: int, filled: int) -> None:
+    """Refuse a sheet that exceeds the limits, or that a stray cell makes too large to hold."""
+    if rows * columns > max(_ALWAYS_READ, _MOST_EMPTY * filled):
+        raise InputError(
+            f"A sheet of {path} reaches row {rows:,} and column {columns:,}, with only {filled:,} cells "
+            "filled in. Delete the stray cells far below or to the right of its table."
+        )
+    limits.require_table_size(f"A sheet of {path}", rows, columns)
+
+
+def with_known_errors(xml: bytes) -> bytes:
+    """Write newer errors, such as #SPILL!, as #N/A. One of them makes the reader refuse a whole sheet."""
+    return _NEW_ERROR.sub(rb"\1#N/A", xml) if b't="e"' in xml or b"t='e'" in xml else xml
 
 
 def unsaved_formulas(content: bytes, name: str) -> dict[int, int]:
@@ -81,4 +122,8 @@ def _place(reference: str) -> tuple[int, int]:
     """Give the row and column of a reference such as B7, counted from 1, or zeros for anything else."""
     if (match := re.fullmatch(r"([A-Z]{1,3})(\d{1,9})", reference)) is None:
         return 0, 0
-    return int(match[2]), sum((ord(letter) - 64) * 26**power for power, letter in enumerate(match[1][::-1]))
+    return int(match[2]), _column_number(match[1])
+
+
+def _column_number(letters: str) -> int:
+    return sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters[:8][::-1]))

@@ -23,7 +23,7 @@ from riskcert.data.images import ImageFiles
 from riskcert.data.readers import array_sets, frames, image_sets, statistical, workbooks
 from riskcert.data.readers.delimited import read_delimited
 from riskcert.data.readers.header import Request
-from riskcert.data.readers.labelled_tables import table_dataset
+from riskcert.data.readers.labelled_tables import new_table_dataset, table_dataset
 from riskcert.data.readers.schema_file import Declaration, read_declaration
 from riskcert.data.schema import ArrayInputs, Label, Schema, TableInputs, TensorForm
 from riskcert.data.tables import cells
@@ -141,7 +141,7 @@ def read(
     if (images := images or _image_column(table, declared)) is not None:
         data = image_sets.image_table_dataset(table, declared, images, source)
     else:
-        data = table_dataset(table, declared)
+        data = new_table_dataset(table, declared)
     return image_sets.with_channels(data, channels)
 
 
@@ -343,7 +343,7 @@ def _read_file(path: Path, request: Request) -> Table:
         )
     content = read_bytes(path)
     if (kind := statistical.kind_of(path, content)) is not None:
-        return statistical.read_statistical(path, content, kind, request.layout)
+        return statistical.read_statistical(path, content, kind, request)
     if content.startswith((workbooks.ZIP_MARK, workbooks.XLS_MARK)):
         return workbooks.read_workbook(path, content, request)
     if content.startswith(frames.PARQUET_MARK) and (b"\0" in content or path.suffix.lower() == ".parquet"):

@@ -1,7 +1,10 @@
 """Tables in spreadsheets: xlsx, and also xls and ods."""
 
 import io
+import zipfile
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -10,14 +13,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from riskcert.data.files import ZIP_ERRORS
-from riskcert.data.readers import sheet_xml
+from riskcert.data.files import ZIP_ERRORS, require_small_archive
+from riskcert.data.readers import ods_xml, sheet_xml
 from riskcert.data.readers.header import ROWS_SEARCHED, Request, find_start, grid_table, no_start
+from riskcert.data.readers.ods_xml import OdsSheet
 from riskcert.data.tables import numerals
 from riskcert.data.tables.table import Table
 from riskcert.errors import InputError
 
 ZIP_MARK, XLS_MARK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+_Merged = tuple[int, int, int]  # a range's first column, its top and its bottom
 
 
 def read_workbook(path: Path, content: bytes, request: Request) -> Table:
@@ -26,13 +32,13 @@ def read_workbook(path: Path, content: bytes, request: Request) -> Table:
     import python_calamine
 
     try:
-        if content.startswith(ZIP_MARK):
-            sheet_xml.require_small(path, content)
+        content, ods_sheets = _readable(path, content) if content.startswith(ZIP_MARK) else (content, {})
         book = fastexcel.read_excel(content)
-        name = _choose_sheet(path, book, request)
+        name = choose_sheet(path, book.sheet_names, request, partial(_matches, book, request))
         grid = _exact_cells(book, name, request)
-        margin, merged = _merged_ranges(content, name) if grid.height else (0, [])
-        formulas = sheet_xml.unsaved_formulas(content, name) if content.startswith(ZIP_MARK) else {}
+        margin, merged, formulas = (
+            _layout(content, name, ods_sheets.get(name)) if grid.height else (0, [], {})
+        )
     except (*ZIP_ERRORS, fastexcel.FastExcelError, python_calamine.CalamineError, ParseError) as error:
         raise InputError(
             f"Cannot read {path} as a workbook ({str(error).splitlines()[0][:200]}). Save it again as .xlsx, "
@@ -58,29 +64,54 @@ def read_workbook(path: Path, content: bytes, request: Request) -> Table:
     return replace(table, faults={**table.faults, **faults})
 
 
-def _choose_sheet(path: Path, book: Any, request: Request) -> str:
-    names: list[str] = book.sheet_names
+def _readable(path: Path, content: bytes) -> tuple[bytes, dict[str, OdsSheet]]:
+    """Refuse a zipped workbook that is too large, and rewrite the cells that fastexcel would get wrong."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        require_small_archive(path, archive)
+        changed, ods_sheets = {}, {}
+        if "content.xml" in archive.namelist():
+            changed["content.xml"] = ods_xml.with_plain_cells(archive.read("content.xml"))
+            ods_sheets = ods_xml.sheets(path, changed["content.xml"])
+        for part in (
+            n for n in archive.namelist() if "worksheets/" in n.lower() and n.lower().endswith(".xml")
+        ):
+            sheet_xml.require_small(path, xml := archive.read(part))
+            if (plain := sheet_xml.with_known_errors(xml)) != xml:
+                changed[part] = plain
+        if not changed:
+            return content, {}
+        with zipfile.ZipFile(rewritten := io.BytesIO(), "w") as copy:
+            for part in dict.fromkeys(archive.namelist()):
+                copy.writestr(part, changed.get(part) or archive.read(part))
+    return rewritten.getvalue(), ods_sheets
+
+
+def choose_sheet(
+    path: Path, names: list[str], request: Request, matches: Callable[[str], int | None], word: str = "sheet"
+) -> str:
+    """Pick the sheet that was asked for, or else the only one that `matches` enough of the wanted columns."""
     if (asked := request.layout.sheet) is not None:
         known = {str(place): name for place, name in enumerate(names, start=1)}
         known |= {} if isinstance(asked, int) else {name.casefold().strip(): name for name in names}
         if (name := known.get(str(asked).casefold().strip())) is None:
-            raise InputError(f"{path} has no sheet {asked!r}. Name one of {names}.")
+            raise InputError(f"{path} has no {word} {asked!r}. Name one of {names}.")
         return name
     if len(names) == 1:
         return names[0]
-    matches = {}
-    for name in names:
-        sheet = _load(book, name, "string", ROWS_SEARCHED)
-        start = find_start(pl.DataFrame(sheet).fill_null("").rows(), request) if sheet.height else None
-        if start is not None and sheet.visible == "visible":
-            matches[name] = start.matches
+    counts = {name: count for name in names if (count := matches(name)) is not None}
     # Any sheet that has about the right columns could be the one that is meant.
-    likely = [name for name in matches if 2 * matches[name] >= max(matches.values())]
+    likely = [name for name in counts if 2 * counts[name] >= max(counts.values())]
     if len(likely) != 1:
         raise InputError(
-            f"{path} has the sheets {likely or names}. Name the one to read with --sheet (sheet= in Python)."
+            f"{path} has the {word}s {likely or names}. Name the one to read with --sheet (sheet= in Python)."
         )
     return likely[0]
+
+
+def _matches(book: Any, request: Request, name: str) -> int | None:
+    sheet = _load(book, name, "string", ROWS_SEARCHED)
+    start = find_start(pl.DataFrame(sheet).fill_null("").rows(), request) if sheet.height else None
+    return start.matches if start is not None and sheet.visible == "visible" else None
 
 
 def _load(book: Any, name: str, kind: str, rows: int | None = None) -> Any:
@@ -97,30 +128,38 @@ def _exact_cells(book: Any, name: str, request: Request) -> pl.DataFrame:
     texts, columns = pl.DataFrame(sheet), []
     has_commas = request.layout.decimal == "comma" or request.may_use_decimal_commas
     has_commas = has_commas or any(map(numerals.has_decimal_commas, texts.head(1000)))
-    # With decimal commas, the text 1.250 may mean 1250. Reading as booleans makes text cells null, which
-    # tells them from numeric cells.
-    truths = pl.DataFrame(_load(book, name, "boolean")) if has_commas else None
+    truths = None
     for text, numbers in zip(texts, pl.DataFrame(_load(book, name, "float")), strict=True):
         is_open = text.str.contains(numerals.OPEN_POINT).fill_null(False)
         is_inexact = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False) | is_open
         exact = text.zip_with(~is_inexact, numerals.as_text(numbers))
-        if truths is not None and (is_open & (is_text := truths[text.name].is_null())).any():
-            exact = text.zip_with(is_text, exact.str.replace(".", ",", literal=True))
+        if is_open.any():
+            # The text 250.010 may be a code, or mean 250,010. Read as booleans, only text cells are null.
+            truths = pl.DataFrame(_load(book, name, "boolean")) if truths is None else truths
+            if (is_open & (is_text := truths[text.name].is_null())).any():
+                exact = text.zip_with(
+                    is_text, exact.str.replace(".", ",", literal=True) if has_commas else exact
+                )
         columns.append(exact)
     return pl.DataFrame(columns)
 
 
-def _merged_ranges(content: bytes, name: str) -> tuple[int, list[tuple[int, int, int]]]:
-    """Count the columns left of the grid, and list each merged range's first column, top and bottom."""
+def _layout(content: bytes, name: str, ods: OdsSheet | None) -> tuple[int, list[_Merged], dict[int, int]]:
+    """Count the columns left of the grid, and find the merged ranges and the formulas with no value."""
     from python_calamine import CalamineWorkbook
 
-    sheet = CalamineWorkbook.from_filelike(io.BytesIO(content)).get_sheet_by_name(name)
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    sheet = book.get_sheet_by_name(name, load_merged_cells=ods is None)
+    if ods is not None:
+        merged, formulas = ods.merged, ods.unsaved_formulas
+    else:
+        merged = [(left, top, bottom) for (top, left), (bottom, _) in sheet.merged_cell_ranges or ()]
+        formulas = sheet_xml.unsaved_formulas(content, name) if content.startswith(ZIP_MARK) else {}
     margin = (sheet.start or (0, 0))[1]
-    ranges = sheet.merged_cell_ranges or ()
-    return margin, [(left - margin, top, bottom) for (top, left), (bottom, _) in ranges]
+    return margin, [(left - margin, top, bottom) for left, top, bottom in merged], formulas
 
 
-def _filled_down(grid: pl.DataFrame, merged: list[tuple[int, int, int]], first_row: int) -> pl.DataFrame:
+def _filled_down(grid: pl.DataFrame, merged: list[_Merged], first_row: int) -> pl.DataFrame:
     """Give every row of data the value of a merged cell that spans it. Empty rows stay empty."""
     sources: dict[str, NDArray[np.int64]] = {}
     for column, top, bottom in merged:

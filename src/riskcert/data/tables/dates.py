@@ -43,6 +43,20 @@ def date_of(days: float) -> datetime.date:
     return datetime.date.fromordinal(min(max(ordinal, 1), datetime.date.max.toordinal()))
 
 
+def out_of_range(times: pl.Series) -> pl.Series:
+    """Mark the typed dates outside the years 1 to 9999, and times outside a day. polars may panic on them."""
+    count = times.to_physical()
+    if times.dtype == pl.Time:
+        return ((count < 0) | (count >= 86_400 * 10**9)).fill_null(False)
+    per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}
+    days = (
+        count // (86_400 * per_second[times.dtype.time_unit])
+        if isinstance(times.dtype, pl.Datetime)
+        else count
+    )
+    return ((days < days_of(datetime.date.min)) | (days > days_of(datetime.date.max))).fill_null(False)
+
+
 def order_of(text: pl.Series) -> DateOrder | None:
     """Infer the order of day and month: the only one in which the column's dates all exist, or None."""
     distinct = text.unique()

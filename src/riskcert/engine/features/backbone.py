@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ class Backbone:
         revision: str | None = None,
     ) -> None:
         self._model, settings = loaded or _load(source, revision)
-        self._mean, self._std = (torch.tensor(settings[key]).float().view(1, -1, 1, 1) for key in _IMAGENET)
+        self._settings, (self._mean, self._std) = settings, _scaling(source, settings)
         self._side = side or _usual_side(settings)
         self._channels = getattr(self._model.config, "num_channels", 3)
         self._has_class_token = any(
@@ -74,11 +74,16 @@ class Backbone:
         }
         return self.facts.source, self._side, (self._model, settings | {"revision": self.facts.revision})
 
-    def with_imagenet_settings(self) -> "Backbone":
-        """Give the backbone as runs have it that were made without reading its processor_config.json."""
-        return Backbone(
-            self.facts.source, self._side, (self._model, _IMAGENET | {"revision": self.facts.revision})
-        )
+    def as_stored(self, sha256: str) -> "Backbone":
+        """Give the backbone with the scaling that has this hash, if any has.
+
+        Older runs ignored `do_normalize`, and some took ImageNet's scaling without reading any.
+        """
+        backbone = self
+        for scaling in ({"do_normalize": True}, _IMAGENET | {"do_normalize": True}):
+            if backbone.facts.sha256 != sha256:
+                backbone = Backbone(self.facts.source, self._side, (self._model, self._settings | scaling))
+        return backbone
 
     def fault(self) -> str | None:
         """Say why the backbone is not one fixed function of an image, if made-up images show that."""
@@ -159,7 +164,10 @@ def _load(source: str, revision: str | None) -> tuple[Any, dict[str, Any]]:
             )
             files = map(find, ("processor_config.json", "preprocessor_config.json"))
             joint, for_images = (json.loads(b"{}" if file is None else file.read_bytes()) for file in files)
-        settings = _IMAGENET | (for_images or joint.get("image_processor", {})) | {"revision": revision}
+        stated = for_images or joint.get("image_processor") or {}
+        # As in transformers, null means that a setting is not given.
+        given = {key: value for key, value in stated.items() if value is not None}
+        settings = _IMAGENET | given | {"revision": revision}
     except Exception as error:  # the hub's client has errors of its own
         raise InputError(
             f"Cannot load the backbone {source!r} ({_cause(error)}). Give a hub model's name, such as "
@@ -181,6 +189,19 @@ def _quiet(logging: Any) -> Iterator[None]:
         logging.set_verbosity(level)
         if had_bars:
             logging.enable_progress_bar()
+
+
+def _scaling(source: str, settings: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Give the mean and the deviation by which each channel is normalised."""
+    stated = [settings[key] for key in _IMAGENET] if settings.get("do_normalize", True) else [0, 1]
+    with suppress(TypeError, ValueError, RuntimeError):
+        mean, std = (torch.tensor(values).float().view(1, -1, 1, 1) for values in stated)
+        if mean.isfinite().all() and std.isfinite().all() and (std > 0).all():
+            return mean, std
+    raise InputError(
+        f"{source} has the image_mean {stated[0]!r} and the image_std {stated[1]!r}. In its processor's "
+        "settings, give each a number for every channel, with the deviations above 0."
+    )
 
 
 def _usual_side(settings: dict[str, Any]) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from riskcert.data.dataset import place_of
 from riskcert.data.schema import Label
-from riskcert.data.tables.cells import answer
+from riskcert.data.tables.cells import Aliases, answer
 from riskcert.errors import InputError, require_number, require_probability
 from riskcert.theory.certificate.risk import condition_of
 from riskcert.theory.certificate.routes.base import Threshold
@@ -32,14 +32,14 @@ def require_threshold(setting: ThresholdSetting) -> None:
 
 
 def class_weights_of(
-    weights: Mapping[Any, float] | None, classes: Sequence[Label]
+    weights: Mapping[Any, float] | None, classes: Sequence[Label], codes: Aliases = ()
 ) -> tuple[float, ...] | None:
     """Return a weight for each class, from those that the user gave for some labels."""
     if not weights:
         return None
     by_class = [1.0] * len(classes)
     for label, weight in weights.items():
-        by_class[class_place("class_weights", label, classes)] = float(weight)
+        by_class[class_place("class_weights", label, classes, codes)] = float(weight)
     return tuple(by_class)
 
 
@@ -48,7 +48,9 @@ def weight_offsets(weights: Sequence[float] | None) -> tuple[float, ...] | None:
     return None if weights is None else tuple(-math.log(weight) for weight in weights)
 
 
-def threshold_of(setting: ThresholdSetting, classes: Sequence[Label]) -> Threshold | None:
+def threshold_of(
+    setting: ThresholdSetting, classes: Sequence[Label], codes: Aliases = ()
+) -> Threshold | None:
     """Resolve a threshold to one of two classes. A bare number is for the class that reads as yes."""
     if setting is None:
         return None
@@ -57,7 +59,8 @@ def threshold_of(setting: ThresholdSetting, classes: Sequence[Label]) -> Thresho
     if isinstance(setting, Mapping):
         ((label, probability),) = setting.items()
         return Threshold(
-            label=str(classes[class_place("threshold", label, classes)]), probability=float(probability)
+            label=str(classes[class_place("threshold", label, classes, codes)]),
+            probability=float(probability),
         )
     label = condition_of(list(map(str, classes)))
     if label is None or not any(answer(word) for word in re.split(r"[\W_]+", label)):
@@ -68,7 +71,7 @@ def threshold_of(setting: ThresholdSetting, classes: Sequence[Label]) -> Thresho
     return Threshold(label=label, probability=float(setting))
 
 
-def class_place(setting: str, label: object, classes: Sequence[Label]) -> int:
-    if (place := place_of(label, classes)) < 0:
+def class_place(setting: str, label: object, classes: Sequence[Label], codes: Aliases = ()) -> int:
+    if (place := place_of(label, classes, codes)) < 0:
         raise InputError(f"{setting} names {label!r}. Use labels from the classes {list(classes)}.")
     return place

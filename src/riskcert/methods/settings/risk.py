@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riskcert.data.checks.screening import ONLY_HOLD_OUTS
-from riskcert.data.dataset import Dataset, place_of, table_of
+from riskcert.data.dataset import Dataset, class_codes, place_of, table_of
 from riskcert.data.follow_up import follow_up_of
 from riskcert.data.groups import Grouping, groupings_of
 from riskcert.data.schema import Column, FollowUp, Label
@@ -263,7 +263,7 @@ class RiskRequest:
             raise InputError(
                 f"Say which of {labels} is the condition, with --positive (positive= in Python)."
             )
-        positive = class_place("positive", named, classes)
+        positive = class_place("positive", named, classes, class_codes(data))
         usual, is_inclusive = declared_threshold(labels[positive], labels, threshold, class_weights)
         groupings = groupings_of(data, self.columns(), visible, known)
         columns, table = read_claim_columns(data, self.claim_columns), table_of(data.inputs)

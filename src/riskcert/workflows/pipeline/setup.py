@@ -19,7 +19,7 @@ from riskcert.data.checks.overlap import require_other_rows, require_other_units
 from riskcert.data.checks.private_runs import unconfirmed_notices, undeclared_parts
 from riskcert.data.checks.screening import screen, vouched_for
 from riskcert.data.checks.values import joined_groups
-from riskcert.data.dataset import column_ids
+from riskcert.data.dataset import class_codes, column_ids
 from riskcert.data.encoding import encoded_parts, encoded_shape, missing_cells, missing_places
 from riskcert.data.files import PathLike
 from riskcert.data.follow_up import by_horizon, require_reached
@@ -136,8 +136,8 @@ class Setup:
         features, schema = _features(request, learn_schema(data, rank, set_aside))
         shape, start = features.shape(encoded_shape(schema)), stream.public_child("starting weights")
         blueprint = Blueprint(request.model, schema, shape, start, request.device, request.processes)
-        class_weights = class_weights_of(method.label_weights(), schema.classes)
-        threshold, risk = threshold_of(method.threshold, schema.classes), None
+        class_weights = class_weights_of(method.label_weights(), schema.classes, class_codes(data))
+        threshold, risk = threshold_of(method.threshold, schema.classes, class_codes(data)), None
         if request.risk:
             # Hold-out bounds condition on group membership, so group levels may be read from all rows.
             places = rank[data.unit_of_row]

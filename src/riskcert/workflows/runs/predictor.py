@@ -157,8 +157,7 @@ def _restore_backbone(stored: BackboneFile, backbone: "PathLike | Backbone | Non
         return backbone
     revision = None if backbone else stored.revision
     backbone = Backbone(str(backbone or backbone_source(stored)), stored.side, revision=revision)
-    if backbone.facts.sha256 != stored.sha256:
-        backbone = backbone.with_imagenet_settings()
+    backbone = backbone.as_stored(stored.sha256)
     if backbone.facts.sha256 != stored.sha256:
         raise InputError(
             f"{backbone.facts.source} does not have the weights of the certified backbone. Name a copy "
