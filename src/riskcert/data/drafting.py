@@ -37,7 +37,7 @@ from riskcert.data.schema_text import reading_rules, rounded_number, toml_line
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices
-from riskcert.data.value_labels import as_measured, labelled_codes, with_non_answers
+from riskcert.data.value_labels import as_measured, labelled_codes
 from riskcert.errors import printable
 
 _PREFACE = """\
@@ -154,7 +154,7 @@ def _declared(table: Table, name: str, rows: Indices) -> _Entry:
     """Declare a column's levels, or its range with any missing codes, censoring and unit."""
     if levels := _codebook_levels(table, name):
         return _Entry({"levels": levels}, advice="levels from the file's value labels")
-    table, column = as_measured(table, with_non_answers(table, Column(name=name)))
+    table, column = as_measured(table, Column(name=name))
     text, measures = table.column(name), table.measures(name)
     book = table.codebooks.get(name)
     if measures.unreadable.any():

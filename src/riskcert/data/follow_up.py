@@ -9,6 +9,7 @@ import numpy as np
 from riskcert.data.dataset import Dataset, Endings, class_codes, place_of, table_of
 from riskcert.data.schema import FollowUp, Label
 from riskcert.data.tables.cells import canonical
+from riskcert.data.value_labels import with_numbers
 from riskcert.errors import InputError, require_number
 
 # With fewer followed to the horizon, in number or as a part of those with no event, it is mostly guesswork.
@@ -49,7 +50,7 @@ def by_horizon(data: Dataset, follow_up: FollowUp | None) -> Dataset:
     schema, name = data.schema, table.column(follow_up.time).name
     if name in (schema.target, schema.unit):
         raise InputError(f"{name!r} is the target or the unit. Name the column of follow-up time.")
-    time = table.measures(name).values
+    time = with_numbers(table, name).measures(name).values
     if (wrong := ~((time >= 0) & (time < np.inf))).any():
         raise InputError(
             f"{table.describe_first(name, wrong)}. Give every row the time from its entry to its event or "

@@ -50,21 +50,27 @@ def with_non_answers(table: Table, column: Column) -> Column:
 
 
 def as_measured(table: Table, column: Column) -> tuple[Table, Column]:
-    """Read a column that seemed a category as its numbers, if most of its values have no label.
+    """Read a labelled column that is still to be learnt as numbers, without non-answers, if it measures.
 
     Labels on ranges look like categories, so only the rows can tell. Pass those that may be learnt from.
     """
     book = table.codebooks.get(table.find(column.name) or "")
-    if book is None or not book.is_applied or column.declared:
+    if book is None or not book.labels or column.declared:
         return table, column
-    values = table.column(column.name).unique()
-    others = values.filter(~values.is_in([*book.labels.values(), ""]))
-    are_numbers = not np.isnan(cells.to_numbers(pl.Series([*book.labels, *others]))).any()
-    if not (are_numbers and len(others) > max(len(book.labels), _FEW)):
-        return table, column
-    table = table.coded_as(column.name, None)
-    column = with_non_answers(table, column.as_written())
+    if book.is_applied:
+        values = table.column(column.name).unique()
+        others = values.filter(~values.is_in([*book.labels.values(), ""]))
+        are_numbers = not np.isnan(cells.to_numbers(pl.Series([*book.labels, *others]))).any()
+        if not (are_numbers and len(others) > max(len(book.labels), _FEW)):
+            return table, column
+        table, column = table.coded_as(column.name, None), column.as_written()
+    column = with_non_answers(table, column)
     return as_declared(table, [column]), column
+
+
+def with_numbers(table: Table, name: str) -> Table:
+    """Give a table in which a measurement with value labels is its numbers, and its non-answers are empty."""
+    return as_measured(table, Column(name=name))[0]
 
 
 def labelled_codes(table: Table, column: Column) -> dict[str, NDArray[np.bool_]]:

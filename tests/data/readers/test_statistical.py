@@ -147,7 +147,7 @@ def with_codes(path, labels, codes):
 def test_a_measurement_with_labels_is_its_numbers_without_the_non_answers(tmp_path, labels, codes):
     result = fit(path := with_codes(tmp_path / "t.dta", labels, codes))
     (column,) = result.schema.inputs.columns
-    assert (column.levels, column.missing) == (None, tuple(map(str, codes)))
+    assert (column.levels, column.missing) == (None, tuple(map(str, sorted(codes))))
     plain = rc.read(
         {"age": [None] * len(codes) + AGES[len(codes) :].tolist(), "ill": PEOPLE["ill"]}, target="ill"
     )
@@ -175,6 +175,17 @@ def test_only_the_units_set_aside_decide_that_labels_are_on_a_measurement(tmp_pa
     frame = PEOPLE.with_columns(age=np.where(seen, 1 + AGES % 3, AGES))
     path = written(tmp_path / "t.dta", frame, variable_value_labels={"age": {1: "a", 2: "b", 3: "c"}})
     assert learn_schema(rc.read(path, target="ill"), 1 - seen, 1).inputs.columns[0].levels == ("a", "b", "c")
+
+
+def test_a_labelled_non_answer_is_no_follow_up_time_and_events_may_be_named_by_code(tmp_path):
+    frame = PEOPLE.with_columns(days=AGES[::-1] * 10, ill=np.arange(300) % 3 * 1.0)
+    labels = {"days": {9994: "Not known"}, "ill": {0: "alive", 1: "relapse", 2: "dead"}}
+    options = {"time": "days", "horizon": 500, "positive": 1, "competing": 2}
+    result = fit(written(tmp_path / "t.dta", frame, variable_value_labels=labels), **options)
+    assert (result.schema.follow_up.event, result.schema.follow_up.competing) == ("relapse", ("dead",))
+    frame[0, "days"] = 9994.0
+    with pytest.raises(rc.InputError, match="row 1: column 'days' holds '9994'"):
+        fit(written(tmp_path / "t.dta", frame, variable_value_labels=labels), **options)
 
 
 def test_a_labelled_class_may_be_named_by_its_code(tmp_path):

@@ -12,6 +12,7 @@ from riskcert.data.dataset import Dataset
 from riskcert.data.limits import LEAST_UNITS
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
+from riskcert.data.value_labels import with_numbers
 from riskcert.data.vouching import KNOWN_BEFOREHAND, option
 
 _AFTER_OUTCOME = re.compile(
@@ -44,6 +45,7 @@ def leaky_inputs(suspects: dict[str, str], vouched: tuple[str, ...]) -> Iterator
 
 def leak_in(table: Table, name: str, data: Dataset) -> str | None:
     """Say why a column may give the outcome away, or give None."""
+    table = with_numbers(table, name)
     text = table.column(name)
     if counts_upwards(text) or counts_upwards(text.reverse()):
         return "counts like a row number, which gives the label away if the rows are sorted."

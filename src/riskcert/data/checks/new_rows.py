@@ -135,6 +135,7 @@ def profile_of(inputs: Inputs, schema: Schema, seen_missing: Sequence[str]) -> P
     """Record how far a table's numbers reach, and how many of its own rows are doubtful."""
     if not (isinstance(inputs, Table) and isinstance(schema.inputs, TableInputs)):
         return None
+    inputs = as_declared(inputs, schema.inputs.columns)
     extents = {column.name: _extent_in(inputs, column) for column in schema.inputs.columns}
     columns = {name: ColumnProfile(extent=extent, doubtful=0) for name, extent in extents.items()}
     # The extents come first, since they decide which rows are doubtful.

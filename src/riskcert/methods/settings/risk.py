@@ -15,6 +15,7 @@ from riskcert.data.schema import Column, FollowUp, Label
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices, Units
+from riskcert.data.value_labels import with_numbers
 from riskcert.errors import InputError, require_number
 from riskcert.methods.settings.decisions import class_place
 from riskcert.randomness import Stream
@@ -41,7 +42,7 @@ def _numbers(table: Table, name: str) -> NDArray[np.float64]:
         codes = cells.to_codes(text, ("no", "yes"))
         values = np.where(codes < 0, np.nan, codes)
     else:
-        values = table.measures(name).values
+        values = with_numbers(table, name).measures(name).values
     if (wrong := ~(np.abs(values) < 1e9)).any():
         raise InputError(
             f"{table.describe_first(name, wrong)}. Give every row a number there. Where a score was not "
