@@ -56,6 +56,13 @@ def test_a_transport_file_that_was_cut_short_is_refused(tmp_path, version, lost)
         cells(path)
 
 
+def test_a_stata_file_that_ends_within_its_labels_is_refused(tmp_path):
+    path = written(tmp_path / "t.dta", PEOPLE, variable_value_labels={"ill": {0: "well", 1: "ill"}})
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(rc.InputError, match="cut short"):
+        cells(path, "age")
+
+
 @pytest.mark.parametrize(
     ("suffix", "form", "hour"),
     [
@@ -184,7 +191,7 @@ def test_a_labelled_non_answer_is_no_follow_up_time_and_events_may_be_named_by_c
     result = fit(written(tmp_path / "t.dta", frame, variable_value_labels=labels), **options)
     assert (result.schema.follow_up.event, result.schema.follow_up.competing) == ("relapse", ("dead",))
     frame[0, "days"] = 9994.0
-    with pytest.raises(rc.InputError, match="row 1: column 'days' holds '9994'"):
+    with pytest.raises(rc.InputError, match="row 1: column 'days' is empty"):
         fit(written(tmp_path / "t.dta", frame, variable_value_labels=labels), **options)
 
 

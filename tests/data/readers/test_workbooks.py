@@ -63,7 +63,7 @@ def ods(path, rows):
         archive.writestr("META-INF/manifest.xml", "<manifest/>")
         archive.writestr(
             "content.xml",
-            f'<office:document-content {prefixes}><office:body><office:spreadsheet>'
+            f"<office:document-content {prefixes}><office:body><office:spreadsheet>"
             f'<table:table table:name="S">{empty.format(2)}{lines}{empty.format(10**6)}'
             "</table:table></office:spreadsheet></office:body></office:document-content>",
         )
@@ -153,3 +153,12 @@ def test_a_cell_that_repeats_over_the_whole_grid_in_ods_is_refused(tmp_path):
     stray = '</table:table-row><table:table-row table:number-rows-repeated="1000000">'
     with pytest.raises(rc.InputError, match="Delete the stray cells"):
         column(ods(tmp_path / "t.ods", [stray + text(1, 'table:number-columns-repeated="900"')]))
+
+
+def test_a_readers_panic_becomes_a_message(tmp_path, monkeypatch):
+    def panic(_):
+        raise type("PanicException", (BaseException,), {})("slice index out of range")
+
+    monkeypatch.setattr("fastexcel.read_excel", panic)
+    with pytest.raises(rc.InputError, match="Save it again"):
+        column(xlsx(tmp_path / "t.xlsx", [1, 2]))

@@ -92,6 +92,9 @@ class _File:
 
 def read_statistical(path: Path, content: bytes, kind: str, request: Request) -> Table:
     """Read the file. A declared missing value is an empty cell, and a category's cells hold its labels."""
+    # pyreadstat would read its rows, and lose the value labels that follow them.
+    if content.startswith(b"<stata_dta>") and content.rfind(b"</stata_dta>") < 0:
+        raise InputError(f"{path} was cut short: it lacks its closing tag. Export it again.")
     with _explained(path, "Export it again"):
         content = _member(path, content, request) if kind == "xport" else content
         facts = (file := _File.of(content, kind, request.layout.encoding)).facts()

@@ -39,7 +39,11 @@ def read_workbook(path: Path, content: bytes, request: Request) -> Table:
         margin, merged, formulas = (
             _layout(content, name, ods_sheets.get(name)) if grid.height else (0, [], {})
         )
-    except (*ZIP_ERRORS, fastexcel.FastExcelError, python_calamine.CalamineError, ParseError) as error:
+    except BaseException as error:
+        known = (*ZIP_ERRORS, fastexcel.FastExcelError, python_calamine.CalamineError, ParseError)
+        # A damaged xls file can make the readers panic, with a class that cannot be imported.
+        if not isinstance(error, known) and type(error).__name__ != "PanicException":
+            raise
         raise InputError(
             f"Cannot read {path} as a workbook ({str(error).splitlines()[0][:200]}). Save it again as .xlsx, "
             "with no password, or unpack it if it is an archive."
