@@ -2,6 +2,7 @@
 
 import io
 import re
+import string
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,34 +26,27 @@ _NEW_ERROR = re.compile(
 
 def require_small(path: Path, xml: bytes) -> None:
     """Refuse a sheet whose cells reach too far. Its size tag may claim too much or too little."""
-    tags = pl.Series("tag", [xml.decode(errors="replace")]).str.extract_all(_START_TAG).explode().drop_nulls()
-    tag, index = pl.col("tag"), pl.int_range(pl.len())
-    is_row = tag.str.contains(r"^<(\w+:)?row")
+    found = pl.Series("tag", [xml.decode(errors="replace")]).str.extract_all(_START_TAG).explode()
+    tag = pl.col("tag")
     place = tag.str.extract(r"""\sr\s*=\s*["']([^"']*)""").str.to_uppercase()
-    letters = pl.col("place").str.strip_chars_end("0123456789")
-    numbers = {
-        name: _column_number(name)
-        for name in tags.to_frame().select(place=place).select(letters.unique().drop_nulls()).to_series()
-    }
-    # A row or a cell that does not state its place follows the one before it.
-    row_index, row = (
-        pl.col("is_row").cum_sum(),
-        pl.col("place").str.extract(r"(\d{1,15})").cast(pl.Int64, strict=False),
+    tags = found.drop_nulls().to_frame()
+    tags = tags.select(
+        is_row=tag.str.contains(r"^<(\w+:)?row"),
+        is_empty=tag.str.ends_with("/>") | tag.str.ends_with("</"),
+        letters=place.str.strip_chars_end(string.digits),
+        row=place.str.strip_chars_start(string.ascii_uppercase).cast(pl.UInt32, strict=False).cast(pl.Int64),
     )
-    column = (
-        pl.when("is_row")
-        .then(0)
-        .otherwise(letters.replace_strict(numbers, default=None, return_dtype=pl.Int64))
-    )
-    filled = (
-        tags.to_frame()
-        .select(is_row=is_row, place=place, is_empty=tag.str.contains("(/>|</)$"))
-        .with_columns(
-            row=row_index + (row - row_index).forward_fill().fill_null(0),
-            column=index + (column - index).forward_fill().fill_null(1),
-        )
-        .filter(~pl.col("is_row") & ~pl.col("is_empty"))
-    )
+    numbers = {letters: _column_number(letters) for letters in tags["letters"].drop_nulls().unique()}
+    column = pl.col("letters").replace_strict(numbers, default=None, return_dtype=pl.Int64)
+
+    def counted_on(stated: pl.Expr, count: pl.Expr) -> pl.Expr:
+        """Place a row or a cell that states no place just after the one before it."""
+        return count + (stated - count).forward_fill().fill_null(0)
+
+    filled = tags.with_columns(
+        row=counted_on(pl.col("row"), pl.col("is_row").cum_sum()),
+        column=counted_on(pl.when("is_row").then(0).otherwise(column), pl.int_range(pl.len())),
+    ).filter(~pl.col("is_row") & ~pl.col("is_empty"))
     rows, columns = filled.select(pl.col("row", "column").max().fill_null(0)).row(0)
     require_compact(path, rows, columns, len(filled))
 
