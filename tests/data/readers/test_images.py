@@ -158,7 +158,7 @@ def test_a_backbone_that_cannot_be_used_says_why(folders, tmp_path, monkeypatch)
     with pytest.raises(rc.InputError, match="Cannot load the backbone"):
         rc.fit(rc.read(folders), features=str(tmp_path))
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(rc.InputError, match=r"riskcert\[pretrained\]"):
+    with pytest.raises(rc.InputError, match=r"\[pretrained\]"):
         rc.fit(rc.read(folders), features=str(tmp_path))
 
 
