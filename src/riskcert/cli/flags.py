@@ -130,13 +130,8 @@ class ClaimFlags:
     card: CardFile = None
 
     def keywords(self) -> dict[str, Any]:
-        """Give each flag under its name in Python, where `by` maps a column to any listed levels."""
-        parts = (word.partition("=") for word in self.by or ())
-        columns = {
-            name: [level.strip() for level in levels.split(",")] if mark else None
-            for name, mark, levels in parts
-        }
-        return vars(self) | {"by": columns}
+        """Give each flag under its name in Python."""
+        return vars(self) | {"by": self.by or ()}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,12 +19,14 @@ from riskcert.data.images import ImageFiles
 from riskcert.data.measurements import as_declared, codes_outside, unreadable
 from riskcert.data.schema import ArrayInputs, Column, Schema, TableInputs
 from riskcert.data.tables import cells
-from riskcert.data.tables.table import Measures, Table
+from riskcert.data.tables.parsing import Measures
+from riskcert.data.tables.table import Table
 from riskcert.errors import InputError
 
 Encoded = NDArray[np.float32] | NDArray[np.int64]
 
 _NUMBERS_IN_A_PART = 2**22
+_COLUMNS_AT_ONCE = 16
 
 
 def encode(inputs: Inputs, schema: Schema) -> Encoded:
@@ -101,12 +103,13 @@ def numbers_of(table: Table, column: Column) -> Measures:
 
 def level_codes(table: Table, column: Column) -> NDArray[np.int64]:
     """Give each cell's place among a column's levels, or `cells.MISSING` or `cells.UNKNOWN`."""
-    text, levels = table.column(column.name), column.levels or ()
-    codes = cells.to_codes(text, levels, column.aliases)
-    if column.encoding == 1 or not any(map(cells.is_genotype, levels)):
-        return codes
-    unlisted = set(filter(cells.is_genotype, text.unique())) - {*levels, *dict(column.aliases)}
-    return np.where(text.is_in(list(unlisted)).to_numpy() & (codes >= 0), cells.UNKNOWN, codes)
+    parsed, levels = table.parsed(column.name), column.levels or ()
+    codes = cells.to_codes(parsed.texts, levels, column.aliases)
+    if column.encoding == 2 and any(map(cells.is_genotype, levels)):
+        listed = {*levels, *dict(column.aliases)}
+        is_unlisted = [text not in listed and cells.is_genotype(text) for text in parsed.texts.to_list()]
+        codes[(codes >= 0) & is_unlisted] = cells.UNKNOWN
+    return codes.take(parsed.places)
 
 
 def _width(column: Column) -> int:
@@ -122,22 +125,28 @@ def column_spans(schema: Schema) -> Iterator[tuple[Column, int, int]]:
 def _encode_table(table: Table, schema: Schema) -> NDArray[np.float32]:
     (width,) = encoded_shape(schema)
     limits.require_at_most("encoded numbers", len(table) * width, table.source, "Use fewer levels or rows.")
-    # Filled one column at a time, which is several times quicker in this layout.
-    encoded = np.zeros((width, len(table)), np.float32)
-    for column, start, end in column_spans(schema):
-        if column.range is not None:
-            encoded[start], missing = _scaled(table, column, *column.range)
-        else:
-            # One indicator for each level. An unknown value sets none.
-            codes = level_codes(table, column)
-            known, missing = np.flatnonzero(codes >= 0), codes == cells.MISSING
-            encoded[start + codes[known], known] = 1
-        if column.flag_missing:
-            encoded[end - 1] = missing
-    by_row = np.empty(encoded.shape[::-1], np.float32)
-    for start in range(0, len(table), 1024):  # in blocks that fit in the processor's cache
-        by_row[start : start + 1024] = encoded[:, start : start + 1024].T
-    return by_row
+    encoded, spans = np.empty((len(table), width), np.float32), list(column_spans(schema))
+    # Writing a few columns together is quicker than writing each, and takes less memory than writing all.
+    for first in range(0, len(spans), _COLUMNS_AT_ONCE):
+        columns, starts, ends = zip(*spans[first : first + _COLUMNS_AT_ONCE], strict=True)
+        block = np.zeros((ends[-1] - starts[0], len(table)), np.float32)
+        for column, lines in zip(columns, np.split(block, np.array(starts[1:], int) - starts[0]), strict=True):
+            _encode_column(table, column, lines)
+        encoded[:, starts[0] : ends[-1]] = block.T
+    return encoded
+
+
+def _encode_column(table: Table, column: Column, lines: NDArray[np.float32]) -> None:
+    """Write a column's numbers into lines of zeros, one line for each of its places in an encoded row."""
+    if column.range is not None:
+        lines[0], missing = _scaled(table, column, *column.range)
+    else:
+        # One indicator for each level. An unknown value sets none.
+        codes = level_codes(table, column)
+        known, missing = np.flatnonzero(codes >= 0), codes == cells.MISSING
+        lines[codes[known], known] = 1
+    if column.flag_missing:
+        lines[-1] = missing
 
 
 def _scaled(table: Table, column: Column, low: float, high: float) -> Measures:

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import os
 import tomllib
 import zipfile
@@ -12,12 +11,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeGuard
 
+import charset_normalizer
+
 from riskcert.data import limits
 from riskcert.errors import InputError, warn_of
 
 PathLike = str | os.PathLike[str]
 # What reading a damaged or encrypted zip archive may raise.
 ZIP_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
 def is_path(source: object) -> TypeGuard[PathLike]:
@@ -74,20 +76,22 @@ def read_text(path: Path) -> str:
 
 
 def decode(path: Path, content: bytes, encoding: str | None, fix: str) -> str:
-    """Decode text, and make every line ending a line feed. What is not Unicode is taken for Windows-1252."""
-    try:
-        text = content.decode(encoding or json.detect_encoding(content))
-    except UnicodeDecodeError:
-        if encoding is not None:
+    """Decode text, in the given encoding or a detected one, and make every line ending a line feed."""
+    if encoding is not None:
+        try:
+            text = content.decode(encoding)
+        except UnicodeError:
             raise InputError(f"{path} is not text in {encoding}. Check that, and {fix}.") from None
-        text = content.decode("cp1252", errors="replace")
-        if not (is_binary := "\0" in text or "\ufffd" in text):
-            warn_of([f"{path.name} is not UTF-8, so it is read as Windows-1252. If that garbles it, {fix}."])
+    elif (found := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
+        raise InputError(f"{path} is not clearly text in UTF-8, UTF-16 or Windows-1252. If it is text, {fix}.")
     else:
-        is_binary = "\0" in text
-    if is_binary:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, {fix}.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        text = str(found)
+        if found.encoding == "cp1252":
+            warn_of([f"{path.name} is read as Windows-1252. If that garbles it, {fix}."])
+    if "\0" in text:
+        raise InputError(f"{path} holds null characters, which text does not. If it is text, {fix}.")
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The groups of rows, such as each sex or site, within which a certificate makes separate claims."""
 
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,12 +11,14 @@ from riskcert.data.dataset import Dataset, table_of
 from riskcert.data.learning import levels_in
 from riskcert.data.schema import Column
 from riskcert.data.tables import cells
+from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices
 from riskcert.errors import InputError
 
 MOST_LEVELS = 50
 _LEAST_GROUP = 10
 NO_LEVEL = "(missing or other)"
+_LEVELS_MARK = re.compile("(?<![<>!=])=(?!=)")  # and not a comparison, as in age>=65
 
 
 class Grouping(NamedTuple):
@@ -41,6 +45,14 @@ class Grouping(NamedTuple):
         alike = sorted(level for level in small if cells.alike_values(level, kept))
         aliases = (*(pair for pair in self.aliases if pair[1] in kept), *((one, NO_LEVEL) for one in alike))
         return Grouping(self.column, (*kept, NO_LEVEL) if len(kept) in codes else kept, codes, aliases)
+
+
+def column_and_levels(word: str, table: Table | None) -> tuple[str, list[str] | None]:
+    """Read `ward` or `ward=A,B`. A name may have a `=` of its own, so the longest that the table has wins."""
+    ends = [mark.start() for mark in re.finditer("=|$", word)]
+    known = [end for end in ends if table is not None and table.find(word[:end]) is not None]
+    end = max(known, default=len(_LEVELS_MARK.split(word)[0]))
+    return word[:end], [level.strip() for level in word[end + 1 :].split(",")] if word[end:] else None
 
 
 def groupings_of(
@@ -71,7 +83,7 @@ def groupings_of(
         if not listed:
             is_unknown = cells.to_codes(text, levels, aliases)[visible] == cells.UNKNOWN
             levels += cells.in_natural_order(levels_in(text[visible[is_unknown] if levels else visible]))
-        _require_levels(text.name, levels, is_readable=len(visible) > 0)
+        _require_levels(text.name, levels, rows_read=len(visible))
         codes = cells.to_codes(text, levels, aliases)
         if (codes[visible] < 0).any():
             levels, codes = (*levels, NO_LEVEL), np.where(codes < 0, len(levels), codes)
@@ -79,13 +91,16 @@ def groupings_of(
     return tuple(groupings.values())
 
 
-def _require_levels(name: str, levels: tuple[str, ...], *, is_readable: bool) -> None:
-    if not levels and not is_readable:
+def _require_levels(name: str, levels: tuple[str, ...], *, rows_read: int) -> None:
+    listing = f"as in --by {shlex.quote(f'{name}=A,B')} (by={{{name!r}: ['A', 'B']}} in Python)"
+    if not levels and not rows_read:
+        raise InputError(f"This run may not read the levels of {name!r} from its data. List them, {listing}.")
+    if not levels:
         raise InputError(
-            f"This run may not read the levels of {name!r} from its data. List them, as in --by {name}=A,B "
-            f"(by={{{name!r}: ['A', 'B']}} in Python)."
+            f"Column {name!r} is empty in all {rows_read:,} rows that may give its levels. Fill it in, or "
+            f"group by another column. If other rows have levels, list them, {listing}."
         )
-    if not 0 < len(levels) <= MOST_LEVELS:
+    if len(levels) > MOST_LEVELS:
         raise InputError(
             f"Column {name!r} has {len(levels):,} different values, and groups need from 1 to {MOST_LEVELS}. "
             "Add a column of a few bands, such as under 65 and 65 or over, and group by that."

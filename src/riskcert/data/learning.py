@@ -1,6 +1,7 @@
 """Learn the columns that a schema leaves open. This is training: only set-aside units may be shown."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -54,9 +55,9 @@ def levels_in(text: pl.Series) -> list[str]:
 
 def measured_values(table: Table, name: str) -> tuple[NDArray[np.float64], bool] | None:
     """Read a column's filled-in values, and whether they are dates, if all are numbers or all are dates."""
-    text = table.column(name)
+    texts = table.parsed(name).texts
     for date in (False, True):
-        if not date or dates.looks_like_date(text).any():
+        if not date or (cells.has_digits(texts) and dates.looks_like_date(texts).any()):
             values, missing = table.measures(name, date=date)
             if not missing.all() and not np.isnan(values[~missing]).any():
                 return values[~missing], date
@@ -64,27 +65,28 @@ def measured_values(table: Table, name: str) -> tuple[NDArray[np.float64], bool]
 
 
 def _learn_column(column: Column, table: Table, unit_of_row: Indices) -> Column:
-    text = table.column(column.name)
+    parsed = table.parsed(column.name)
     learnt: dict[str, Any]
-    if cells.holds_answers(text):
+    if cells.holds_answers(parsed.texts):
         # One form for 0 and 1, no and yes, and false and true, so that the spelling changes nothing.
-        missing, learnt = cells.is_missing(text), {"levels": ("no", "yes")}
+        missing, learnt = parsed.is_missing, {"levels": ("no", "yes")}
     elif not column.is_category and (measured := measured_values(table, column.name)) is not None:
-        missing, learnt = cells.lacks_number(text), {"range": _usual_range(measured[0]), "date": measured[1]}
+        missing, learnt = parsed.numbers.missing, {"range": _usual_range(measured[0]), "date": measured[1]}
     else:
-        levels = cells.in_natural_order(_shared_levels(text, unit_of_row)[:MOST_LEARNT_LEVELS])
-        missing, learnt = cells.is_missing(text) & ~text.is_in(levels).to_numpy(), {"levels": levels}
+        shared = _shared_levels(table.column(column.name), unit_of_row)
+        levels = cells.in_natural_order(shared[:MOST_LEARNT_LEVELS])
+        missing = parsed.is_missing & [text not in levels for text in parsed.texts.to_list()]
+        learnt = {"levels": levels}
     return column.as_written(flag_missing=column.flag_missing and bool(missing.any()), learnt=True, **learnt)
 
 
 def _shared_levels(text: pl.Series, unit_of_row: Indices) -> list[str]:
     """List the levels that several units have. Any other may be a name, which the model would publish."""
     levels = levels_in(text)
-    pairs = pl.DataFrame({"code": cells.to_codes(text, levels), "unit": unit_of_row}).unique()
-    codes = pairs["code"].to_numpy()
-    units = np.bincount(codes[codes >= 0], minlength=len(levels))
+    pairs = set(zip(cells.to_codes(text, levels).tolist(), unit_of_row.tolist(), strict=True))
+    units = Counter(code for code, _ in pairs)
     least = 3 if len(np.unique(unit_of_row)) < 100 else 5
-    return [level for level, count in zip(levels, units, strict=True) if count >= least]
+    return [level for code, level in enumerate(levels) if units[code] >= least]
 
 
 def _usual_range(numbers: NDArray[np.float64]) -> tuple[float, float]:

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from riskcert.data.schema import Column
 from riskcert.data.schema_text import reading_rules, rounded_number, toml_line
 from riskcert.data.tables import cells
-from riskcert.data.tables.table import Measures, Table
+from riskcert.data.tables.parsing import Measures
+from riskcert.data.tables.table import Table
 from riskcert.errors import InputError
 
 # More different numbers than this are a measurement, and not codes or grades.
@@ -77,8 +78,6 @@ def is_measurement(text: pl.Series, measures: Measures) -> bool:
     """Tell whether a column that has other cells too is one of numbers, and so must not become levels."""
     words, filled = text.filter(measures.unreadable), (~measures.missing).sum()
     numbers = text.filter(~np.isnan(measures.values))
-    if filled and numbers.is_empty() and not words.unique().str.contains(r"\d").any():
-        return False  # the usual case, settled quickly
     distinct = len(np.unique(measures.values[~np.isnan(measures.values)]))
     # Diagnosis codes such as 038.9 and V10.3 are no numbers, though most of them look so.
     has_code_form = numbers.str.contains(r"^0\d").any() or numbers.n_unique() > distinct
@@ -147,7 +146,9 @@ def sentinels(table: Table, column: Column) -> dict[str, NDArray[np.bool_]]:
 
     They lie far from all the column's other values, and outside any declared range.
     """
-    if not table.column(column.name).is_in(_SENTINEL_TEXTS).any():
+    parsed = table.parsed(column.name)
+    ends = np.fmin.reduce(parsed.numbers.values), np.fmax.reduce(parsed.numbers.values)
+    if SENTINELS.isdisjoint(ends) or not parsed.texts.is_in(_SENTINEL_TEXTS).any():
         return {}
     return codes_among(table.measures(column.name).values, column.range if column.declared else None)
 

@@ -41,23 +41,28 @@ def copied_rows(data: Dataset) -> list[str]:
 def _findings(data: Dataset) -> Iterator[str]:
     if isinstance(data.inputs, Table):
         table, skipped = data.inputs, (data.schema.target, data.schema.unit)
-        columns = {
-            text.name: text.hash().to_numpy()
-            for text in table.cells
-            if text.name not in skipped and not is_plain_id(text.name) and not _numbers_the_rows(text)
-        }
-        values = np.stack(list(columns.values()) or [np.zeros(len(data), np.uint64)], axis=1)
+        names = [name for name in table.cells.columns if name not in skipped and not is_plain_id(name)]
+        names = [name for name in names if not _numbers_the_rows(table.cells[name])]
         # A column that was added after the copying, such as a fold, is seldom an input.
         inputs = {table.find(column.name) for column in data.schema.inputs.columns}
-        if 0 < sum(is_input := [name in inputs for name in columns]) < len(columns):
-            yield from copies_among(values[:, is_input], data.labels, data.unit_of_row)
-    elif isinstance(data.inputs, ImageFiles):
+        if 0 < len(of_inputs := [name for name in names if name in inputs]) < len(names):
+            yield from _copies_in(table.cells[of_inputs], data)
+        yield from _copies_in(table.cells[names], data)
+        return
+    if isinstance(data.inputs, ImageFiles):
         values = np.frombuffer(b"".join(data.inputs.digests), np.uint8).reshape(len(data), -1)
     else:
         values = data.inputs.reshape(len(data), -1)
         if values.shape[1] <= _MOST_COLUMNS:
             values = values[:, [not _numbers_the_rows(pl.Series(column)) for column in values.T]]
     yield from copies_among(values, data.labels, data.unit_of_row)
+
+
+def _copies_in(frame: pl.DataFrame, data: Dataset) -> Iterator[str]:
+    if not frame.width:
+        yield from copies_among(np.zeros((len(data), 1)), data.labels, data.unit_of_row)
+    elif frame.hash_rows().n_unique() < len(frame):
+        yield from copies_among(frame.select(pl.all().hash()).to_numpy(order="c"), data.labels, data.unit_of_row)
 
 
 def copies_among(values: NDArray[Any], labels: Indices, unit_of_row: Indices) -> Iterator[str]:
@@ -117,7 +122,9 @@ def _finding(copies: int, rows: int) -> str:
 
 def _numbers_the_rows(column: pl.Series) -> bool:
     """Tell whether every row has its own whole number or text, which a copy may have been given anew."""
-    return column.n_unique() == len(column) and not (cells.to_numbers(column) % 1 > 0).any()
+    # The first few cells nearly always settle it.
+    parts = (column.head(1000), column)
+    return all(part.n_unique() == len(part) and not (cells.to_numbers(part) % 1 > 0).any() for part in parts)
 
 
 def _hashes(values: NDArray[Any]) -> Hashes:

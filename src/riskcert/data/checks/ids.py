@@ -47,10 +47,12 @@ def is_plain_id(name: str) -> bool:
     return _is_named(_PLAIN_ID, name) or _is_named(_ROW_NUMBER, name)
 
 
-def counts_upwards(text: pl.Series) -> bool:
+def counts_upwards(text: pl.Series, *, backwards: bool = False) -> bool:
     """Tell whether a column holds strictly increasing whole numbers, like a row number."""
-    numbers = cells.to_numbers(text)
-    return bool((np.diff(numbers) > 0).all() and (numbers % 1 == 0).all())
+    # The first few cells nearly always settle it.
+    parts = map(cells.to_numbers, (text.head(10), text))
+    sign = -1 if backwards else 1
+    return all((sign * np.diff(numbers) > 0).all() and (numbers % 1 == 0).all() for numbers in parts)
 
 
 def person_columns(data: Dataset, *, by_name: bool = False) -> list[str]:

@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
 from riskcert.data.checks.ids import counts_upwards
 from riskcert.data.dataset import Dataset
 from riskcert.data.limits import LEAST_UNITS
-from riskcert.data.tables import cells
+from riskcert.data.tables.parsing import Parsed
 from riskcert.data.tables.table import Table
+from riskcert.data.units import Indices
 from riskcert.data.vouching import KNOWN_BEFOREHAND, option
 
 _AFTER_OUTCOME = re.compile(
@@ -44,19 +44,20 @@ def leaky_inputs(suspects: dict[str, str], vouched: tuple[str, ...]) -> Iterator
 
 def leak_in(table: Table, name: str, data: Dataset) -> str | None:
     """Say why a column may give the outcome away, or give None."""
-    text = table.column(name)
-    if counts_upwards(text) or counts_upwards(text.reverse()):
+    text, column = table.column(name), table.parsed(name)
+    if counts_upwards(text) or counts_upwards(text, backwards=True):
         return "counts like a row number, which gives the label away if the rows are sorted."
-    if len(data) - np.bincount(data.labels).max() >= _LEAST_ROWS:
-        if _fixes_the_label(text, data):
+    labels, sizes = data.labels, np.bincount(data.labels)
+    if len(data) - sizes.max() >= _LEAST_ROWS:
+        if _fixes_the_label(column, labels, sizes):
             unit = f" If it says whose each row is, pass --unit {shlex.quote(name)} (unit= in Python)."
             cause = "gives the outcome away: its value, or its absence, all but fixes the label."
             return cause + unit * (text.n_unique() > LEAST_UNITS and data.schema.unit is None)
-        if _is_filled_for_one_class(text, data):
+        if _is_filled_for_one_class(column, labels, sizes):
             return (
                 "gives the outcome away: it is filled in for most of one class, and for hardly any other row."
             )
-        if _splits_the_classes(table, name, data):
+        if len(data.schema.classes) == 2 and _splits_the_classes(column, labels, sizes):
             return "all but gives the outcome away, by one cut."
     return _named_cause(name)
 
@@ -67,31 +68,31 @@ def _named_cause(name: str) -> str | None:
     return None
 
 
-def _fixes_the_label(text: pl.Series, data: Dataset) -> bool:
+def _fixes_the_label(column: Parsed, labels: Indices, sizes: Indices) -> bool:
     """Tell whether the column's few values, or just whether it is filled in, all but fix the label."""
-    keys = text if text.n_unique() <= len(data) // 10 else pl.Series(cells.is_missing(text))
-    pairs = pl.DataFrame({"key": keys, "label": data.labels}).group_by("key", "label").len()
-    explained = pairs.group_by("key").agg(pl.col("len").max())["len"].sum()
-    return bool(len(data) - explained <= 0.05 * (len(data) - np.bincount(data.labels).max()))
+    keys = column.places if len(column.texts) <= len(labels) // 10 else column.is_missing.take(column.places)
+    classes = len(sizes)
+    pairs, rows = np.unique(keys * np.int64(classes) + labels, return_counts=True)
+    explained = np.maximum.reduceat(rows, np.unique(pairs // classes, return_index=True)[1]).sum()
+    return bool(len(labels) - explained <= 0.05 * (len(labels) - sizes.max()))
 
 
-def _is_filled_for_one_class(text: pl.Series, data: Dataset) -> bool:
-    sizes = np.bincount(data.labels)
-    filled = np.bincount(data.labels[~cells.is_missing(text)], minlength=len(sizes))
+def _is_filled_for_one_class(column: Parsed, labels: Indices, sizes: Indices) -> bool:
+    filled = sizes - np.bincount(labels[column.is_missing.take(column.places)], minlength=len(sizes))
     most, others = filled.max(), filled.sum() - filled.max()
     class_size = sizes[filled.argmax()]
-    other_rows = len(data) - class_size
+    other_rows = len(labels) - class_size
     # Among so few rows of the other classes, none might be filled in by chance.
     has_others = other_rows >= 4 * _LEAST_ROWS
     is_mostly_filled = most > max(class_size / 2, _LEAST_ROWS)
     return bool(has_others and is_mostly_filled and others <= 0.01 * min(most, other_rows))
 
 
-def _splits_the_classes(table: Table, name: str, data: Dataset) -> bool:
-    if len(data.schema.classes) != 2 or np.isnan(numbers := table.measures(name).values).all():
+def _splits_the_classes(column: Parsed, labels: Indices, sizes: Indices) -> bool:
+    if not len(known := np.flatnonzero(~np.isnan(column.numbers.values))):
         return False
-    order = np.argsort(numbers)
-    lead = (2 * data.labels[order] - 1).cumsum()[:-1][numbers[order][1:] > numbers[order][:-1]]
-    sizes = np.bincount(data.labels, minlength=2)
+    order = known[np.argsort(column.numbers.values[known])]
+    numbers = column.numbers.values[order]
+    lead = np.bincount(column.places, 2.0 * labels - 1)[order].cumsum()[:-1][numbers[1:] > numbers[:-1]]
     mistakes = np.minimum(sizes[0] + lead, sizes[1] - lead)
     return bool(len(lead) and mistakes.min() <= 0.05 * sizes.min())

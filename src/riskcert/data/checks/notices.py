@@ -49,17 +49,18 @@ def joined_ids(data: Dataset) -> Iterator[str]:
 
 
 def _column_notice(table: Table, column: Column) -> str | None:
-    text = table.column(column.name)
-    if not len(filled := text.filter(~cells.is_missing(text))):
+    parsed = table.parsed(column.name)
+    if parsed.is_missing.all():
         return "is empty. Fill it in, or leave it out (--ignore)."
     if column.declared and column.levels is not None:
-        if unlisted := (cells.to_codes(text, column.levels, column.aliases) == cells.UNKNOWN).sum():
+        is_unlisted = cells.to_codes(parsed.texts, column.levels, column.aliases) == cells.UNKNOWN
+        if unlisted := is_unlisted.take(parsed.places).sum():
             return (
                 f"has {unlisted:,} cells that are none of its levels, and so set none. Check their spelling."
             )
     elif not column.declared and (column.is_category or _is_text(table, column)):
-        distinct = filled.unique()
-        if len(distinct) > min(max(20, len(filled) / 4), MOST_LEARNT_LEVELS):
+        distinct, filled = parsed.texts.filter(~parsed.is_missing).unique(), ~parsed.is_missing[parsed.places]
+        if len(distinct) > min(max(20, filled.sum() / 4), MOST_LEARNT_LEVELS):
             return (
                 "is text that seldom repeats, so the model can make little use of it. If it holds "
                 "measurements, write them as plain numbers."
@@ -73,6 +74,6 @@ def _column_notice(table: Table, column: Column) -> str | None:
 
 
 def _is_text(table: Table, column: Column) -> bool:
-    text = table.column(column.name)
+    text = table.parsed(column.name).texts
     is_plain = (text.cast(pl.Float64, strict=False).is_not_null() | (text == "")).all()
     return not is_plain and measured_values(table, column.name) is None

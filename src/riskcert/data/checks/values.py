@@ -1,5 +1,6 @@
 """Find cells that would be misread: words or codes among numbers, and spellings that may differ."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -34,8 +35,13 @@ def require_readable(table: Table, column: Column) -> None:
     if column.declared and column.levels is not None:
         _require_known_levels(table, column, column.levels)
         return
+    parsed = table.parsed(column.name)
+    if not (column.date or parsed.numbers.unreadable.any()) or (column.is_category and not column.declared):
+        return
+    if not (column.declared or column.censored or column.unit or cells.has_digits(parsed.texts)):
+        return  # only words, which will be levels
     text, numbers = table.column(column.name), table.measures(column.name, date=column.date)
-    if not (words := numbers.unreadable).any() or (column.is_category and not column.declared):
+    if not (words := numbers.unreadable).any():
         return
     if column.declared:
         raise unreadable(table, column, words)
@@ -48,7 +54,8 @@ def require_readable(table: Table, column: Column) -> None:
 
 
 def _require_known_levels(table: Table, column: Column, levels: tuple[str, ...]) -> None:
-    codes = cells.to_codes(table.column(column.name), levels, column.aliases)
+    parsed = table.parsed(column.name)
+    codes = cells.to_codes(parsed.texts, levels, column.aliases).take(parsed.places)
     if (unknown := codes == cells.UNKNOWN).sum() > (codes >= 0).sum():
         raise InputError(
             f"{table.describe_first(column.name, unknown)}, so most of the column is outside its levels "
@@ -123,5 +130,6 @@ def joined_groups(data: Dataset, groupings: Sequence[Grouping]) -> Iterator[str]
             if len(set(map(cells.level_key, texts))) > 1:
                 yield (
                     f"Column {grouping.column!r} has {texts}, which would be one group. If they differ, list "
-                    f"every level, as in --by {grouping.column}=A,B. If not, spell them alike."
+                    f"every level, as in --by {shlex.quote(f'{grouping.column}=A,B')}. If not, spell them "
+                    "alike."
                 )

@@ -13,7 +13,7 @@ import polars as pl
 
 from riskcert.data import limits
 from riskcert.data.checks.ids import counts_upwards, is_plain_id
-from riskcert.data.readers.header import ROWS_SEARCHED, Request, Rows, Start, find_start, grid_table, no_start
+from riskcert.data.readers.header import ROWS_SEARCHED, TRIMMED, Request, Rows, Start, find_start, grid_table, no_start
 from riskcert.data.tables.table import Table
 from riskcert.errors import InputError
 
@@ -34,11 +34,10 @@ def read_delimited(path: Path, text: str, request: Request) -> Table:
     if (start := starts[separator]) is None:
         rows_by_separator = (samples[mark][0] for mark in ",;\t|")
         raise no_start(path, max(rows_by_separator, key=lambda rows: sum(map(len, rows))), request)
-    limits.require_table_size(path, text.count("\n"), len(start.names))
     skipped = sum(len(line) + 1 for line in sample.split("\n")[: samples[separator][1][start.row]])
-    grid, blank = _cells(path, text[skipped:].rstrip("\n"), separator, start)
+    grid, blank = _cells(path, text[skipped:].rstrip("\n").encode(), separator, start)
     has_commas = request.may_use_decimal_commas or separator == ";"
-    return grid_table(str(path), grid, start, request, blank=blank, may_use_decimal_commas=has_commas)
+    return grid_table(str(path), grid, start, request, blank=blank, may_use_decimal_commas=has_commas, is_trimmed=True)
 
 
 def _reader(text: str, separator: str, *, strict: bool = False) -> Any:
@@ -87,28 +86,35 @@ def _fitness(separator: str, rows: Rows, start: Start | None) -> tuple[float, ..
     return start.matches, even if is_table else 0, separator != " ", len(start.names)
 
 
-def _cells(path: Path, body: str, separator: str, start: Start) -> tuple[pl.DataFrame, list[int]]:
-    """Parse the grid of cells, and list its blank rows.
+def _cells(path: Path, body: bytes, separator: str, start: Start) -> tuple[pl.DataFrame, list[int]]:
+    """Parse the grid of trimmed cells, and list its blank rows.
 
     polars is quick, but pads short rows and is misled by stray quotes, so irregular text is read row by row.
     """
+    limits.require_table_size(path, lines := body.count(b"\n") + 1, len(start.names))
     if body and separator != " " and not _has_stray_quotes(body, separator):
         with suppress(pl.exceptions.PolarsError):
             # Bytes, not a path: polars would fetch a URL or expand a pattern.
-            grid = pl.read_csv(body.encode(), has_header=False, separator=separator, infer_schema=False)
-            quoted = (column.str.count_matches(separator, literal=True).sum() for column in grid)
-            between_cells = body.count(separator) - (sum(quoted) if '"' in body else 0)
-            is_regular = between_cells == len(grid) * (grid.width - 1)
-            if is_regular and grid.shape == (body.count("\n") + 1, len(start.names)):
+            scan = pl.scan_csv(body, has_header=False, separator=separator, infer_schema=False)
+            grid = scan.select(TRIMMED).collect()
+            if grid.shape == (lines, len(start.names)) and not _has_short_rows(body, separator, grid):
                 return grid, []
-    return _cells_row_by_row(path, body, separator, start)
+    grid, blank = _cells_row_by_row(path, body.decode(), separator, start)
+    return grid.select(TRIMMED), blank
 
 
-def _has_stray_quotes(body: str, separator: str) -> bool:
+def _has_short_rows(body: bytes, separator: str, grid: pl.DataFrame) -> bool:
+    if (grid[:, -1] != "").all():
+        return False
+    quoted = pl.concat(grid.get_columns()).str.count_matches(separator, literal=True).sum() if b'"' in body else 0
+    return body.count(separator.encode()) - quoted != len(grid) * (grid.width - 1)
+
+
+def _has_stray_quotes(body: bytes, separator: str) -> bool:
     """Detect a quote that neither starts nor ends a cell, as in 5'10" tall, or one that follows a space."""
     mark = re.escape(separator)
     stray = rf'[^{mark}\n"]"[^{mark}\n"]|{mark} +"'
-    return '"' in body and (body.count('"') % 2 == 1 or pl.Series([body]).str.contains(stray).any())
+    return b'"' in body and (body.count(b'"') % 2 == 1 or pl.Series([body.decode()]).str.contains(stray).any())
 
 
 def _cells_row_by_row(path: Path, body: str, separator: str, start: Start) -> tuple[pl.DataFrame, list[int]]:

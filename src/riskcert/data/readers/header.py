@@ -19,7 +19,9 @@ ROWS_SEARCHED = 100
 
 _TOTAL = re.compile(r"(grand )?totals?\b.{0,20}|sum|average|mean", re.IGNORECASE)
 
-_NUMBER = r"^[-+]?[\d.,]*\d$"
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d")
+
+TRIMMED = pl.all().fill_null("").str.strip_chars()
 
 Rows = Sequence[Sequence[str]]
 
@@ -101,9 +103,10 @@ def grid_table(
     *,
     blank: Sequence[int] = (),
     may_use_decimal_commas: bool = False,
+    is_trimmed: bool = False,
 ) -> Table:
     """Build a table from `grid`, which holds the rows from `start` on. `blank` rows have no cells at all."""
-    grid = grid.select(pl.all().fill_null("").str.strip_chars())
+    grid = grid if is_trimmed else grid.select(TRIMMED)
     kept: NDArray[np.bool_] = grid.select(pl.any_horizontal(pl.all() != "")).to_series().to_numpy()
     if request.keeps_empty_rows:
         kept = kept | ~np.isin(np.arange(len(grid)), blank if grid.width > 1 else [])
@@ -125,13 +128,13 @@ def _require_one_header(table: Table, request: Request) -> None:
     if len(table) <= 10 or request.layout.names is not None:
         return
     words, others = [], 0
-    for column in table.cells.head(ROWS_SEARCHED):
-        first, rest = column[0], column[1:].filter(~cells.lacks_number(column[1:]))
-        is_numeric = len(rest) > 5 and rest.str.contains(_NUMBER).all()
+    for name, (first, *below) in table.cells.head(ROWS_SEARCHED).to_dict(as_series=False).items():
+        rest = [text for text in below if text.lower() not in cells.GAP_WORDS]
+        is_numeric = len(rest) > 5 and all(map(_NUMBER.fullmatch, rest))
         if first and (first in rest or re.match(r"[-+<>=≤≥ .]*\d", first)):
             return
-        if is_numeric and not cells.lacks_number(column[:1])[0]:
-            words.append((column.name, first))
+        if is_numeric and first.lower() not in cells.GAP_WORDS:
+            words.append((name, first))
         others += not is_numeric
     if len({word for _, word in words}) > 1 or (words and others):
         raise InputError(

@@ -1,10 +1,9 @@
 """Interpret the text in a table's cells: as one of a list of values, a plain number, or missing."""
 
-import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -46,14 +45,6 @@ _PLAIN_WHOLE_NUMBER = r"^(0|[1-9][0-9]{0,20})$"
 _GENOTYPE = re.compile(r"(([a-z])\2\W?)+")
 
 
-def _in_any_case(words: Iterable[str]) -> list[str]:
-    cased = (itertools.product(*({letter, letter.upper()} for letter in word)) for word in words)
-    return ["".join(letters) for letters in itertools.chain(*cased)]
-
-
-_MISSING_TEXTS, _NO_NUMBER_TEXTS = _in_any_case(_MISSING), _in_any_case(GAP_WORDS)
-
-
 def plain_text(text: str) -> str:
     """Normalise letter case, spacing, the encoding of accents and typeset punctuation."""
     return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION).casefold().split())
@@ -65,6 +56,9 @@ def canonical(text: str) -> str:
     if _SHORT_NUMBER.fullmatch(text):
         return format(Decimal(text.replace(",", ".")).normalize() + 0, "f")
     return text.removesuffix(".")
+
+
+_GAP_CODES = dict.fromkeys(map(canonical, GAP_WORDS), MISSING)
 
 
 def canonical_id(text: str) -> str:
@@ -98,12 +92,21 @@ def level_key(text: str) -> str:
 
 
 def is_missing(cells: pl.Series) -> NDArray[np.bool_]:
-    return cells.is_in(_MISSING_TEXTS).to_numpy()
+    return _is_among(cells, _MISSING)
 
 
 def lacks_number(cells: pl.Series) -> NDArray[np.bool_]:
     """Mark the missing cells of a column of numbers or dates."""
-    return cells.is_in(_NO_NUMBER_TEXTS).to_numpy()
+    return _is_among(cells, GAP_WORDS)
+
+
+def _is_among(cells: pl.Series, words: Collection[str]) -> NDArray[np.bool_]:
+    known = set(words)
+    return np.array([text.lower() in known for text in cells.to_list()], np.bool_)
+
+
+def has_digits(cells: pl.Series) -> bool:
+    return any(map(str.isnumeric, set("".join(cells.to_list()))))
 
 
 def to_numbers(cells: pl.Series) -> NDArray[np.float64]:
@@ -139,32 +142,33 @@ def to_codes(cells: pl.Series, values: Sequence[str], aliases: Aliases = ()) -> 
     An exact spelling wins over a similar one.
     """
     exact = {value: code for code, value in enumerate(values)}
-    similar = dict.fromkeys(map(canonical, GAP_WORDS), MISSING)
-    similar |= spelling_codes(values, aliases)
-    codes = {text: exact.get(text, similar.get(canonical(text), UNKNOWN)) for text in cells.unique()}
-    return cells.replace_strict(codes, return_dtype=pl.Int64).to_numpy()
+    similar = _GAP_CODES | spelling_codes(values, aliases)
+    texts = cells.to_list()
+    codes = {text: exact.get(text, similar.get(canonical(text), UNKNOWN)) for text in set(texts)}
+    return np.fromiter(map(codes.get, texts), np.int64)
 
 
 def distinct_values(cells: pl.Series, key: Callable[[str], str] = canonical) -> list[str]:
     """List the filled-in values, each in its commonest spelling, with the commonest value first.
 
-    Spellings that have the same `key` are one value.
+    Spellings that have the same `key` are one value. Among grades such as `+` and `++`, `--` is one too.
     """
-    counted = cells.filter(~is_missing(cells)).alias("text").value_counts(name="rows")
-    is_question = holds_answers(counted["text"])
+    counted = Counter(cells.to_list())
+    gaps = set(_MISSING) - ({"--"} if any(set(text) == {"+"} for text in counted) else set())
+    texts = sorted(text for text in counted if text.lower() not in gaps)
+    is_question = all(answer(text) is not None for text in texts)
     spellings: dict[object, str] = {}
     counts: Counter[str] = Counter()
-    for text, rows in counted.sort("rows", "text", descending=[True, False]).iter_rows():
+    for text in sorted(texts, key=counted.__getitem__, reverse=True):
         spelling = spellings.setdefault(answer(text) if is_question else key(text), text)
-        counts[spelling] += rows
+        counts[spelling] += counted[text]
     return sorted(counts, key=lambda value: (-counts[value], canonical(value), value))
 
 
 def holds_answers(cells: pl.Series) -> bool:
     """Tell whether some cells are filled in, and all of those say yes or no."""
-    texts = cells.unique()
-    texts = texts.filter(~is_missing(texts))
-    return len(texts) > 0 and all(answer(text) is not None for text in texts)
+    answers = (answer(text) for text in set(cells.to_list()) if text.lower() not in _MISSING)
+    return next(answers, None) is not None and None not in answers
 
 
 def in_natural_order(values: Sequence[str]) -> tuple[str, ...]:

@@ -30,23 +30,26 @@ class Marks(NamedTuple):
     point: Role
 
 
-def marks_of(text: pl.Series, given: DecimalMark | None, may_use_decimal_commas: Callable[[], bool]) -> Marks:
+def marks_of(
+    text: pl.Series, marked: pl.Series, given: DecimalMark | None, may_use_decimal_commas: Callable[[], bool]
+) -> Marks:
     """Decide a column's marks from the user's option or, failing that, from its other numbers.
 
-    A cell that disagrees with them can only raise a question, so one row never changes how another is read.
+    `marked` are its cells that are no plain number. A cell that disagrees with the others can
+    only raise a question, so one row never changes how another is read.
     """
-    has_comma = bool(text.str.contains(",", literal=True).any())
-    has_decimal_comma = has_comma and _shows(text, _DECIMAL_COMMA, OPEN_COMMA)
-    for_commas = has_decimal_comma or _shows(text, _GROUPED_BY_POINTS, OPEN_POINT)
+    has_digits = cells.has_digits(marked)
+    has_comma = has_digits and marked.str.contains(",", literal=True).any()
+    for_commas = has_digits and (has_decimal_commas(marked) or _shows(marked, _GROUPED_BY_POINTS, OPEN_POINT))
     if not (has_comma or for_commas or given == "comma" or may_use_decimal_commas()):
         return Marks("thousands", "decimal")
-    for_points = _shows(text, _DECIMAL_POINT, OPEN_POINT) or _shows(text, _LEAD + r",\d{3},\d", OPEN_COMMA)
+    for_points = _shows(text, _DECIMAL_POINT, OPEN_POINT) or _shows(marked, _LEAD + r",\d{3},\d", OPEN_COMMA)
     if given == "comma":
         return Marks(None, None) if for_points else Marks("decimal", "thousands")
     if for_commas:
         return Marks(None if for_points or given else "decimal", None)
     if for_points or given:
-        is_grouped = given or _shows(text, _LEAD + r",\d{3}[.,]\d", OPEN_COMMA)
+        is_grouped = given or _shows(marked, _LEAD + r",\d{3}[.,]\d", OPEN_COMMA)
         return Marks("thousands" if is_grouped else None, "decimal")
     return Marks(None, None if may_use_decimal_commas() else "decimal")
 
@@ -60,20 +63,16 @@ def _shows(text: pl.Series, form: str, open_form: str) -> bool:
     return not text.filter(text.str.contains(form)).str.contains(open_form).all()
 
 
-def read_numbers(text: pl.Series, marks: Marks) -> NDArray[np.float64]:
-    """Parse a column's numbers, with NaN where a cell is missing, is no finite number or has two readings."""
-    numbers = cells.to_numbers(text)
-    if (odd := np.isnan(numbers)).any():
-        distinct = text.filter(odd).unique()
-        if not np.isnan(read := cells.to_numbers(_plainly(distinct, marks))).all():
-            numbers[odd] = text.filter(odd).replace_strict(distinct, read).to_numpy()
+def with_points(text: pl.Series, numbers: NDArray[np.float64], marks: Marks) -> NDArray[np.float64]:
+    """Correct the numbers such as `1.234`, which were read as decimals. One that has two readings is NaN."""
     if marks.point != "decimal":
         is_open = text.str.contains(OPEN_POINT).to_numpy()
         numbers[is_open] = np.round(numbers[is_open] * 1000) if marks.point == "thousands" else np.nan
     return numbers
 
 
-def _plainly(text: pl.Series, marks: Marks) -> pl.Series:
+def read_marked(text: pl.Series, marks: Marks) -> NDArray[np.float64]:
+    """Parse numbers that are not plain, with NaN where a cell is no finite number or has two readings."""
     cell = pl.first()
     ungrouped = cell.str.replace_all("[, ']", "")
     comma_as_point = cell.str.replace_all("[. ']", "").str.replace(",", ".")
@@ -88,7 +87,7 @@ def _plainly(text: pl.Series, marks: Marks) -> pl.Series:
         .otherwise(cell)
     )
     typed = text.str.normalize("NFKC").str.replace_many(["\N{MINUS SIGN}", "\u2019"], ["-", "'"])
-    return typed.to_frame().select(plain).to_series()
+    return cells.to_numbers(typed.to_frame().select(plain).to_series())
 
 
 def as_text(numbers: pl.Series) -> pl.Series:

@@ -13,18 +13,8 @@ from numpy.typing import NDArray
 
 from riskcert.data.tables import cells, dates, numerals
 from riskcert.data.tables.layout import DateOrder, Layout
+from riskcert.data.tables.parsing import Measures, Parsed, parse
 from riskcert.errors import InputError
-
-
-class Measures(NamedTuple):
-    """A column's numbers, or its dates in days. A value is NaN if its cell is missing or unreadable."""
-
-    values: NDArray[np.float64]
-    missing: NDArray[np.bool_]
-
-    @property
-    def unreadable(self) -> NDArray[np.bool_]:
-        return np.isnan(self.values) & ~self.missing
 
 
 class Codebook(NamedTuple):
@@ -42,19 +32,21 @@ class Notation:
     whole: pl.DataFrame
     layout: Layout
     may_use_decimal_commas: bool  # its source suggests decimal commas
-    _marks: dict[str, numerals.Marks] = field(default_factory=dict, init=False)
+    _parsed: dict[str, Parsed] = field(default_factory=dict, init=False)
     _orders: dict[str, DateOrder | None] = field(default_factory=dict, init=False)
 
-    def marks(self, name: str) -> numerals.Marks:
-        if name not in self._marks:
-            self._marks[name] = numerals.marks_of(
-                self.whole[name], self.layout.decimal, lambda: self._has_commas
-            )
-        return self._marks[name]
+    def parsed(self, name: str) -> Parsed:
+        if name not in self._parsed:
+            self._parsed[name] = parse(self.whole[name], self._marks)
+        return self._parsed[name]
+
+    def _marks(self, text: pl.Series, marked: pl.Series) -> numerals.Marks:
+        return numerals.marks_of(text, marked, self.layout.decimal, lambda: self._has_commas)
 
     @cached_property
     def _has_commas(self) -> bool:
-        return self.may_use_decimal_commas or any(map(numerals.has_decimal_commas, self.whole.head(1000)))
+        first_rows = self.whole.head(1000).get_columns()
+        return self.may_use_decimal_commas or numerals.has_decimal_commas(pl.concat(first_rows))
 
     def date_order(self, name: str) -> DateOrder | None:
         if name not in self._orders:
@@ -74,6 +66,7 @@ class Table:
     codebooks: Mapping[str, Codebook] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be used
     from_index: tuple[str, ...] = ()  # the columns that were a data frame's index, and so are no inputs
+    _parsed: dict[str, Parsed] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -127,16 +120,21 @@ class Table:
             + (f"Did you mean {close[0]!r}?" if close else fix)
         )
 
+    def parsed(self, name: str) -> Parsed:
+        """Interpret a column, once. A part of a table has only its own rows' texts."""
+        if name not in self._parsed:
+            whole = self.notation.parsed((text := self.column(name)).name)
+            is_whole = self.cells is self.notation.whole
+            self._parsed[name] = whole if is_whole else parse(text, lambda *_: whole.marks)
+        return self._parsed[name]
+
     def measures(self, name: str, *, date: bool = False) -> Measures:
         """Parse a column as numbers or, with `date`, as days since 1970."""
-        text = self.column(name)
-        if date:
-            values = dates.read_dates(text, self.notation.date_order(text.name))
-        else:
-            values = numerals.read_numbers(text, self.notation.marks(text.name))
-        missing = np.isnan(values)
-        missing[missing] = cells.lacks_number(text.filter(missing))
-        return Measures(values, missing)
+        parsed = self.parsed(name)
+        if not date:
+            return parsed.numbers.take(parsed.places)
+        days = dates.read_dates(parsed.texts, self.notation.date_order(parsed.texts.name))
+        return Measures(days, parsed.numbers.missing).take(parsed.places)
 
     def take(self, rows: NDArray[np.int64]) -> "Table":
         return replace(self, cells=self.cells[rows], row_numbers=self.row_numbers[rows], originals={})

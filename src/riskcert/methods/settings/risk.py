@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from riskcert.data.checks.screening import ONLY_HOLD_OUTS
 from riskcert.data.dataset import Dataset, place_of, table_of
 from riskcert.data.follow_up import follow_up_of
-from riskcert.data.groups import Grouping, groupings_of
+from riskcert.data.groups import Grouping, column_and_levels, groupings_of
 from riskcert.data.schema import Column, FollowUp, Label
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
@@ -222,13 +222,14 @@ class RiskRequest:
             )
         return Goal(rate=rate, at_least=require_number(rate, least, 1e-6, 1 - 1e-6))
 
-    def columns(self) -> dict[str, tuple[str, ...] | None]:
+    def columns(self, table: Table | None = None) -> dict[str, tuple[str, ...] | None]:
         """Give each column to group by, with its levels if they were listed."""
         by = () if self.by is None else [self.by] if isinstance(self.by, str) else self.by
         if not (isinstance(by, Iterable) and all(isinstance(name, str) for name in by)):
             raise InputError("by must name columns of the table, as in by=['sex'].")
+        by = by if isinstance(by, Mapping) else dict(column_and_levels(word, table) for word in by)
         columns: dict[str, tuple[str, ...] | None] = dict.fromkeys(by)
-        for name, levels in by.items() if isinstance(by, Mapping) else ():
+        for name, levels in by.items():
             if levels is not None:
                 columns[name] = listed = tuple(map(str, levels)) if np.ndim(levels) == 1 else ()
                 if not 0 < len(set(listed)) == len(listed):
@@ -265,10 +266,10 @@ class RiskRequest:
             )
         positive = class_place("positive", named, classes)
         usual, is_inclusive = declared_threshold(labels[positive], labels, threshold, class_weights)
-        groupings = groupings_of(data, self.columns(), visible, known)
+        groupings = groupings_of(data, by := self.columns(table_of(data.inputs)), visible, known)
         columns, table = read_claim_columns(data, self.claim_columns), table_of(data.inputs)
         outcomes = (data.schema.target, censoring.declared.time if censoring else None)
-        for name in filter(None, (self.versus, *self.columns())):
+        for name in filter(None, (self.versus, *by)):
             if table is not None and table.find(name) in outcomes:
                 raise InputError(f"{name!r} is the outcome. Name a column that is known before it.")
         return RiskTask(
