@@ -130,7 +130,9 @@ def _encode_table(table: Table, schema: Schema) -> NDArray[np.float32]:
     for first in range(0, len(spans), _COLUMNS_AT_ONCE):
         columns, starts, ends = zip(*spans[first : first + _COLUMNS_AT_ONCE], strict=True)
         block = np.zeros((ends[-1] - starts[0], len(table)), np.float32)
-        for column, lines in zip(columns, np.split(block, np.array(starts[1:], int) - starts[0]), strict=True):
+        for column, lines in zip(
+            columns, np.split(block, np.array(starts[1:], int) - starts[0]), strict=True
+        ):
             _encode_column(table, column, lines)
         encoded[:, starts[0] : ends[-1]] = block.T
     return encoded

@@ -19,7 +19,8 @@ from riskcert.errors import InputError, warn_of
 PathLike = str | os.PathLike[str]
 # What reading a damaged or encrypted zip archive may raise.
 ZIP_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# ASCII is part of UTF-8. With it in the list, the library prefers sound UTF-8 to Windows-1252.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
 def is_path(source: object) -> TypeGuard[PathLike]:
@@ -80,10 +81,15 @@ def decode(path: Path, content: bytes, encoding: str | None, fix: str) -> str:
     if encoding is not None:
         try:
             text = content.decode(encoding)
-        except UnicodeError:
-            raise InputError(f"{path} is not text in {encoding}. Check that, and {fix}.") from None
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise InputError(
+                f"{path}, line {line}, is not text in {encoding}. Correct that line, or {fix}."
+            ) from None
     elif (found := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
-        raise InputError(f"{path} is not clearly text in UTF-8, UTF-16 or Windows-1252. If it is text, {fix}.")
+        raise InputError(
+            f"{path} is not clearly text in UTF-8, UTF-16 or Windows-1252. If it is text, {fix}."
+        )
     else:
         text = str(found)
         if found.encoding == "cp1252":

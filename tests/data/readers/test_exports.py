@@ -112,9 +112,9 @@ def test_a_second_header_row_is_called_that(tmp_path, second):
     assert len(read(path)) == len(AGES) + 1
 
 
-def test_another_encoding_draws_a_notice_and_can_be_named(tmp_path):
+def test_another_encoding_is_refused_and_can_be_named(tmp_path):
     (path := tmp_path / "t.csv").write_bytes("x,outcome\n1,здоров\n2,ещё\n".encode("cp1251"))
-    with pytest.warns(rc.DataWarning, match="--encoding"):
+    with pytest.raises(rc.InputError, match="--encoding"):
         read(path)
     assert set(read(path, encoding="cp1251").schema.classes) == {"здоров", "ещё"}
     for encoding in ("ascii", "base64", "nonsense"):

@@ -62,7 +62,9 @@ def _copies_in(frame: pl.DataFrame, data: Dataset) -> Iterator[str]:
     if not frame.width:
         yield from copies_among(np.zeros((len(data), 1)), data.labels, data.unit_of_row)
     elif frame.hash_rows().n_unique() < len(frame):
-        yield from copies_among(frame.select(pl.all().hash()).to_numpy(order="c"), data.labels, data.unit_of_row)
+        yield from copies_among(
+            frame.select(pl.all().hash()).to_numpy(order="c"), data.labels, data.unit_of_row
+        )
 
 
 def copies_among(values: NDArray[Any], labels: Indices, unit_of_row: Indices) -> Iterator[str]:

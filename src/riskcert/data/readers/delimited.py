@@ -13,7 +13,16 @@ import polars as pl
 
 from riskcert.data import limits
 from riskcert.data.checks.ids import counts_upwards, is_plain_id
-from riskcert.data.readers.header import ROWS_SEARCHED, TRIMMED, Request, Rows, Start, find_start, grid_table, no_start
+from riskcert.data.readers.header import (
+    ROWS_SEARCHED,
+    TRIMMED,
+    Request,
+    Rows,
+    Start,
+    find_start,
+    grid_table,
+    no_start,
+)
 from riskcert.data.tables.table import Table
 from riskcert.errors import InputError
 
@@ -37,7 +46,9 @@ def read_delimited(path: Path, text: str, request: Request) -> Table:
     skipped = sum(len(line) + 1 for line in sample.split("\n")[: samples[separator][1][start.row]])
     grid, blank = _cells(path, text[skipped:].rstrip("\n").encode(), separator, start)
     has_commas = request.may_use_decimal_commas or separator == ";"
-    return grid_table(str(path), grid, start, request, blank=blank, may_use_decimal_commas=has_commas, is_trimmed=True)
+    return grid_table(
+        str(path), grid, start, request, blank=blank, may_use_decimal_commas=has_commas, is_trimmed=True
+    )
 
 
 def _reader(text: str, separator: str, *, strict: bool = False) -> Any:
@@ -106,7 +117,9 @@ def _cells(path: Path, body: bytes, separator: str, start: Start) -> tuple[pl.Da
 def _has_short_rows(body: bytes, separator: str, grid: pl.DataFrame) -> bool:
     if (grid[:, -1] != "").all():
         return False
-    quoted = pl.concat(grid.get_columns()).str.count_matches(separator, literal=True).sum() if b'"' in body else 0
+    quoted = (
+        pl.concat(grid.get_columns()).str.count_matches(separator, literal=True).sum() if b'"' in body else 0
+    )
     return body.count(separator.encode()) - quoted != len(grid) * (grid.width - 1)
 
 
@@ -114,7 +127,9 @@ def _has_stray_quotes(body: bytes, separator: str) -> bool:
     """Detect a quote that neither starts nor ends a cell, as in 5'10" tall, or one that follows a space."""
     mark = re.escape(separator)
     stray = rf'[^{mark}\n"]"[^{mark}\n"]|{mark} +"'
-    return b'"' in body and (body.count(b'"') % 2 == 1 or pl.Series([body.decode()]).str.contains(stray).any())
+    return b'"' in body and (
+        body.count(b'"') % 2 == 1 or pl.Series([body.decode()]).str.contains(stray).any()
+    )
 
 
 def _cells_row_by_row(path: Path, body: str, separator: str, start: Start) -> tuple[pl.DataFrame, list[int]]:
