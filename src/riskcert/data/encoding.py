@@ -108,7 +108,7 @@ def level_codes(table: Table, column: Column) -> NDArray[np.int64]:
     if column.encoding == 2 and any(map(cells.is_genotype, levels)):
         listed = {*levels, *dict(column.aliases)}
         is_unlisted = [text not in listed and cells.is_genotype(text) for text in parsed.texts.to_list()]
-        codes[(codes >= 0) & is_unlisted] = cells.UNKNOWN
+        codes[(codes >= 0) & np.array(is_unlisted, np.bool_)] = cells.UNKNOWN
     return codes.take(parsed.places)
 
 

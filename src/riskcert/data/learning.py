@@ -32,7 +32,7 @@ def learn_schema(data: Dataset, rank: Indices, set_aside: int) -> Schema:
         return data.schema
     rows = np.flatnonzero(rank[data.unit_of_row] < set_aside)
     table, units = data.inputs.take(rows), data.unit_of_row[rows]
-    columns = tuple(c if c.declared else _learn_column(c, table, units) for c in inputs.columns)
+    columns = tuple(c if c.declared else learn_column(c, table, units) for c in inputs.columns)
     return for_new_run(data.schema, columns)
 
 
@@ -64,7 +64,7 @@ def measured_values(table: Table, name: str) -> tuple[NDArray[np.float64], bool]
     return None
 
 
-def _learn_column(column: Column, table: Table, unit_of_row: Indices) -> Column:
+def learn_column(column: Column, table: Table, unit_of_row: Indices) -> Column:
     parsed = table.parsed(column.name)
     learnt: dict[str, Any]
     if cells.holds_answers(parsed.texts):
@@ -75,8 +75,7 @@ def _learn_column(column: Column, table: Table, unit_of_row: Indices) -> Column:
     else:
         shared = _shared_levels(table.column(column.name), unit_of_row)
         levels = cells.in_natural_order(shared[:MOST_LEARNT_LEVELS])
-        missing = parsed.is_missing & [text not in levels for text in parsed.texts.to_list()]
-        learnt = {"levels": levels}
+        missing, learnt = parsed.is_missing & ~parsed.texts.is_in(levels).to_numpy(), {"levels": levels}
     return column.as_written(flag_missing=column.flag_missing and bool(missing.any()), learnt=True, **learnt)
 
 

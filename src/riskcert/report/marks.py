@@ -9,13 +9,22 @@ from riskcert.report.risk import tables
 from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
 
-# The templates put no other element inside a marked one.
+# An element inside a marked one has another name, and no digit in its tags.
 _MARKED = re.compile(r'<(\w+)[^<>]* data-claim="([^"]*)">(.*?)</\1>', re.DOTALL)
 _FIGURE = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?%?")
 
 
-def misstated_texts(page: str, certificate: Certificate) -> Iterator[str]:
-    """Yield each text of the certificate's whose figures the page lacks, or has changed."""
+def misstated_texts(page: str, certificate: Certificate) -> list[str]:
+    """List each text of the certificate's whose figures the page lacks, or has changed.
+
+    The whole page must follow one rounding: today's, or that of the release which stored it.
+    """
+    with figures.earlier_rounding():
+        earlier = list(_misstated(page, certificate))
+    return min(list(_misstated(page, certificate)), earlier, key=len)
+
+
+def _misstated(page: str, certificate: Certificate) -> Iterator[str]:
     marks = [(name, _figures(html.unescape(text))) for _, name, text in _MARKED.findall(page)]
     if not marks:
         yield from (phrase.strip("<>") for phrase in _unmarked_phrases(certificate) if phrase not in page)
@@ -32,7 +41,7 @@ def _figures(text: str) -> tuple[str, ...]:
 def _sentences(certificate: Certificate) -> dict[str, str]:
     texts = {"headline": wording.headline(certificate), "privacy": privacy_wording.privacy(certificate)}
     if certificate.risk is not None:
-        texts["error_bound"] = figures.bound_percent(certificate.error_bound)
+        texts["error_bound"] = figures.bound_percent(certificate.claims.required_bound)
     return texts | {f"detection.{i}": text for i, text in enumerate(wording.detection_rates(certificate))}
 
 
@@ -48,8 +57,9 @@ def _cells(certificate: Certificate) -> dict[str, str]:
 
 def _unmarked_phrases(certificate: Certificate) -> Iterator[str]:
     """List the phrases that held the same figures in pages that were stored without marks."""
-    yield f"{figures.confidence_percent(certificate.confidence)} confidence"
-    yield f"at most {figures.bound_percent(certificate.error_bound)}"
+    if certificate.error_bound is not None:
+        yield f"{figures.confidence_percent(certificate.confidence)} confidence"
+        yield f"at most {figures.bound_percent(certificate.claims.required_bound)}"
     yield from (f">{text}<" for text in _cells(certificate).values())
     if certificate.evidence.privacy is not None:
         yield privacy_wording.budget(certificate.evidence.privacy)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
+from riskcert.report.nouns import noun
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.evidence import RouteEvidence
 from riskcert.theory.figures import bound_percent
@@ -18,6 +19,7 @@ ROUTE_TITLES = {
     "private-hold-out": "Hold-out, released with noise",
     "sites": "A hold-out at each site, released with noise",
     "generalisation": "No hold-out: privacy limits overfitting",
+    "privacy-only": "No hold-out, and no bound",
 }
 
 
@@ -35,8 +37,9 @@ def _prose(route: RouteEvidence, certificate: Certificate) -> _Prose:
             return _prose(route.route, certificate)
         case "hold-out" | "private-hold-out" | "noisy-risk":
             held_out = (
-                f"The model was made from {route.trained_units(certificate.evidence.data):,} units. The "
-                f"bound comes from its mistakes on the other {certificate.units:,}, which it never saw."
+                f"The model was made from {route.trained_units(certificate.evidence.data):,} "
+                f"{noun(certificate)}s. The bound comes from its mistakes on the other "
+                f"{certificate.units:,}, which it never saw."
             )
             return _Prose(basis=[held_out])
         case "pac-bayes":
@@ -60,7 +63,7 @@ def _prose(route: RouteEvidence, certificate: Certificate) -> _Prose:
             picks = f"It picks one of {route.chains} networks for every prediction. None is certified alone."
             ran = f"SGLD ran {route.chains} chains at tau = {route.tau:.4g}{mixing}."
             return _Prose(cautions=[picks], sampling=[ran])
-        case "generalisation" | "data-free-meter" | "sites":
+        case "generalisation" | "data-free-meter" | "sites" | "privacy-only":
             return _Prose()
     assert_never(route)
 
@@ -73,8 +76,8 @@ def basis(certificate: Certificate) -> list[str]:
     """Say which units the bound comes from, where that is not all of them."""
     if certificate.evidence.model.is_outside:
         return [
-            "The bound comes from the model\u2019s mistakes on units that, as its owner declares, it never "
-            "saw."
+            f"The bound comes from the model\u2019s mistakes on {noun(certificate)}s that, as its owner "
+            "declares, it never saw."
         ]
     return list(_prose(certificate.evidence.saved, certificate).basis)
 
@@ -101,13 +104,13 @@ def sampling_notes(certificate: Certificate) -> list[str]:
 
 def route_note(certificate: Certificate) -> str:
     """Name the route, or say how one of several was kept."""
-    if len(certificate.claims.routes) == 1:
+    if len(certificate.claims.routes) <= 1:
         return f"Route: {ROUTE_TITLES[certificate.claims.route]}."
     is_tightest = certificate.error_bound == min(route.error_bound for route in certificate.claims.routes)
     kept = (
         "The one with the tightest bound was kept"
         if is_tightest
-        else "Tighter ones ranked the units clearly worse than the one that was kept"
+        else f"Tighter ones ranked the {noun(certificate)}s clearly worse than the one that was kept"
     )
     paid = "and every bound pays for that choice. A hold-out is usually tightest."
     return f"Each route trained its own model. {kept}, {paid}"

@@ -59,12 +59,10 @@ def _findings(data: Dataset) -> Iterator[str]:
 
 
 def _copies_in(frame: pl.DataFrame, data: Dataset) -> Iterator[str]:
-    if not frame.width:
-        yield from copies_among(np.zeros((len(data), 1)), data.labels, data.unit_of_row)
-    elif frame.hash_rows().n_unique() < len(frame):
-        yield from copies_among(
-            frame.select(pl.all().hash()).to_numpy(order="c"), data.labels, data.unit_of_row
-        )
+    frame = frame if frame.width else pl.DataFrame(np.zeros(len(data)))
+    if frame.hash_rows().n_unique() < len(frame):
+        values = frame.select(pl.all().hash()).to_numpy(order="c")
+        yield from copies_among(values, data.labels, data.unit_of_row)
 
 
 def copies_among(values: NDArray[Any], labels: Indices, unit_of_row: Indices) -> Iterator[str]:

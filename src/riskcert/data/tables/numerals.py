@@ -31,25 +31,25 @@ class Marks(NamedTuple):
 
 
 def marks_of(
-    text: pl.Series, marked: pl.Series, given: DecimalMark | None, may_use_decimal_commas: Callable[[], bool]
+    text: pl.Series, words: pl.Series, given: DecimalMark | None, may_use_decimal_commas: Callable[[], bool]
 ) -> Marks:
     """Decide a column's marks from the user's option or, failing that, from its other numbers.
 
-    `marked` are its cells that are no plain number. A cell that disagrees with the others can
-    only raise a question, so one row never changes how another is read.
+    `words` are its cells that are no plain number. A cell that disagrees with the others can only raise a
+    question, so one row never changes how another is read.
     """
-    has_digits = cells.has_digits(marked)
-    has_comma = has_digits and marked.str.contains(",", literal=True).any()
-    for_commas = has_digits and (has_decimal_commas(marked) or _shows(marked, _GROUPED_BY_POINTS, OPEN_POINT))
+    has_digits = cells.has_digits(words)
+    has_comma = has_digits and words.str.contains(",", literal=True).any()
+    for_commas = has_digits and (has_decimal_commas(words) or _shows(words, _GROUPED_BY_POINTS, OPEN_POINT))
     if not (has_comma or for_commas or given == "comma" or may_use_decimal_commas()):
         return Marks("thousands", "decimal")
-    for_points = _shows(text, _DECIMAL_POINT, OPEN_POINT) or _shows(marked, _LEAD + r",\d{3},\d", OPEN_COMMA)
+    for_points = _shows(text, _DECIMAL_POINT, OPEN_POINT) or _shows(words, _LEAD + r",\d{3},\d", OPEN_COMMA)
     if given == "comma":
         return Marks(None, None) if for_points else Marks("decimal", "thousands")
     if for_commas:
         return Marks(None if for_points or given else "decimal", None)
     if for_points or given:
-        is_grouped = given or _shows(marked, _LEAD + r",\d{3}[.,]\d", OPEN_COMMA)
+        is_grouped = given or _shows(words, _LEAD + r",\d{3}[.,]\d", OPEN_COMMA)
         return Marks("thousands" if is_grouped else None, "decimal")
     return Marks(None, None if may_use_decimal_commas() else "decimal")
 
@@ -71,7 +71,7 @@ def with_points(text: pl.Series, numbers: NDArray[np.float64], marks: Marks) -> 
     return numbers
 
 
-def read_marked(text: pl.Series, marks: Marks) -> NDArray[np.float64]:
+def read_words(text: pl.Series, marks: Marks) -> NDArray[np.float64]:
     """Parse numbers that are not plain, with NaN where a cell is no finite number or has two readings."""
     cell = pl.first()
     ungrouped = cell.str.replace_all("[, ']", "")

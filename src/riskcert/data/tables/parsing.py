@@ -46,7 +46,7 @@ def parse(text: pl.Series, marks_of: Callable[[pl.Series, pl.Series], numerals.M
     is_missing[is_word], lacks_number[is_word] = cells.is_missing(words), cells.lacks_number(words)
     marks = marks_of(texts, words)
     if cells.has_digits(words):
-        values[is_word] = numerals.read_marked(words, marks)
+        values[is_word] = numerals.read_words(words, marks)
     numbers = Measures(numerals.with_points(texts, values, marks), lacks_number)
     return Parsed(texts, places, numbers, is_missing, marks)
 
