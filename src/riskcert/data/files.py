@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import os
 import tomllib
 import zipfile
@@ -12,12 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeGuard
 
+import charset_normalizer
+
 from riskcert.data import limits
 from riskcert.errors import InputError, warn_of
 
 PathLike = str | os.PathLike[str]
 # What reading a damaged or encrypted zip archive may raise.
 ZIP_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+# ASCII is part of UTF-8. With it in the list, the library prefers sound UTF-8 to Windows-1252.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
 def is_path(source: object) -> TypeGuard[PathLike]:
@@ -75,20 +78,27 @@ def read_text(path: Path) -> str:
 
 
 def decode(path: Path, content: bytes, encoding: str | None, fix: str) -> str:
-    """Decode text, and make every line ending a line feed. What is not Unicode is taken for Windows-1252."""
-    try:
-        text = content.decode(encoding or json.detect_encoding(content))
-    except UnicodeDecodeError:
-        if encoding is not None:
-            raise InputError(f"{path} is not text in {encoding}. Check that, and {fix}.") from None
-        text = content.decode("cp1252", errors="replace")
-        if not (is_binary := "\0" in text or "\ufffd" in text):
-            warn_of([f"{path.name} is not UTF-8, so it is read as Windows-1252. If that garbles it, {fix}."])
+    """Decode text, in the given encoding or a detected one, and make every line ending a line feed."""
+    if encoding is not None:
+        try:
+            text = content.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise InputError(
+                f"{path}, line {line}, is not text in {encoding}. Correct that line, or {fix}."
+            ) from None
+    elif (found := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
+        raise InputError(
+            f"{path} is not clearly text in UTF-8, UTF-16 or Windows-1252. If it is text, {fix}."
+        )
     else:
-        is_binary = "\0" in text
-    if is_binary:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, {fix}.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        text = str(found)
+        if found.encoding == "cp1252":
+            warn_of([f"{path.name} is read as Windows-1252. If that garbles it, {fix}."])
+    if "\0" in text:
+        raise InputError(f"{path} holds null characters, which text does not. If it is text, {fix}.")
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def read_toml(path: Path) -> dict[str, Any]:
