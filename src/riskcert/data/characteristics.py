@@ -15,6 +15,7 @@ from riskcert.data.schema import Column
 from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
 from riskcert.data.units import Indices
+from riskcert.data.value_labels import as_measured
 from riskcert.errors import InputError
 
 Flags = NDArray[np.bool_]
@@ -84,7 +85,7 @@ def _outcomes(data: Dataset, positive: int, rows: Indices, least: int) -> dict[s
 
 
 def _described(table: Table, column: Column, outcomes: list[Flags], least: int) -> dict[str, Any]:
-    table = as_declared(table, [column])
+    table, column = as_measured(as_declared(table, [column]), column)
     if column.range is None and not column.levels:
         column = learn_column(column, table, np.arange(len(table)))
     spreads: list[dict[str, float] | None] = []

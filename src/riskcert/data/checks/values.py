@@ -1,5 +1,6 @@
 """Find cells that would be misread: words or codes among numbers, and spellings that may differ."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from riskcert.data.schema_text import reading_rules, toml_line
 from riskcert.data.tables import cells, dates
 from riskcert.data.tables.spellings import joined_labels, joined_spellings
 from riskcert.data.tables.table import Table
+from riskcert.data.value_labels import as_measured, labelled_codes
 from riskcert.data.vouching import REAL_VALUES, option
 from riskcert.errors import InputError
 
@@ -34,8 +36,13 @@ def require_readable(table: Table, column: Column) -> None:
     if column.declared and column.levels is not None:
         _require_known_levels(table, column, column.levels)
         return
+    parsed = table.parsed(column.name)
+    if not (column.date or parsed.numbers.unreadable.any()) or (column.is_category and not column.declared):
+        return
+    if not (column.declared or column.censored or column.unit or cells.has_digits(parsed.texts)):
+        return  # only words, which will be levels
     text, numbers = table.column(column.name), table.measures(column.name, date=column.date)
-    if not (words := numbers.unreadable).any() or (column.is_category and not column.declared):
+    if not (words := numbers.unreadable).any():
         return
     if column.declared:
         raise unreadable(table, column, words)
@@ -48,7 +55,8 @@ def require_readable(table: Table, column: Column) -> None:
 
 
 def _require_known_levels(table: Table, column: Column, levels: tuple[str, ...]) -> None:
-    codes = cells.to_codes(table.column(column.name), levels, column.aliases)
+    parsed = table.parsed(column.name)
+    codes = cells.to_codes(parsed.texts, levels, column.aliases).take(parsed.places)
     if (unknown := codes == cells.UNKNOWN).sum() > (codes >= 0).sum():
         raise InputError(
             f"{table.describe_first(column.name, unknown)}, so most of the column is outside its levels "
@@ -58,12 +66,13 @@ def _require_known_levels(table: Table, column: Column, levels: tuple[str, ...])
 
 def misread_numbers(table: Table, column: Column, vouched: Sequence[str]) -> Iterator[str]:
     """Give a finding for numbers that look like codes for a missing value, or mostly miss their range."""
+    table, column = as_measured(table, column)
     name = table.column(column.name).name
     if column.levels is not None or (column.is_category and not column.declared):
         return
     if REAL_VALUES + name in vouched:
         return
-    codes = {} if column.date else sentinels(table, column)
+    codes = {} if column.date else sentinels(table, column) | labelled_codes(table, column)
     if column.range is not None:
         numbers, (low, high) = numbers_of(table, column), column.range
         codes = {code: rows for code, rows in codes.items() if float(code) not in codes_outside(low, high)}
@@ -123,5 +132,6 @@ def joined_groups(data: Dataset, groupings: Sequence[Grouping]) -> Iterator[str]
             if len(set(map(cells.level_key, texts))) > 1:
                 yield (
                     f"Column {grouping.column!r} has {texts}, which would be one group. If they differ, list "
-                    f"every level, as in --by {grouping.column}=A,B. If not, spell them alike."
+                    f"every level, as in --by {shlex.quote(f'{grouping.column}=A,B')}. If not, spell them "
+                    "alike."
                 )
