@@ -14,7 +14,7 @@ from torch import nn
 
 from riskcert.data.units import Indices, Units
 from riskcert.engine.clipping.dense_pass import dense_sum, is_dense_stack
-from riskcert.engine.clipping.gradients import Gradients, Listed, widened
+from riskcert.engine.clipping.gradients import Gradients, Listed, on_device, widened
 from riskcert.engine.clipping.inspection import (
     inspect_objective,
     require_no_batch_state,
@@ -31,6 +31,7 @@ from riskcert.engine.clipping.objective import (
     unit_output_gradients,
 )
 from riskcert.engine.clipping.one_pass import lists_gradients, one_pass_gradients, plain_layers
+from riskcert.engine.clipping.padding import Pad, Padding, padding_for
 from riskcert.engine.clipping.parts import UnitParts
 from riskcert.engine.clipping.per_unit import IsolatedGradients, Strategy
 from riskcert.engine.clipping.rows import Leaves, alike
@@ -115,13 +116,13 @@ class _Sum:
             added = np.where(usable[: len(units)], np.fmin(norms[: len(units)], limits), 0)
             self.measured.append((added, added >= limits))
         if usable.all():
-            return torch.from_numpy(factors).to(device), None
-        return torch.from_numpy(factors * usable).to(device), torch.from_numpy(usable).to(device)
+            return on_device(torch.from_numpy(factors), device), None
+        return on_device(torch.from_numpy(factors * usable), device), torch.from_numpy(usable).to(device)
 
     def _add_clipped(self, gradients: Gradients, units: Indices) -> None:
         """Add the units' gradients, and empty `gradients` as that goes, to free its memory."""
         squares = [part.squared_norms() for part in gradients.values()] or [torch.zeros(len(units)).double()]
-        factors, usable = self.factors(units, squares[0].device, torch.stack(squares).sum(0).cpu().numpy())
+        factors, usable = self.factors(units, self.device, torch.stack(squares).sum(0).cpu().numpy())
         while gradients:
             name, part = gradients.popitem()
             self.added[name] = part.weighted_sum(factors, usable, self.added.get(name))
@@ -132,7 +133,7 @@ class Clipper:
 
     Unit `u` owns the rows `starts[u]` to `starts[u + 1]`, and its gradient is that of their mean loss.
     `shrink` lowers each unit's clip, by a factor in [0, 1]. With `load`, `examples` has only the form of a
-    row, and each row is loaded as a list of its views.
+    row, and each row is loaded as a list of its views, which are padded as `pad` says.
     """
 
     def __init__(
@@ -144,6 +145,7 @@ class Clipper:
         *,
         shrink: torch.Tensor | None = None,
         load: Callable[[int], list[Leaves]] | None = None,
+        pad: Pad = None,
         memory_limit: float = 512,
         precision: Precision = "float32",
     ) -> None:
@@ -154,8 +156,9 @@ class Clipper:
         self._shrink = None if shrink is None else shrink.double().clamp(0, 1).numpy()
         self._use_bfloat16 = uses_bfloat16(precision)
         self._probe, row_bytes = inspect_objective(self._objective, examples)
-        is_on_cpu = all(tensor.is_cpu for tensor in self._probe)
-        self._parts = UnitParts(starts, row_bytes, memory_limit * 2**20, is_on_cpu=is_on_cpu)
+        self._padding = Padding({}) if load is None else padding_for(self._objective, examples, pad)
+        self._device = next(model.parameters()).device
+        self._parts = UnitParts(starts, row_bytes, memory_limit * 2**20, is_on_cpu=self._device.type == "cpu")
         self._strategies: dict[tuple[str, ...], Strategy] = {}  # for each set of trained weights
         self._has_plain_loss = True  # until vmap fails on the loss
         self.slowness = ""  # why the last sum took units one at a time, if it did
@@ -199,6 +202,8 @@ class Clipper:
     ) -> _Sum:
         # Layers may have been unfrozen, hooked or put in training mode since the last call.
         require_no_gradient_hooks(trained)
+        if (device := next(iter(trained.values())).device) != self._device:
+            self._move_to(device)
         layers = self._plain_layers(trained)
         is_fixed = (
             layers is not None
@@ -221,6 +226,12 @@ class Clipper:
                 return self._isolated_sum(empty_sum())
         finally:
             self.is_summing = False
+
+    def _move_to(self, device: torch.device) -> None:
+        """Follow a model that has been moved, where other operations may suit vmap."""
+        self._device, self._probe = device, [tensor.to(device) for tensor in self._probe]
+        self._parts.is_on_cpu = device.type == "cpu"
+        self._strategies.clear()
 
     def _isolated_sum(self, summed: _Sum) -> _Sum:
         require_no_batch_state(self._objective)
@@ -286,7 +297,8 @@ class Clipper:
             return self._parts.most(length, listed_bytes(len(unit[0])), quickest)
 
         starts = self._starts
-        loaded = ((u, [view for row in range(starts[u], starts[u + 1]) for view in load(row)]) for u in units)
+        views = ((u, [view for row in range(starts[u], starts[u + 1]) for view in load(row)]) for u in units)
+        loaded = ((unit, list(map(self._padding, rows))) for unit, rows in views)
         for chosen, pieces in alike(loaded, most):
             yield chosen, [[tensor.to(device) for tensor in piece] for piece in pieces]
 
@@ -319,7 +331,7 @@ def _of_pieces(differentiate: _Differentiate, pieces: list[Leaves]) -> Gradients
         return differentiate(pieces[0])
     rows, total = sum(piece[0].shape[1] for piece in pieces), dict[str, torch.Tensor]()
     for piece in pieces:
-        share = torch.tensor([piece[0].shape[1] / rows], dtype=torch.float64, device=piece[0].device)
+        share = on_device(torch.tensor([piece[0].shape[1] / rows], dtype=torch.float64), piece[0].device)
         for name, part in differentiate(piece).items():
             part.squared_norms()
             total[name] = part.weighted_sum(share, None, total.get(name))

@@ -17,12 +17,15 @@ class UnitGradients(Protocol):
     """One parameter's gradients, for several units."""
 
     def squared_norms(self) -> torch.Tensor:
-        """Compute each unit's squared norm in float64. Call it before `weighted_sum`."""
+        """Compute each unit's squared norm, as `in_float64` gives it. Call it before `weighted_sum`."""
 
     def weighted_sum(
         self, factors: torch.Tensor, usable: torch.Tensor | None, total: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """Sum the gradients times their factors, into any `total`. Units not `usable` may be non-finite."""
+        """Sum the gradients times their factors, into any `total`. Units not `usable` may be non-finite.
+
+        The factors and the mask are on the gradients' device.
+        """
 
 
 Gradients = dict[str, UnitGradients]
@@ -112,7 +115,7 @@ class Scattered(NamedTuple):
 
     def squared_norms(self) -> torch.Tensor:
         squares = squared_row_norms(self.output_gradients)
-        return squares.new_zeros(self.units).index_add_(0, self.owners, squares)
+        return squares.new_zeros(self.units).index_add_(0, self.owners.to(squares.device), squares)
 
     def weighted_sum(
         self, factors: torch.Tensor, usable: torch.Tensor | None, total: torch.Tensor | None = None
@@ -133,10 +136,10 @@ class TokenOuter:
         self._written_out: list[int] = []
 
     def squared_norms(self) -> torch.Tensor:
-        left, right = _gram(self._left), _gram(self._right)
+        left, right = in_float64(_gram(self._left)), in_float64(_gram(self._right))
         # Each squared norm gets a floor, as in `Outer.squared_norms`.
-        sizes = [gram.diagonal(0, 1, 2).double() + 1e-34 for gram in (left, right)]
-        reach, squares = (sizes[0] * sizes[1]).sqrt_().sum(1), (left.double() * right).sum((1, 2))
+        sizes = [gram.diagonal(0, 1, 2) + 1e-34 for gram in (left, right)]
+        reach, squares = (sizes[0] * sizes[1]).sqrt_().sum(1), (left * right).sum((1, 2))
         if (looked_up := self._looked_up) is not None:
             lookup_squares = looked_up.squared_norms()
             reach = reach + lookup_squares.sqrt()
@@ -173,8 +176,23 @@ class TokenOuter:
         """Compute the inner product of each unit's two kinds of gradient."""
         each = zip(self._left, self._right, map(looked_up.of_unit, range(looked_up.units)), strict=True)
         return torch.stack(
-            [((left[:, entries].T @ right).double() * rows).sum() for left, right, (entries, rows) in each]
+            [(in_float64(left[:, entries].T @ right) * in_float64(rows)).sum() for left, right, (entries, rows) in each]
         )
+
+
+class Kernel(NamedTuple):
+    """A convolution's gradients, held as those of a matrix with a row for each output channel."""
+
+    matrix: UnitGradients
+    shape: torch.Size
+
+    def squared_norms(self) -> torch.Tensor:
+        return self.matrix.squared_norms()
+
+    def weighted_sum(
+        self, factors: torch.Tensor, usable: torch.Tensor | None, total: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        return self.matrix.weighted_sum(factors, usable, None if total is None else total.reshape(len(total), -1)).reshape(self.shape)
 
 
 class Uses:
@@ -193,7 +211,7 @@ class Uses:
     def add_product(self, left: torch.Tensor, right: torch.Tensor) -> None:
         """Add a sum of outer products, whose factors have axes (unit, token, feature)."""
         left, right, (tokens, height), width = widened(left), widened(right), left.shape[1:], right.shape[2]
-        if len(self._shape) > 2 or height * width <= tokens * (height + width):
+        if height * width <= tokens * (height + width):
             self.add_listed(left.mT @ right)  # it is no larger than its factors
         else:
             self._products.append((left, right))
@@ -206,23 +224,23 @@ class Uses:
         looked_up = Scattered.of(*_joined(self._lookups), self._shape[0]) if self._lookups else None
         if (listed := self._listed) is not None:
             for left, right in self._products:
-                listed = listed + left.mT @ right
+                listed = listed + (left.mT @ right).view(listed.shape)
             if looked_up is not None:
                 listed = listed.index_put(looked_up[:2], looked_up.output_gradients, accumulate=True)
             return Listed.of(listed)
         if not self._products:
             return looked_up
         left, right = _joined(self._products)
-        if left.shape[1] == 1 and looked_up is None:
-            return Outer(left[:, 0], right[:, 0])
-        return TokenOuter(left, right, looked_up)
+        is_one_token = left.shape[1] == 1 and looked_up is None
+        matrix = Outer(left[:, 0], right[:, 0]) if is_one_token else TokenOuter(left, right, looked_up)
+        return matrix if len(self._shape) == 2 else Kernel(matrix, self._shape)
 
 
 def _gram(factor: torch.Tensor) -> torch.Tensor:
     """Compute each unit's Gram matrix. A wide factor is taken in blocks, since float32 would lose digits."""
     if factor.shape[2] <= 2 * _BLOCK:
         return factor @ factor.mT
-    return functools.reduce(torch.add, (_gram(block).double() for block in factor.split(_BLOCK, 2)))
+    return functools.reduce(torch.add, (in_float64(_gram(block)) for block in factor.split(_BLOCK, 2)))
 
 
 def _joined(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -240,13 +258,28 @@ def row_norms(rows: torch.Tensor) -> torch.Tensor:
     if rows.shape[1] > 2 * _BLOCK:
         whole = rows.shape[1] - rows.shape[1] % _BLOCK
         blocks = torch.linalg.vector_norm(rows[:, :whole].unflatten(1, (-1, _BLOCK)), dim=2)
-        rows = torch.cat([blocks, rows[:, whole:]], 1).double()
+        rows = in_float64(torch.cat([blocks, rows[:, whole:]], 1))
     norms: torch.Tensor = torch.linalg.vector_norm(rows, dim=1)
     return norms
 
 
 def squared_row_norms(rows: torch.Tensor) -> torch.Tensor:
-    return row_norms(rows).double().square_()
+    return in_float64(row_norms(rows)).square_()
+
+
+def has_float64(device: torch.device) -> bool:
+    """Tell whether a device is known to have float64. Apple's MPS has none."""
+    return device.type in ("cpu", "cuda")
+
+
+def in_float64(values: torch.Tensor) -> torch.Tensor:
+    """Convert values to float64, on the CPU if their device lacks it."""
+    return (values if has_float64(values.device) else values.cpu()).double()
+
+
+def on_device(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Move float64 values to a device, in float32 if it lacks float64."""
+    return (values if has_float64(device) else values.float()).to(device)
 
 
 def widened(values: torch.Tensor) -> torch.Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import nn
 
+from riskcert.engine.clipping.gradients import widened
 from riskcert.engine.clipping.objective import Examples, Objective, keeps_state
 from riskcert.engine.clipping.reentry import no_reentry, require_whole_graph
 from riskcert.engine.draws import seeding_torch
@@ -128,12 +129,12 @@ def _require_rows_alone(objective: Objective, tensors: Sequence[torch.Tensor]) -
         return row_losses
 
     whole = losses(tensors, 0)
-    if not _agree(whole, losses(tensors, 0), objective):
+    if not agree(whole, losses(tensors, 0), objective):
         raise keeps_state()
-    if not _agree(whole, losses(tensors, 1), objective):
+    if not agree(whole, losses(tensors, 1), objective):
         objective.eval()  # no dropout
         whole = losses(tensors, 0)
-        if not _agree(whole, losses(tensors, 1), objective):
+        if not agree(whole, losses(tensors, 1), objective):
             return  # it is random even so, and nothing can be compared
     try:
         alone = torch.cat([losses([t[row : row + 1] for t in tensors], 0) for row in range(PROBE_ROWS)])
@@ -142,7 +143,7 @@ def _require_rows_alone(objective: Objective, tensors: Sequence[torch.Tensor]) -
             f"The model or its loss fails on a batch of one row ({error}), so units cannot be kept apart. "
             "Use no fixed batch size, no squeeze() without an axis, and no loss that compares rows."
         ) from error
-    if not _agree(whole, alone, objective):
+    if not agree(whole, alone, objective):
         raise InputError(
             "A row's loss depends on the other rows in its batch, so the model or the loss couples units. "
             "Use no batch statistics, do not divide by a total over the batch, and set batch_first=True in "
@@ -150,8 +151,9 @@ def _require_rows_alone(objective: Objective, tensors: Sequence[torch.Tensor]) -
         )
 
 
-def _agree(first: torch.Tensor, second: torch.Tensor, objective: Objective) -> bool:
+def agree(first: torch.Tensor, second: torch.Tensor, objective: Objective, floor: float = 1e-5) -> bool:
+    """Tell whether two results of an objective differ by no more than its precision explains."""
     is_half_precision = torch.is_autocast_enabled(first.device.type) or any(
         p.element_size() < 4 for p in objective.parameters()
     )
-    return nearly_equal(first.double(), second.double(), 0.1 if is_half_precision else 1e-3, 1e-5)
+    return nearly_equal(widened(first), widened(second), 0.1 if is_half_precision else 1e-3, floor)

@@ -12,6 +12,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from torch.nn import functional
 
 from riskcert.engine.clipping.gradients import Uses
 from riskcert.engine.clipping.one_pass import windows
+from riskcert.engine.clipping.recurrence import CELLS, Cell, State, unrolled
 from riskcert.engine.products import LARGE, frozen_linear
 
 # From a layer's inputs and output gradients to the record of its weights' gradients.
@@ -132,6 +134,96 @@ class Interception(torch.overrides.TorchFunctionMode):
             outputs = outputs.view(*stacked.shape, -1)
         return self._batched(outputs)
 
+    def _embedding_bag(self, input: torch.Tensor, weight: torch.Tensor, **options: Any) -> Any:
+        """Handle bags that are whole rows, as look-ups and their sum or mean."""
+        mode, padding, shares = options["mode"], options["padding_idx"], options["per_sample_weights"]
+        if input.ndim != 2 or options["offsets"] is not None or shares is not None or mode == "max":
+            return NotImplemented
+        if (looked_up := self._embedding(input, weight, **options)) is NotImplemented:
+            return NotImplemented
+        is_kept = (input != (-1 if padding is None else padding % len(weight)))[..., None]
+        total = looked_up.where(is_kept, 0).sum(1)
+        return total / is_kept.sum(1).clamp(min=1) if mode == "mean" else total
+
+    def _recurrent(self, *given: Any, cell: Cell) -> Any:
+        """Handle a recurrent layer as its module calls it, unless it is packed or has projections."""
+        if len(given) != 9 or not isinstance(given[3], bool) or torch.is_autocast_enabled(given[0].device.type):
+            return NotImplemented
+        inputs, start, weights, has_biases, depth, dropout, is_training, is_two_way, is_batch_first = given
+        each, ways = 2 + 2 * has_biases, 1 + is_two_way
+        if (parameters := self._layer(*weights)) is None or len(weights) != each * ways * depth:
+            return NotImplemented
+        with _outside_vmap():
+            values = self._stacked(inputs)
+            values = (values.movedim(2, 0) if is_batch_first else values.movedim(1, 0)).flatten(1, 2)
+            parts = start if isinstance(start, tuple | list) else [start]
+            starts, ends = [self._stacked(part).movedim(1, 0).flatten(1, 2) for part in parts], []
+            for level in range(depth):
+                values, outputs = functional.dropout(values, dropout, is_training and level > 0), []
+                for way, layer in enumerate(range(level * ways, (level + 1) * ways)):
+                    own = [*parameters[layer * each : (layer + 1) * each], *[(None, None)] * (4 - each)]
+                    state = tuple(part[layer] for part in starts)
+                    hidden, state = self._one_way(cell, values.flip(0) if way else values, state, own)
+                    outputs.append(hidden.flip(0) if way else hidden)
+                    ends.append(state)
+                values = torch.cat(outputs, 2) if is_two_way else outputs[0]
+            values = self._by_unit(values.transpose(0, 1))
+            results = [values if is_batch_first else values.transpose(1, 2)]
+            results += [self._by_unit(torch.stack(p, 1)).transpose(1, 2) for p in zip(*ends, strict=True)]
+            results = [result.contiguous() for result in results]
+        return tuple(map(self._batched, results))
+
+    def _one_way(
+        self, cell: Cell, steps: torch.Tensor, state: State, parameters: list[tuple[Any, Any]]
+    ) -> tuple[torch.Tensor, State]:
+        """Run one recurrent layer over axes (step, row, feature). Its weights are those of two dense layers."""
+        (entering, _), (returning, _), (bias, _), (hidden_bias, _) = parameters
+        factors = [steps.detach()]  # the hidden states follow
+
+        def record(sides: tuple[int, ...], _: torch.Tensor, gradients: torch.Tensor) -> None:
+            gradients = self._by_unit(gradients.transpose(0, 1)).flatten(1, 2)
+            summed = gradients.sum(1)
+            for side in sides:
+                if uses := parameters[side][1]:
+                    uses.add_product(gradients, self._by_unit(factors[side].transpose(0, 1)).flatten(1, 2))
+                if uses := parameters[2 + side][1]:
+                    uses.add_listed(summed)
+
+        if cell.adds_inputs:
+            gates = _affine(steps, entering, None if bias is None else bias + hidden_bias)
+            gates = offsets = self._recorded(gates, steps, partial(record, (0, 1)))
+        else:
+            gates = self._recorded(_affine(steps, entering, bias), steps, partial(record, (0,)))
+            offsets = gates.new_zeros(gates.shape) if bias is None else hidden_bias.repeat(*gates.shape[:2], 1)
+            offsets = self._recorded(offsets, steps, partial(record, (1,)))
+        hidden, state = unrolled(cell, gates, offsets, returning, state)
+        factors.append(hidden.detach()[:-1])
+        return hidden[1:], state
+
+    def _batch_norm(self, input: torch.Tensor, mean: Any, variance: Any, **options: Any) -> Any:
+        """Handle a BatchNorm in evaluation mode, which scales and shifts each channel."""
+        parameters = self._layer(options["weight"], options["bias"], mean, variance)
+        if parameters is None or options["training"] or input.ndim < 2 or parameters[2][1] or parameters[3][1]:
+            return NotImplemented
+        (scale, scale_uses), (shift, shift_uses), eps = *parameters[:2], options["eps"]
+
+        def summed(values: torch.Tensor) -> torch.Tensor:
+            return self._by_unit(values).sum([1, *range(3, values.ndim + 1)])
+
+        def record(inputs: torch.Tensor, gradients: torch.Tensor) -> None:
+            if scale_uses:
+                scaled = functional.batch_norm(inputs, mean, variance, eps=eps).mul_(gradients)
+                scale_uses.add_listed(summed(scaled))
+            if shift_uses:
+                shift_uses.add_listed(summed(gradients))
+
+        with _outside_vmap():
+            rows = self._stacked(input).flatten(0, 1)
+            outputs = functional.batch_norm(rows, mean, variance, scale, shift, eps=eps)
+            outputs = self._recorded(outputs, rows, record) if scale_uses or shift_uses else outputs
+            outputs = self._by_unit(outputs)
+        return self._batched(outputs)
+
     def _layer_norm(
         self, input: torch.Tensor, normalized_shape: Any, weight: Any, bias: Any, eps: float
     ) -> Any:
@@ -239,6 +331,10 @@ class Interception(torch.overrides.TorchFunctionMode):
         return torch._C._functorch._add_batch_dim(stacked, 0, self._level)
 
 
+def _affine(steps: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return functional.linear(steps.contiguous(), weight, bias)
+
+
 @contextmanager
 def _outside_vmap() -> Iterator[None]:
     layer = torch._C._functorch.pop_dynamic_layer_stack()
@@ -252,6 +348,9 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     functional.linear: Interception._linear,
     torch.addmm: Interception._addmm,
     functional.embedding: Interception._embedding,
+    functional.embedding_bag: Interception._embedding_bag,
+    **{function: partial(Interception._recurrent, cell=cell) for function, cell in CELLS.items()},
+    functional.batch_norm: Interception._batch_norm,
     functional.layer_norm: Interception._layer_norm,
     functional.conv2d: Interception._conv2d,
     functional.scaled_dot_product_attention: Interception._attention,

@@ -22,14 +22,14 @@ class UnitParts:
 
     def __init__(self, starts: Indices, row_bytes: int, most_bytes: float, *, is_on_cpu: bool) -> None:
         self._starts, self._sizes = starts, np.diff(starts)
-        self._row_bytes, self._most_bytes, self._is_on_cpu = row_bytes, most_bytes, is_on_cpu
+        self._row_bytes, self._most_bytes, self.is_on_cpu = row_bytes, most_bytes, is_on_cpu
         self.has_one_row_each = bool((self._sizes == 1).all())
 
     def most(self, rows: float, listed_bytes: int, quickest: int) -> int:
         """Count the units that a part may have, if each is as large as so many usual rows."""
         each = 1.5 * (self._row_bytes * rows + listed_bytes)
         fitting, quick = int(self._most_bytes // each), max(32, int(quickest // each))
-        return max(1, min(fitting, quick) if self._is_on_cpu else fitting)
+        return max(1, min(fitting, quick) if self.is_on_cpu else fitting)
 
     def __call__(
         self, units: Indices, listed_bytes: Callable[[int], int], quickest: int, *, pads: bool

@@ -3,13 +3,15 @@
 The strategies round differently, so the one that a unit gets must not depend on any other unit.
 """
 
+import re
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import torch
 
-from riskcert.engine.clipping.gradients import Gradients, Listed, Uses
+from riskcert.engine.clipping.gradients import Gradients, Listed, Uses, in_float64
 from riskcert.engine.clipping.interception import DivergedError, Interception
 from riskcert.engine.clipping.objective import Objective, keeps_state
 from riskcert.engine.clipping.reentry import no_reentry
@@ -20,6 +22,9 @@ from riskcert.engine.network.network import Tensors, are_equal, named_tensors, r
 from riskcert.engine.products import differentiable, float32_products, no_autocast
 from riskcert.errors import InputError
 from riskcert.randomness import Stream
+
+# vmap runs a layer that it has no rule for on each unit in turn, which is slower than a loop of our own.
+_HIDDEN_LOOP = "There is a performance drop.*aten::\\w*(rnn|lstm|gru|embedding_bag)"
 
 
 class Strategy(NamedTuple):
@@ -102,6 +107,7 @@ class IsolatedGradients:
 
     def _vectorised(self, name: str, tensors: Sequence[torch.Tensor]) -> Gradients:
         with quiet_vmap():
+            warnings.filterwarnings("error", _HIDDEN_LOOP)
             return self._intercepted(tensors) if name == "intercepted" else self._listed(tensors)
 
     def _intercepted(self, tensors: Sequence[torch.Tensor]) -> Gradients:
@@ -150,11 +156,11 @@ class IsolatedGradients:
 
     def _probe_loss(self) -> torch.Tensor:
         with seeding_torch(Stream.from_seed(0)), torch.no_grad():
-            return self._mean_loss(list(self._trained.values()), [t[:1] for t in self._probe]).double()
+            return in_float64(self._mean_loss(list(self._trained.values()), [t[:1] for t in self._probe]))
 
     def _probe_gradient(self) -> torch.Tensor:
         with seeding_torch(Stream.from_seed(0)):
-            return torch.cat([part.flatten() for part in self._plain_gradient(self._probe).values()]).double()
+            return in_float64(torch.cat([part.flatten() for part in self._plain_gradient(self._probe).values()]))
 
     def _plain_gradient(self, rows: Sequence[torch.Tensor]) -> Tensors:
         weights = list(self._trained.values())
@@ -171,8 +177,11 @@ class IsolatedGradients:
 
 
 def _first_line(error: BaseException) -> str:
+    if lacking := re.search(r"batching rule for (\S+)\. ", str(error)):
+        return f"It has no rule for {lacking[1]}."
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _generator_states(device: torch.device) -> list[torch.Tensor]:
-    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    modules = [torch.get_device_module(device)] if device.type in ("cuda", "mps") else []
+    return [torch.get_rng_state(), *(module.get_rng_state(device) for module in modules)]

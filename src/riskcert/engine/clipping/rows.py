@@ -1,6 +1,6 @@
 """A user's rows, as tensors or as a map-style Dataset that is loaded lazily and may be ragged.
 
-Rows are never padded. Only those of one shape are stacked, so no row can change what a model sees of another.
+Only rows of one shape are stacked, so no row can change what a model sees of another.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, IterableDataset, Sampler, Subset, Tenso
 
 from riskcert.data.units import Indices
 from riskcert.engine.clipping.objective import Examples, Slot
-from riskcert.engine.network.calling import tensors_in
+from riskcert.engine.network.calling import map_leaves
 from riskcert.errors import InputError
 
 # A row's tensors, with no axis for rows.
@@ -31,6 +31,7 @@ _LABEL_KEYS = ("labels", "label")
 # So many that a transform which changes one row in fifty is seen to be random.
 SAMPLED_ROWS = 256
 _FEW_ROWS = 8
+_HASHED_VALUES = 2**15  # at once, so that they stay in the processor's cache
 
 
 class Rows:
@@ -38,9 +39,9 @@ class Rows:
 
     def __init__(self, inputs: Any, targets: Any = None) -> None:
         _require_indexable(inputs)
-        if is_listed := isinstance(inputs, list) and _holds_rows(inputs, targets):
+        self.is_lazy = is_by_row(inputs, targets)
+        if self.is_lazy and isinstance(inputs, list):
             inputs, targets = inputs if targets is None else list(zip(inputs, targets, strict=True)), None
-        self.is_lazy = is_listed or not isinstance(inputs, torch.Tensor | np.ndarray | Mapping | tuple | list)
         self.source = inputs
 
         if not self.is_lazy:
@@ -115,12 +116,15 @@ class Rows:
 
     def hashes(self, most: int | None = None) -> NDArray[np.uint64]:
         """Hash the values of each row, or of the first few, whatever their type and their keys' order."""
-        return np.array([_hash(self.leaves(row)) for row in range(len(self))[:most]], "<u8")
+        return self._hashes([Slot(place) for place in range(len(self.examples.tensors))], most)
 
     def input_hashes(self) -> NDArray[np.uint64]:
         """Hash each row's inputs, without its target."""
-        inputs = (self.blind(self.leaves(row))[0] for row in range(len(self)))
-        return np.array([_hash(list(tensors_in(row))) for row in inputs], "<u8")
+        inputs, parts = self.examples.form[0], list[Any]()
+        if _label_key(inputs) is not None:
+            inputs = {name: value for name, value in inputs.items() if name not in _LABEL_KEYS}
+        map_leaves(inputs, parts.append)
+        return self._hashes([part for part in parts if part is not None])
 
     def unordered_hash(self) -> int:
         """Hash some columns of tensors that hold all the rows, quickly and whatever the rows' order."""
@@ -169,6 +173,30 @@ class Rows:
             places, whole = np.asarray(whole.indices)[places], whole.dataset
         return whole, places
 
+    def _hashes(self, parts: Sequence[Slot | torch.Tensor], most: int | None = None) -> NDArray[np.uint64]:
+        """Hash some of each row's tensors, with any that all rows share."""
+        count = len(range(len(self))[:most])
+        if (tables := self._tables()) is None:
+            rows = map(self.leaves, range(count))
+            return np.array([_hash([row[p] if isinstance(p, Slot) else p for p in parts]) for row in rows], "<u8")
+        places, digests = torch.tensor(self.origin()[1][:count]), list[bytes]()
+        for block in places.split(_HASHED_VALUES // (1 + sum(table[0].numel() for table in tables)) + 1):
+            columns = [
+                _bytes_by_row(tables[p][block] if isinstance(p, Slot) else p.expand(len(block), *p.shape))
+                for p in parts
+            ]
+            digests += map(_digest, zip(*columns, strict=True)) if parts else [_digest([])] * len(block)
+        return np.frombuffer(b"".join(digests), "<u8").copy()
+
+    def _tables(self) -> Sequence[torch.Tensor] | None:
+        """Give the tensors that hold all the rows of `origin`, unless rows can only be loaded one by one."""
+        whole = self.source
+        while type(whole) is Subset:  # a subclass may change its rows
+            whole = whole.dataset
+        if type(whole) is TensorDataset:
+            return whole.tensors
+        return None if self.is_lazy else self.examples.tensors
+
     def _in_form(self, pair: tuple[Any, Any], row: int) -> Leaves:
         leaves, form = _taken_apart(pair, self.examples.form)
         kinds = ([(t.ndim - 1, t.dtype) for t in self.examples.tensors], [(t.ndim, t.dtype) for t in leaves])
@@ -178,6 +206,13 @@ class Rows:
                 "views may differ only in length."
             )
         return leaves
+
+
+def is_by_row(inputs: Any, targets: Any) -> bool:
+    """Tell a Dataset or a list of rows from tensors that each have all the rows."""
+    if isinstance(inputs, list):
+        return _holds_rows(inputs, targets)
+    return not isinstance(inputs, torch.Tensor | np.ndarray | Mapping | tuple)
 
 
 def alike(
@@ -208,8 +243,17 @@ def alike(
 
 
 def _hash(leaves: Leaves) -> int:
-    values = b"".join(sorted(tensor.cpu().double().numpy().tobytes() for tensor in leaves))
-    return int.from_bytes(hashlib.blake2b(values, digest_size=8).digest(), "little")
+    return int.from_bytes(_digest(tensor.cpu().double().numpy().tobytes() for tensor in leaves), "little")
+
+
+def _digest(values: Iterable[bytes]) -> bytes:
+    """Hash a row's tensors, each as float64. Stored runs hold these hashes, so they must never change."""
+    return hashlib.blake2b(b"".join(sorted(values)), digest_size=8).digest()
+
+
+def _bytes_by_row(table: torch.Tensor) -> list[bytes]:
+    values, size = table.detach().cpu().double().numpy().tobytes(), 8 * table[0].numel()
+    return [values[row * size : (row + 1) * size] for row in range(len(table))]
 
 
 def _generator_states() -> bytes:

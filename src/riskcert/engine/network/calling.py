@@ -12,8 +12,7 @@ from riskcert.errors import InputError
 
 RAGGED_FIX = (
     "Give a torch Dataset whose rows are unpadded, each of its own length, to PrivateLoop or "
-    "MeteredLoop. The module then gets rows of one length at a time, and needs no packing, offsets or "
-    "mask."
+    "MeteredLoop. The module then gets rows of one length at a time, and needs no packing or offsets."
 )
 
 

@@ -192,7 +192,7 @@ def close(scores: torch.Tensor, others: torch.Tensor) -> bool:
     """Tell whether two sets of scores differ by rounding alone. Each row is judged with its probe's batch."""
     if scores.shape != others.shape:
         return False
-    pairs = zip(scores.double().split(PROBE_ROWS), others.double().split(PROBE_ROWS), strict=True)
+    pairs = zip(*(part.cpu().double().split(PROBE_ROWS) for part in (scores, others)), strict=True)
     return all(nearly_equal(first, second, 1e-3, 1e-6) for first, second in pairs)
 
 

@@ -10,6 +10,7 @@ from torch import nn
 from riskcert.data.readers.card_file import Card
 from riskcert.data.vouching import Vouch, statements
 from riskcert.engine.clipping.objective import Loss
+from riskcert.engine.clipping.padding import Pad
 from riskcert.engine.clipping.rows import Augment, Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.network import Network
@@ -63,6 +64,7 @@ class MeteredLoop:
         clip: The largest norm that a unit's gradient may have. The noise falls as gradients fall below it.
         units: As in `PrivateLoop`.
         augment: As in `PrivateLoop`.
+        pad: As in `PrivateLoop`.
         pretrained: As in `fit`.
         vouch: As in `PrivateLoop`.
         memory_limit: As in `PrivateLoop`.
@@ -100,6 +102,7 @@ class MeteredLoop:
         clip: float = 1.0,
         units: Any = None,
         augment: Augment | None = None,
+        pad: Pad = None,
         pretrained: bool = False,
         vouch: Vouch = (),
         memory_limit: float = MEMORY_LIMIT,
@@ -111,7 +114,7 @@ class MeteredLoop:
         network = as_network(model)  # this also refuses a module that could not be saved
         plan = default_meter(network.size, data.units) if meter is None else meter
         plan = require_number("meter", plan, 1e-6, 1e9)
-        self._stepper = Stepper(model, loss_fn, data, augment, vouch, memory_limit=memory_limit)
+        self._stepper = Stepper(model, loss_fn, data, augment, vouch, pad=pad, memory_limit=memory_limit)
         data.require_no_copies(self._stepper.vouched)
         record = self._stepper.record
 

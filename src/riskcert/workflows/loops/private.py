@@ -15,7 +15,8 @@ from riskcert.data.readers.card_file import Card
 from riskcert.data.vouching import Vouch, statements
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import Examples, Loss
-from riskcert.engine.clipping.rows import Augment, Rows
+from riskcert.engine.clipping.padding import Pad
+from riskcert.engine.clipping.rows import Augment, Rows, is_by_row
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.network import Tensors
@@ -54,7 +55,7 @@ from riskcert.workflows.runs.facts import card_of, evidence_of, public_facts
 from riskcert.workflows.runs.result import Result
 
 
-def clipped_gradient_sum(model: nn.Module, loss_fn: Loss, inputs: Any, targets: Any, clip: float) -> Tensors:
+def clipped_gradient_sum(model: nn.Module, loss_fn: Loss, inputs: Any, targets: Any, clip: float, *, pad: Pad = None) -> Tensors:
     """Sum the rows' gradients, each scaled to a norm of at most `clip`. No noise is added.
 
     A gradient that is not finite counts as zero. The model, and its `.grad`s, are left as they are.
@@ -62,9 +63,11 @@ def clipped_gradient_sum(model: nn.Module, loss_fn: Loss, inputs: Any, targets: 
     Args:
         model: Any module, in the mode that it is in.
         loss_fn: `loss_fn(outputs, targets)` gives one loss for each row.
-        inputs: A tensor with the rows on its first axis, or a dict or tuple of such tensors.
-        targets: The same, or None.
+        inputs: A tensor with the rows on its first axis, or a dict or tuple of such tensors. Or a list or a
+            map-style Dataset of rows, which may differ in length.
+        targets: The same as tensors, or None.
         clip: The largest norm that a row's gradient may have.
+        pad: As in `PrivateLoop`.
 
     Returns:
         A tensor for each parameter that requires a gradient, by name, in float32 or wider.
@@ -77,9 +80,12 @@ def clipped_gradient_sum(model: nn.Module, loss_fn: Loss, inputs: Any, targets: 
         >>> clipped_gradient_sum(model, lambda outputs, _: outputs[:, 0], x, None, clip=1.0)
         {'weight': tensor([[0.6000, 0.8000]])}
     """
-    clip, examples = require_clip(clip), Examples.of(inputs, targets)
-    clipper = Clipper(model, loss_fn, examples, np.arange(len(examples) + 1), memory_limit=MEMORY_LIMIT)
-    return clipper.sum(np.arange(len(examples)), clip)
+    clip, rows = require_clip(clip), Rows(inputs, targets) if is_by_row(inputs, targets) else None
+    examples = Examples.of(inputs, targets) if rows is None else rows.for_training(model)
+    starts = np.arange(len(examples if rows is None else rows) + 1)
+    load = None if rows is None else partial(rows.views, augment=None)
+    clipper = Clipper(model, loss_fn, examples, starts, load=load, pad=pad, memory_limit=MEMORY_LIMIT)
+    return clipper.sum(starts[:-1], clip)
 
 
 class PrivateLoop:
@@ -109,6 +115,9 @@ class PrivateLoop:
         units: An id for each row. Rows with one id belong to one person, who is then the unit.
         augment: A function from one row's inputs to a list of its views. Their gradients are averaged before
             they are clipped, so more views cost no more privacy.
+        pad: The number that fills out a Dataset's rows, so that those of like length run together, or a dict
+            with a number for each tensor to pad. Labels for each token get -100. By default rows are padded
+            if they have an `attention_mask` and the model ignores the padding. False pads none.
         pretrained: As in `fit`. A loop that resumes from its checkpoint takes the model as it finds it.
         vouch: `scheduled:NAME` for each attribute of the model that you change as it trains, such as a
             temperature, to state that its values owe nothing to these units.
@@ -159,6 +168,7 @@ class PrivateLoop:
         clip: float = 1.0,
         units: Any = None,
         augment: Augment | None = None,
+        pad: Pad = None,
         pretrained: bool = False,
         vouch: Vouch = (),
         ledger: PathLike | Ledger | None = None,
@@ -181,7 +191,7 @@ class PrivateLoop:
         self._processes = processes = ProcessGroup.joined() if distributed else ONE_PROCESS
         file = processes.shared(None if checkpoint is None else Path(checkpoint).resolve())
         self._stepper = Stepper(
-            model, loss_fn, data, augment, vouch, file, memory_limit=memory_limit, precision=precision
+            model, loss_fn, data, augment, vouch, file, pad=pad, memory_limit=memory_limit, precision=precision
         )
         if epsilon is None:
             noise = require_number("noise_multiplier", noise_multiplier, LEAST_NOISE, MOST_NOISE)
