@@ -77,9 +77,9 @@ def recurrent(kind: str, shortest: int) -> Work:
 
 
 WORK = {
-    "MiniLM with LoRA, 48 rows of 30 to 256 tokens": Work(
+    "MiniLM with LoRA, 48 rows of 20 to 80 tokens": Work(
         partial(with_lora, "sentence-transformers/all-MiniLM-L6-v2", "SequenceClassification"),
-        partial(texts, 48, 30, 256, masked=True),
+        partial(texts, 48, 20, 80, masked=True),
     ),
     "distilgpt2 with LoRA, 16 rows of 20 to 96 tokens": Work(
         partial(with_lora, "distilbert/distilgpt2", "CausalLM"),

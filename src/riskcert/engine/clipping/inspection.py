@@ -20,6 +20,9 @@ from riskcert.engine.products import float32_layers
 from riskcert.errors import InputError, failures_explained
 from riskcert.randomness import Stream
 
+_COSTLY_ROW = 2**27  # in weights times tokens
+_FEW_TOKENS = 8
+
 
 def require_no_batch_state(module: nn.Module) -> None:
     """Refuse normalisation layers that use batch statistics or update running ones."""
@@ -97,10 +100,26 @@ def _inspect_on(objective: Objective, examples: Examples) -> tuple[Sequence[torc
         ) from error
     with seeding_torch(Stream.from_seed(0)), float32_layers():
         with refusing_tensors_of(objective.model):
-            saved = _saved_bytes(trial, tensors)
+            brief = _brief_rows(trial, tensors)
+            measured = tensors if brief is None else [tensor[:1] for tensor in tensors]
+            saved = _saved_bytes(trial, measured)
         require_same_state(objective, trial, prefix="model.")
-        _require_rows_alone(trial, tensors)
-    return tensors, (sum(tensor.nbytes for tensor in tensors) + saved) // PROBE_ROWS + 1
+        _require_rows_alone(trial, brief or tensors)
+    return tensors, (sum(tensor.nbytes for tensor in measured) + saved) // len(measured[0]) + 1
+
+
+def _brief_rows(objective: Objective, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
+    """Cut the probe to a few tokens of two rows, if the model is large and takes those."""
+    lengths = {t.shape[1] for t in tensors if t.ndim == 2 and not t.is_floating_point()}
+    if max(lengths, default=0) * sum(map(torch.numel, objective.parameters())) < _COSTLY_ROW:
+        return None
+    brief = [t[:2, :_FEW_TOKENS] if t.ndim > 1 and t.shape[1] in lengths else t[:2] for t in tensors]
+    try:
+        with torch.no_grad():
+            objective([tensor[:1] for tensor in brief])
+    except Exception:  # the whole probe will show any true fault
+        return None
+    return brief
 
 
 def _saved_bytes(objective: Objective, tensors: Sequence[torch.Tensor]) -> int:
@@ -137,7 +156,7 @@ def _require_rows_alone(objective: Objective, tensors: Sequence[torch.Tensor]) -
         if not agree(whole, losses(tensors, 1), objective):
             return  # it is random even so, and nothing can be compared
     try:
-        alone = torch.cat([losses([t[row : row + 1] for t in tensors], 0) for row in range(PROBE_ROWS)])
+        alone = torch.cat([losses([t[row : row + 1] for t in tensors], 0) for row in range(len(whole))])
     except Exception as error:
         raise InputError(
             f"The model or its loss fails on a batch of one row ({error}), so units cannot be kept apart. "

@@ -170,7 +170,6 @@ class Interception(torch.overrides.TorchFunctionMode):
             values = self._by_unit(values.transpose(0, 1))
             results = [values if is_batch_first else values.transpose(1, 2)]
             results += [self._by_unit(torch.stack(p, 1)).transpose(1, 2) for p in zip(*ends, strict=True)]
-            results = [result.contiguous() for result in results]
         return tuple(map(self._batched, results))
 
     def _one_way(
@@ -178,24 +177,29 @@ class Interception(torch.overrides.TorchFunctionMode):
     ) -> tuple[torch.Tensor, State]:
         """Run one recurrent layer over axes (step, row, feature). Its weights are those of two dense layers."""
         (entering, _), (returning, _), (bias, _), (hidden_bias, _) = parameters
+        steps = steps.contiguous()
         factors = [steps.detach()]  # the hidden states follow
 
+        def by_unit(values: torch.Tensor) -> torch.Tensor:
+            return self._by_unit(values.transpose(0, 1)).flatten(1, 2)
+
         def record(sides: tuple[int, ...], _: torch.Tensor, gradients: torch.Tensor) -> None:
-            gradients = self._by_unit(gradients.transpose(0, 1)).flatten(1, 2)
+            gradients = by_unit(gradients.unflatten(0, factors[0].shape[:2]))
             summed = gradients.sum(1)
             for side in sides:
                 if uses := parameters[side][1]:
-                    uses.add_product(gradients, self._by_unit(factors[side].transpose(0, 1)).flatten(1, 2))
+                    uses.add_product(gradients, by_unit(factors[side]))
                 if uses := parameters[2 + side][1]:
                     uses.add_listed(summed)
 
+        rows = steps.flatten(0, 1)
         if cell.adds_inputs:
-            gates = _affine(steps, entering, None if bias is None else bias + hidden_bias)
-            gates = offsets = self._recorded(gates, steps, partial(record, (0, 1)))
+            gates = functional.linear(rows, entering, None if bias is None else bias + hidden_bias)
+            gates = offsets = self._recorded(gates, rows, partial(record, (0, 1)))
         else:
-            gates = self._recorded(_affine(steps, entering, bias), steps, partial(record, (0,)))
-            offsets = gates.new_zeros(gates.shape) if bias is None else hidden_bias.repeat(*gates.shape[:2], 1)
-            offsets = self._recorded(offsets, steps, partial(record, (1,)))
+            gates = self._recorded(functional.linear(rows, entering, bias), rows, partial(record, (0,)))
+            offsets = torch.zeros_like(gates) if bias is None else hidden_bias.expand_as(gates).clone()
+            offsets = self._recorded(offsets, rows, partial(record, (1,)))
         hidden, state = unrolled(cell, gates, offsets, returning, state)
         factors.append(hidden.detach()[:-1])
         return hidden[1:], state
@@ -329,10 +333,6 @@ class Interception(torch.overrides.TorchFunctionMode):
 
     def _batched(self, stacked: torch.Tensor) -> torch.Tensor:
         return torch._C._functorch._add_batch_dim(stacked, 0, self._level)
-
-
-def _affine(steps: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    return functional.linear(steps.contiguous(), weight, bias)
 
 
 @contextmanager

@@ -42,12 +42,12 @@ CELLS = {
 def unrolled(
     cell: Cell, inputs: torch.Tensor, offsets: torch.Tensor, weight: torch.Tensor, state: State
 ) -> tuple[torch.Tensor, State]:
-    """Run a cell over axes (step, row, gate), where a step's gates are its offsets plus `weight` x hidden.
+    """Run a cell over rows that are listed step by step. A step's gates are its offsets plus `weight` x hidden.
 
     It gives every hidden state, from the starting one, and the last state.
     """
     hidden, weight = [state[0]], weight.T.contiguous()
-    for given, offset in zip(inputs.unbind(), offsets.unbind(), strict=True):
+    for given, offset in zip(*(part.split(len(state[0])) for part in (inputs, offsets)), strict=True):
         state = cell.step(torch.addmm(offset, state[0], weight), given, state)
         hidden.append(state[0])
     return torch.stack(hidden), state

@@ -80,7 +80,8 @@ def require_runnable(module: nn.Module) -> None:
         if tensor.is_complex():
             raise InputError(f"The module's {name!r} is {tensor.dtype}. Use two real tensors in its place.")
         # A buffer may hold infinities, as an attention mask does.
-        if tensor.to_dense().isnan().any() or (isinstance(tensor, nn.Parameter) and tensor.isinf().any()):
+        values, is_weight = tensor.detach().to_dense(), isinstance(tensor, nn.Parameter)
+        if not values.sum().isfinite() and (values.isnan().any() or (is_weight and values.isinf().any())):
             raise InputError(f"The module's weights {name!r} hold NaN or an infinity. Initialise them again.")
     if not any(weights.requires_grad for weights in module.parameters()):
         raise InputError("The module has no weights to train. Leave requires_grad on for at least one.")
