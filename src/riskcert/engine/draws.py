@@ -6,7 +6,7 @@ order batches, set starting weights, drive dropout and estimate training objecti
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -35,14 +35,23 @@ def fill_normal(stream: Stream, out: torch.Tensor, deviation: float = 1.0) -> to
 
 
 @contextmanager
+def _seeding_mps(seed: int) -> Iterator[None]:
+    with ExitStack() as undo:
+        if torch.backends.mps.is_available():  # Apple's GPU has a generator of its own
+            undo.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+            torch.mps.manual_seed(seed)
+        yield
+
+
+@contextmanager
 def seeding_torch(stream: Stream) -> Iterator[None]:
     """Seed torch's global generator from a stream, and give the caller's state back afterwards.
 
     A GPU's is seeded only once CUDA has started, so a run that uses one must start it first.
     """
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with torch.random.fork_rng(devices=devices):
-        torch.default_generator.manual_seed(seed := stream.word())
+    with torch.random.fork_rng(devices=devices), _seeding_mps(seed := stream.word()):
+        torch.default_generator.manual_seed(seed)
         if devices:
             torch.cuda.manual_seed_all(seed)
         yield

@@ -1,7 +1,7 @@
 """Matrix products, by the quickest route that this processor has."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any, Literal
 
@@ -46,10 +46,20 @@ def float32_products(factors: str = "ieee") -> AbstractContextManager[None]:
     return _precisions((_BACKENDS.mkldnn.matmul, factors), (_BACKENDS.cuda.matmul, "ieee"))
 
 
-def float32_layers() -> AbstractContextManager[None]:
+@contextmanager
+def float32_layers() -> Iterator[None]:
     """Keep products, convolutions and recurrent layers in float32. By default cuDNN rounds to TF32."""
     backends = _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn, _BACKENDS.mkldnn.matmul, _BACKENDS.cuda.matmul
-    return _precisions(*((backend, "ieee") for backend in backends))
+    full = [(backend, "ieee") for backend in backends]
+    with ExitStack() as undo:
+        # `cudnn.flags` fails unless this older switch agrees with the newer ones, which setting it resets.
+        with suppress(RuntimeError):  # the caller has already set them apart
+            was_allowed = _BACKENDS.cudnn.allow_tf32
+            undo.enter_context(_precisions(*full))
+            undo.callback(setattr, _BACKENDS.cudnn, "allow_tf32", was_allowed)
+            _BACKENDS.cudnn.allow_tf32 = False
+        with _precisions(*full):
+            yield
 
 
 @contextmanager

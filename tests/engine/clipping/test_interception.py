@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -82,6 +83,50 @@ def test_a_decoder_whose_head_is_its_embedding():
 
     x = tokens()
     assert_as_in_a_loop(stock("gpt2", "CausalLM"), x, x["input_ids"], loss=next_tokens)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN, partial(nn.RNN, nonlinearity="relu")])
+@pytest.mark.parametrize(
+    "options", [{"batch_first": True}, {"num_layers": 2, "bidirectional": True}, {"bias": False}]
+)
+def test_a_recurrent_layer(kind, options, rows):
+    def forward(module, x):
+        start = module.start(x[:, 0]).expand(1 + 3 * module.rnn.bidirectional, -1, -1).contiguous()
+        start = (start, 2 * start) if kind is nn.LSTM else start
+        outputs, last = module.rnn(x if module.rnn.batch_first else x.transpose(0, 1), start)
+        outputs = outputs if module.rnn.batch_first else outputs.transpose(0, 1)
+        return module.head(outputs[:, 1, -20:] + (last[0] * last[1] if kind is nn.LSTM else last).sum(0))
+
+    model = Custom(forward, rnn=kind(5, 20, **options), start=nn.Linear(5, 20), head=nn.Linear(20, 3))
+    x = torch.randn(6, 4, 5)
+    x[0, 2] = np.nan if rows == 2 else 1e3
+    assert_as_in_a_loop(model, x, torch.randint(3, (6,)), rows=rows)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_a_bag_of_embeddings(mode):
+    x = tokens()["input_ids"]
+    x[1] = 0
+    assert_as_in_a_loop(nn.EmbeddingBag(50, 3, mode=mode, padding_idx=0), x, torch.randint(3, (6,)))
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_a_layer_that_vmap_would_loop_over_is_called_a_loop():
+    assert_as_in_a_loop(nn.EmbeddingBag(50, 3, mode="max"), tokens()["input_ids"], torch.arange(6) % 3, way="loop")
+    model = Custom(lambda m, x: m.rnn(x)[0][:, -1], rnn=nn.LSTM(5, 4, batch_first=True, proj_size=3))
+    assert_as_in_a_loop(model, torch.randn(6, 4, 5), torch.arange(6) % 3, way="loop")
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_wide_convolutions_of_small_images_and_batch_norm_in_evaluation_mode(rows):
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, 2), nn.BatchNorm2d(32), nn.ReLU(inplace=True)),
+        *(nn.Conv2d(32, 32, 3, padding=1), nn.Conv2d(32, 3, 3), nn.Flatten(), nn.BatchNorm1d(3)),
+    )
+    x = torch.randn(6, 3, 7, 7)
+    model(3 * x + 1)
+    assert_as_in_a_loop(model.eval(), x, torch.randint(3, (6,)), rows=rows)
 
 
 def wide(function):

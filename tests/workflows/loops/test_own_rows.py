@@ -56,6 +56,12 @@ class Recurrent(nn.Module):
         return self.gru(self.embed(ids))[1][0]
 
 
+class Packed(Recurrent):
+    def forward(self, ids):
+        lengths = (ids >= 0).sum(1)
+        return self.gru(nn.utils.rnn.pack_padded_sequence(self.embed(ids), lengths, batch_first=True))[1][0]
+
+
 def sentences(count=12, seed=0):
     generator = torch.Generator().manual_seed(seed)
     rows = [torch.randint(20, (2 + row % 4,), generator=generator) for row in range(count)]
@@ -78,9 +84,9 @@ def gradient_of(model, *data, loss=LOSS, **options):
     return torch.cat([weights.grad.flatten() for weights in model.parameters()])
 
 
-@pytest.mark.parametrize("kind", [Bag, Offsets, Recurrent])
+@pytest.mark.parametrize("kind", [Bag, Offsets, Recurrent, Packed])
 @pytest.mark.parametrize("rows_each", [1, 3])
-def test_ragged_rows_are_never_padded_and_a_unit_is_clipped_whole(kind, rows_each):
+def test_ragged_rows_are_not_padded_unasked_and_a_unit_is_clipped_whole(kind, rows_each):
     model, rows = kind(), sentences()
     units = [rows[start : start + rows_each] for start in range(0, 12, rows_each)]
     ids = None if rows_each == 1 else [row // rows_each for row in range(12)]
@@ -132,7 +138,7 @@ def test_a_dataset_is_loaded_only_where_it_is_sampled():
 
 
 def test_the_slow_path_is_named_and_warned_of_once_with_its_cause():
-    loop = rc.PrivateLoop(Recurrent(), LOSS, sentences(), **EXACT | {"steps": 3})
+    loop = rc.PrivateLoop(Packed(), LOSS, sentences(), **EXACT | {"steps": 3})
     with pytest.warns(rc.SpeedWarning, match="vmap cannot run this model or its loss: .+") as caught:
         list(loop)
     assert (len(caught), loop.path) == (1, "loop")

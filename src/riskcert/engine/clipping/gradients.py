@@ -258,7 +258,8 @@ def row_norms(rows: torch.Tensor) -> torch.Tensor:
     if rows.shape[1] > 2 * _BLOCK:
         whole = rows.shape[1] - rows.shape[1] % _BLOCK
         blocks = torch.linalg.vector_norm(rows[:, :whole].unflatten(1, (-1, _BLOCK)), dim=2)
-        rows = in_float64(torch.cat([blocks, rows[:, whole:]], 1))
+        blocks = in_float64(torch.cat([blocks, rows[:, whole:]], 1))
+        return on_device(torch.linalg.vector_norm(blocks, dim=1), rows.device)
     norms: torch.Tensor = torch.linalg.vector_norm(rows, dim=1)
     return norms
 

@@ -170,6 +170,8 @@ class Interception(torch.overrides.TorchFunctionMode):
             values = self._by_unit(values.transpose(0, 1))
             results = [values if is_batch_first else values.transpose(1, 2)]
             results += [self._by_unit(torch.stack(p, 1)).transpose(1, 2) for p in zip(*ends, strict=True)]
+            # They are copies, since the module may change them in place.
+            results = [result.clone(memory_format=torch.contiguous_format) for result in results]
         return tuple(map(self._batched, results))
 
     def _one_way(
