@@ -73,7 +73,9 @@ def images() -> list[Row]:
 def recurrent(kind: str, shortest: int) -> Work:
     stock, theirs = getattr(nn, kind), getattr(opacus.layers, f"DP{kind}")
     rows = partial(texts, 300, shortest, 40, masked=False)
-    return Work(partial(Pooled, 5000, stock), rows, 0 if shortest < 40 else None, partial(Pooled, 5000, theirs))
+    return Work(
+        partial(Pooled, 5000, stock), rows, 0 if shortest < 40 else None, partial(Pooled, 5000, theirs)
+    )
 
 
 WORK = {

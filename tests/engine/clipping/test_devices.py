@@ -49,7 +49,9 @@ class StandIn(TorchDispatchMode):
         given = tree_map_only(torch.Tensor, lambda t: self.twin(t, "cpu") if t.is_meta else t, (args, kwargs))
         result = func(*given[0], **given[1])
         if args and result is given[0][0] and torch.is_tensor(result):
-            return args[0].as_strided_(result.shape, result.stride()) if func is aten.squeeze_.dim else args[0]
+            return (
+                args[0].as_strided_(result.shape, result.stride()) if func is aten.squeeze_.dim else args[0]
+            )
         if not is_there:
             return result
         assert all(getattr(leaf, "dtype", None) != torch.float64 for leaf in tree_leaves(result)), func
@@ -109,6 +111,8 @@ def test_a_loop_takes_ragged_units_on_such_a_device(kind):
     model.to("meta")
     assert list(loop) == [1, 2]
     assert all(weights.grad.is_meta and weights.grad.cpu().any() for weights in model.parameters())
+    held_out = [[(torch.randint(1, 9, (4,)), row % 2) for row in range(8)]] if kind == "private" else []
+    loop.certify(*held_out, **{"units": np.arange(9, 17)} if held_out else {})
 
 
 def test_apples_generator_is_seeded_and_put_back(monkeypatch):

@@ -113,7 +113,9 @@ def test_a_bag_of_embeddings(mode):
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 def test_a_layer_that_vmap_would_loop_over_is_called_a_loop():
-    assert_as_in_a_loop(nn.EmbeddingBag(50, 3, mode="max"), tokens()["input_ids"], torch.arange(6) % 3, way="loop")
+    assert_as_in_a_loop(
+        nn.EmbeddingBag(50, 3, mode="max"), tokens()["input_ids"], torch.arange(6) % 3, way="loop"
+    )
     model = Custom(lambda m, x: m.rnn(x)[0][:, -1], rnn=nn.LSTM(5, 4, batch_first=True, proj_size=3))
     assert_as_in_a_loop(model, torch.randn(6, 4, 5), torch.arange(6) % 3, way="loop")
 

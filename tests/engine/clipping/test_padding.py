@@ -92,7 +92,7 @@ def test_a_stock_transformers_rows_are_padded_unasked_to_no_effect(kind, task, o
     padded, unpadded = (clipper_of(model, own_loss, rows, pad=pad) for pad in (None, False))
     assert (flat(padded.sum(units, CLIP)) - flat(unpadded.sum(units, CLIP))).norm() < 1e-3 * CLIP
     assert padded.path == "vmap"
-    assert len(padded._padding.fills) == (2 if task == "SequenceClassification" else 3)
+    assert len(padded.padding.fills) == (2 if task == "SequenceClassification" else 3)
 
 
 def widths_met(model, rows, **options):
@@ -123,6 +123,14 @@ def test_a_mask_is_known_by_its_place_among_the_arguments():
     assert widths_met(Pooled(masks=True), rows) == [8, 12, 24, 32]
 
 
+def test_rows_that_their_owner_has_padded_are_left_alone():
+    def filled(tensor):
+        return functional.pad(tensor, (0, 29 - len(tensor))) if tensor.ndim else tensor
+
+    rows = [{key: filled(tensor) for key, tensor in row.items()} for row in texts()]
+    assert widths_met(Pooled(masks=True), rows) == [29]
+
+
 def test_no_padding_runs_past_a_table_of_positions():
     assert widths_met(Pooled(masks=True, positions=27), texts()) == [8, 12, 24, 27]
 
@@ -141,15 +149,17 @@ def test_rows_are_not_padded_unasked_for_a_loss_that_would_count_the_padding():
 
 
 @pytest.mark.parametrize(
-    "build", [partial(rc.PrivateLoop, noise_multiplier=9, delta=1e-3), rc.MeteredLoop], ids=["private", "metered"]
+    "build",
+    [partial(rc.PrivateLoop, noise_multiplier=9, delta=1e-3), rc.MeteredLoop],
+    ids=["private", "metered"],
 )
 def test_both_loops_pad_and_warn_if_that_matters(build):
     model = Pooled(masks=False)
     with pytest.warns(rc.DataWarning, match="Padding changes"):
         loop = build(model, LOSS, texts(masked=False), steps=2, batch_size=9, pad=0)
-    for step in loop:
-        if step == 1:
-            model.widths.clear()
+    next(steps := iter(loop))
+    model.widths.clear()
+    next(steps)
     assert sorted(model.widths) == [8, 12, 24, 32]
 
 

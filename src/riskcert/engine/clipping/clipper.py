@@ -156,7 +156,7 @@ class Clipper:
         self._shrink = None if shrink is None else shrink.double().clamp(0, 1).numpy()
         self._use_bfloat16 = uses_bfloat16(precision)
         self._probe, row_bytes = inspect_objective(self._objective, examples)
-        self._padding = Padding({}) if load is None else padding_for(self._objective, examples, pad)
+        self.padding = Padding({}) if load is None else padding_for(self._objective, examples, pad)
         self._device = next(model.parameters()).device
         self._parts = UnitParts(starts, row_bytes, memory_limit * 2**20, is_on_cpu=self._device.type == "cpu")
         self._strategies: dict[tuple[str, ...], Strategy] = {}  # for each set of trained weights
@@ -298,7 +298,7 @@ class Clipper:
 
         starts = self._starts
         views = ((u, [view for row in range(starts[u], starts[u + 1]) for view in load(row)]) for u in units)
-        loaded = ((unit, list(map(self._padding, rows))) for unit, rows in views)
+        loaded = ((unit, list(map(self.padding, rows))) for unit, rows in views)
         for chosen, pieces in alike(loaded, most):
             yield chosen, [[tensor.to(device) for tensor in piece] for piece in pieces]
 

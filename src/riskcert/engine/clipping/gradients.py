@@ -176,7 +176,10 @@ class TokenOuter:
         """Compute the inner product of each unit's two kinds of gradient."""
         each = zip(self._left, self._right, map(looked_up.of_unit, range(looked_up.units)), strict=True)
         return torch.stack(
-            [(in_float64(left[:, entries].T @ right) * in_float64(rows)).sum() for left, right, (entries, rows) in each]
+            [
+                (in_float64(left[:, entries].T @ right) * in_float64(rows)).sum()
+                for left, right, (entries, rows) in each
+            ]
         )
 
 
@@ -192,7 +195,9 @@ class Kernel(NamedTuple):
     def weighted_sum(
         self, factors: torch.Tensor, usable: torch.Tensor | None, total: torch.Tensor | None = None
     ) -> torch.Tensor:
-        return self.matrix.weighted_sum(factors, usable, None if total is None else total.reshape(len(total), -1)).reshape(self.shape)
+        return self.matrix.weighted_sum(
+            factors, usable, None if total is None else total.reshape(len(total), -1)
+        ).reshape(self.shape)
 
 
 class Uses:

@@ -147,7 +147,11 @@ class Interception(torch.overrides.TorchFunctionMode):
 
     def _recurrent(self, *given: Any, cell: Cell) -> Any:
         """Handle a recurrent layer as its module calls it, unless it is packed or has projections."""
-        if len(given) != 9 or not isinstance(given[3], bool) or torch.is_autocast_enabled(given[0].device.type):
+        if (
+            len(given) != 9
+            or not isinstance(given[3], bool)
+            or torch.is_autocast_enabled(given[0].device.type)
+        ):
             return NotImplemented
         inputs, start, weights, has_biases, depth, dropout, is_training, is_two_way, is_batch_first = given
         each, ways = 2 + 2 * has_biases, 1 + is_two_way
@@ -177,7 +181,7 @@ class Interception(torch.overrides.TorchFunctionMode):
     def _one_way(
         self, cell: Cell, steps: torch.Tensor, state: State, parameters: list[tuple[Any, Any]]
     ) -> tuple[torch.Tensor, State]:
-        """Run one recurrent layer over axes (step, row, feature). Its weights are those of two dense layers."""
+        """Run one recurrent layer over axes (step, row, feature), and record it as two dense layers."""
         (entering, _), (returning, _), (bias, _), (hidden_bias, _) = parameters
         steps = steps.contiguous()
         factors = [steps.detach()]  # the hidden states follow
@@ -209,7 +213,13 @@ class Interception(torch.overrides.TorchFunctionMode):
     def _batch_norm(self, input: torch.Tensor, mean: Any, variance: Any, **options: Any) -> Any:
         """Handle a BatchNorm in evaluation mode, which scales and shifts each channel."""
         parameters = self._layer(options["weight"], options["bias"], mean, variance)
-        if parameters is None or options["training"] or input.ndim < 2 or parameters[2][1] or parameters[3][1]:
+        if (
+            parameters is None
+            or options["training"]
+            or input.ndim < 2
+            or parameters[2][1]
+            or parameters[3][1]
+        ):
             return NotImplemented
         (scale, scale_uses), (shift, shift_uses), eps = *parameters[:2], options["eps"]
 

@@ -18,30 +18,35 @@ from torch.nn import functional
 from riskcert.engine.clipping.inspection import agree
 from riskcert.engine.clipping.objective import Examples, Objective, Slot
 from riskcert.engine.clipping.reentry import no_reentry
+from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
 from riskcert.engine.network.network import named_tensors
 from riskcert.engine.products import differentiable, float32_layers
 from riskcert.errors import InputError, warn_of
+from riskcert.randomness import Stream
 
 # What fills the inputs, or each named one. None pads rows that have an attention mask, and False pads none.
 Pad = float | Mapping[str, float] | None
 
 _IGNORED = -100  # the label that torch's losses leave out
 _FILLED_WITH_ZERO = ("mask", "type_ids", "position_ids")
-# 8, 12, 16, 24, 32, 40, 48, 64, 80, ...: finer steps would cost more in calls than they save in tokens.
-_BUCKETS = (8, 12, 16, 24, *(step << power for power in range(3, 28) for step in (4, 5, 6)))
+# From 32 there are four to each doubling. Finer steps would cost more in calls than they save in tokens.
+_BUCKETS = (8, 12, 16, 24, *(step << power for power in range(3, 28) for step in (4, 5, 6, 7)))
 _PROBE_LENGTHS = 9, 12
 
 
 @dataclass(frozen=True)
 class Padding:
-    """What fills each of a row's tensors, by its place, and the lengths to which they are filled."""
+    """What fills each of a row's tensors, by its place, the lengths to fill them to, and any mask's place."""
 
     fills: Mapping[int, float]
     buckets: Sequence[int] = _BUCKETS
+    mask: int | None = None
 
     def __call__(self, row: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         padded = list(row)
+        if self.mask is not None and not row[self.mask][-1:].any():  # its owner has padded it
+            return padded
         for place, fill in self.fills.items():
             tensor = row[place]
             if missing := self.buckets[bisect_left(self.buckets, len(tensor))] - len(tensor):
@@ -55,7 +60,8 @@ def padding_for(objective: Objective, examples: Examples, pad: Pad) -> Padding:
     if pad is False or (pad is None and "attention_mask" not in names.values()):
         return Padding({})
     fills = _fills(_pad_token(model) if pad is None else pad, names, examples)
-    padding = Padding(fills, sorted({*_BUCKETS, *_sizes_in(model)}))
+    mask = next((place for place, name in names.items() if name == "attention_mask"), None)
+    padding = Padding(fills, sorted({*_BUCKETS, *_sizes_in(model)}), mask if pad is None else None)
     row = _made_up_row(examples, fills, names)
     try:
         expected = _gradient(objective, row)
@@ -84,7 +90,7 @@ def padding_for(objective: Objective, examples: Examples, pad: Pad) -> Padding:
 
 
 def _names(model: nn.Module, examples: Examples) -> dict[int, str]:
-    """Name each tensor that has a length, by its key or by its argument of `forward`. Targets are `labels`."""
+    """Name each tensor that has a length, by its key or its argument of `forward`. Targets are `labels`."""
     inputs, targets = examples.form
     if not isinstance(inputs, dict):
         listed = inputs if isinstance(inputs, tuple | list) else [inputs]
@@ -96,7 +102,7 @@ def _names(model: nn.Module, examples: Examples) -> dict[int, str]:
 
 def _fills(pad: Any, names: Mapping[int, str], examples: Examples) -> dict[int, float]:
     values = pad.values() if isinstance(pad, Mapping) else [pad]
-    if not all(isinstance(value, numbers.Real) and value is not True for value in values):
+    if not all(value is not True and isinstance(value, numbers.Real) for value in values):
         raise InputError(
             f"pad is {pad!r}. Give the number that fills the inputs, such as the padding token's id, or a "
             "dict with a number for each input's name, or False."
@@ -127,7 +133,9 @@ def _sizes_in(model: nn.Module) -> set[int]:
     return {size for shape in shapes for size in shape if type(size) is int and size > _BUCKETS[0]}
 
 
-def _made_up_row(examples: Examples, fills: Mapping[int, float], names: Mapping[int, str]) -> list[torch.Tensor]:
+def _made_up_row(
+    examples: Examples, fills: Mapping[int, float], names: Mapping[int, str]
+) -> list[torch.Tensor]:
     """Make up a row whose length owes nothing to the data, and none of whose tokens is padding."""
     tensors = [
         tensor.new_empty(0, _PROBE_LENGTHS[0], *tensor.shape[2:]) if place in fills else tensor
@@ -146,7 +154,8 @@ def _gradient(objective: Objective, row: Sequence[torch.Tensor]) -> torch.Tensor
     trial = throwaway_copy(objective, guarded_tensors(objective)).eval()  # no dropout
     weights = [p for p in trial.model.parameters() if p.requires_grad]
     device = weights[0].device
-    with no_reentry(), torch.enable_grad(), float32_layers(), differentiable(trial, device):
-        loss = trial([tensor[None].to(device) for tensor in row]).sum()
+    with seeding_torch(Stream.from_seed(0)), no_reentry(), float32_layers(), differentiable(trial, device):
+        with torch.enable_grad():
+            loss = trial([tensor[None].to(device) for tensor in row]).sum()
         gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
     return torch.cat([gradient.to_dense().flatten() for gradient in gradients])

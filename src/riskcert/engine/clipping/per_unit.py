@@ -160,7 +160,9 @@ class IsolatedGradients:
 
     def _probe_gradient(self) -> torch.Tensor:
         with seeding_torch(Stream.from_seed(0)):
-            return in_float64(torch.cat([part.flatten() for part in self._plain_gradient(self._probe).values()]))
+            return in_float64(
+                torch.cat([part.flatten() for part in self._plain_gradient(self._probe).values()])
+            )
 
     def _plain_gradient(self, rows: Sequence[torch.Tensor]) -> Tensors:
         weights = list(self._trained.values())

@@ -9,7 +9,7 @@ State = tuple[torch.Tensor, ...]
 
 
 class Cell(NamedTuple):
-    """A kind of recurrent layer. `step(gates, inputs, state)` gives the next state, whose first part is shown.
+    """A kind of recurrent layer. `step(gates, inputs, state)` gives the next state, the hidden one first.
 
     `gates` is what the hidden state gives. It includes what the inputs give if `adds_inputs`.
     """
@@ -26,7 +26,9 @@ def _lstm(gates: torch.Tensor, _: torch.Tensor, state: State) -> State:
 
 def _gru(gates: torch.Tensor, inputs: torch.Tensor, state: State) -> State:
     width = state[0].shape[1]
-    (switches, candidate), (given_switches, given) = (t.split_with_sizes([2 * width, width], 1) for t in (gates, inputs))
+    (switches, candidate), (given_switches, given) = (
+        t.split_with_sizes([2 * width, width], 1) for t in (gates, inputs)
+    )
     reset, keep = (switches + given_switches).sigmoid().chunk(2, 1)
     return (torch.lerp(torch.addcmul(given, reset, candidate).tanh(), state[0], keep),)
 
@@ -42,7 +44,7 @@ CELLS = {
 def unrolled(
     cell: Cell, inputs: torch.Tensor, offsets: torch.Tensor, weight: torch.Tensor, state: State
 ) -> tuple[torch.Tensor, State]:
-    """Run a cell over rows that are listed step by step. A step's gates are its offsets plus `weight` x hidden.
+    """Run a cell over rows listed step by step. A step's gates are its offsets plus `weight` x hidden.
 
     It gives every hidden state, from the starting one, and the last state.
     """

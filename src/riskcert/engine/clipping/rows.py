@@ -178,7 +178,9 @@ class Rows:
         count = len(range(len(self))[:most])
         if (tables := self._tables()) is None:
             rows = map(self.leaves, range(count))
-            return np.array([_hash([row[p] if isinstance(p, Slot) else p for p in parts]) for row in rows], "<u8")
+            return np.array(
+                [_hash([row[p] if isinstance(p, Slot) else p for p in parts]) for row in rows], "<u8"
+            )
         places, digests = torch.tensor(self.origin()[1][:count]), list[bytes]()
         for block in places.split(_HASHED_VALUES // (1 + sum(table[0].numel() for table in tables)) + 1):
             columns = [

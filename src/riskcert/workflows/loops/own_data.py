@@ -227,7 +227,8 @@ class OwnData:
         # Long rows are not equal by chance, so their hashes can stand for them.
         if sum(leaf.numel() for leaf in rows.leaves(0)) <= _SHORT_ROW:
             flat = [
-                torch.cat([leaf.flatten().double() for leaf in rows.leaves(row)]) for row in range(len(rows))
+                torch.cat([leaf.flatten().cpu().double() for leaf in rows.leaves(row)])
+                for row in range(len(rows))
             ]
             values = pad_sequence(flat, batch_first=True).cpu().numpy()
             target = rows.blind(rows.leaves(0))[1]

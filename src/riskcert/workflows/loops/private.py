@@ -55,7 +55,9 @@ from riskcert.workflows.runs.facts import card_of, evidence_of, public_facts
 from riskcert.workflows.runs.result import Result
 
 
-def clipped_gradient_sum(model: nn.Module, loss_fn: Loss, inputs: Any, targets: Any, clip: float, *, pad: Pad = None) -> Tensors:
+def clipped_gradient_sum(
+    model: nn.Module, loss_fn: Loss, inputs: Any, targets: Any, clip: float, *, pad: Pad = None
+) -> Tensors:
     """Sum the rows' gradients, each scaled to a norm of at most `clip`. No noise is added.
 
     A gradient that is not finite counts as zero. The model, and its `.grad`s, are left as they are.
@@ -191,7 +193,15 @@ class PrivateLoop:
         self._processes = processes = ProcessGroup.joined() if distributed else ONE_PROCESS
         file = processes.shared(None if checkpoint is None else Path(checkpoint).resolve())
         self._stepper = Stepper(
-            model, loss_fn, data, augment, vouch, file, pad=pad, memory_limit=memory_limit, precision=precision
+            model,
+            loss_fn,
+            data,
+            augment,
+            vouch,
+            file,
+            pad=pad,
+            memory_limit=memory_limit,
+            precision=precision,
         )
         if epsilon is None:
             noise = require_number("noise_multiplier", noise_multiplier, LEAST_NOISE, MOST_NOISE)
@@ -216,6 +226,7 @@ class PrivateLoop:
         }
         if processes.size > 1:
             facts = {"clip": float(clip), "model": module_form(model), "data": data.order_fingerprint()}
+            facts["padding"] = repr(self._stepper.clipper.padding)
             processes.require_same(self._identity | facts)
             self._take_leaders_weights()
         if checkpoint is not None:
