@@ -68,6 +68,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    print(torch.cpu.get_capabilities()["cpu_name"], end="\n\n")
     print(f"| Model | {' | '.join(PATHS)} |\n|{'---|' * (len(PATHS) + 1)}")
     for name in (name for name in WORKLOADS if options.only in name):
         timers = {path: timer(WORKLOADS[name], path) for path in PATHS}
