@@ -1,7 +1,8 @@
-"""Rows that are hashed in blocks get the hashes that stored runs hold."""
+"""Rows that are hashed in blocks get the hashes that stored runs hold, and stacked rows stay apart."""
 
 import hashlib
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import Subset, TensorDataset
@@ -41,3 +42,17 @@ def test_a_rows_hash_is_that_of_its_sorted_tensors(data):
     assert rows.hashes().tolist() == list(map(one_by_one, leaves))
     assert rows.hashes(2).tolist() == list(map(one_by_one, leaves[:2]))
     assert rows.input_hashes().tolist() == [one_by_one(tensors_in(rows.blind(row)[0])) for row in leaves]
+
+
+def test_rows_stay_apart_if_a_dataset_reuses_its_memory():
+    buffer = torch.zeros(2)
+
+    class Reusing(torch.utils.data.Dataset):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, row):
+            return buffer.fill_(row), 0
+
+    ((_, (inputs, _)),) = Rows(Reusing()).batches(np.arange(3), 9)
+    assert inputs[:, 0].tolist() == [0, 1, 2]

@@ -48,8 +48,8 @@ class Padding:
         if self.mask is not None and not row[self.mask][-1:].any():  # its owner has padded it
             return padded
         for place, fill in self.fills.items():
-            tensor = row[place]
-            if missing := self.buckets[bisect_left(self.buckets, len(tensor))] - len(tensor):
+            length = (tensor := row[place]).shape[0]
+            if missing := self.buckets[bisect_left(self.buckets, length)] - length:
                 padded[place] = functional.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, missing), value=fill)
         return padded
 

@@ -10,6 +10,7 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -199,10 +200,13 @@ class Rows:
             return whole.tensors
         return None if self.is_lazy else self.examples.tensors
 
+    @cached_property
+    def _kind(self) -> tuple[str, list[tuple[int, torch.dtype]]]:
+        return repr(self.examples.form), [(t.ndim - 1, t.dtype) for t in self.examples.tensors]
+
     def _in_form(self, pair: tuple[Any, Any], row: int) -> Leaves:
         leaves, form = _taken_apart(pair, self.examples.form)
-        kinds = ([(t.ndim - 1, t.dtype) for t in self.examples.tensors], [(t.ndim, t.dtype) for t in leaves])
-        if repr(form) != repr(self.examples.form) or kinds[0] != kinds[1]:
+        if (repr(form), [(t.ndim, t.dtype) for t in leaves]) != self._kind:
             raise InputError(
                 f"Row {row} does not have the keys, types and number of axes of the first. Rows and their "
                 "views may differ only in length."
@@ -224,23 +228,27 @@ def alike(
 
     A unit whose rows differ in shape comes alone, as one such stack for each shape.
     """
-    waiting: dict[object, list[tuple[int, Leaves]]] = defaultdict(list)
+    waiting: dict[object, list[tuple[int, list[Leaves]]]] = defaultdict(list)
+    room: dict[object, int] = {}
 
-    def stacked(group: list[tuple[int, Leaves]]) -> tuple[Indices, list[Leaves]]:
+    def stacked(group: list[tuple[int, list[Leaves]]]) -> tuple[Indices, list[Leaves]]:
         numbers, each = zip(*group, strict=True)
-        return np.array(numbers), [_stack(each)]
+        tensors = _stack([row for rows in each for row in rows])
+        return np.array(numbers), [[t.unflatten(0, (len(each), len(each[0]))) for t in tensors]]
 
     for unit, rows in units:
         by_shape: dict[object, list[Leaves]] = defaultdict(list)
         for leaves in rows:
             by_shape[_shapes(leaves)].append(leaves)
-        first, *others = pieces = list(map(_stack, by_shape.values()))
-        if others:
-            yield np.array([unit]), [[tensor[None] for tensor in piece] for piece in pieces]
+        if len(by_shape) > 1:
+            yield np.array([unit]), [[t[None] for t in _stack(piece)] for piece in by_shape.values()]
             continue
-        waiting[_shapes(first)].append((unit, first))
-        if len(waiting[_shapes(first)]) >= most(first):
-            yield stacked(waiting.pop(_shapes(first)))
+        if (kind := (len(rows), *by_shape)) not in room:
+            room[kind] = most(_stack(rows))
+        # They are copied, since a Dataset may write the next unit's row to the same memory.
+        waiting[kind].append((unit, [[tensor.clone() for tensor in row] for row in rows]))
+        if len(waiting[kind]) >= room[kind]:
+            yield stacked(waiting.pop(kind))
     yield from map(stacked, waiting.values())
 
 
@@ -313,6 +321,9 @@ def _taken_apart(pair: tuple[Any, Any], like: Any = None) -> tuple[Leaves, tuple
     leaves: Leaves = []
 
     def place(value: Any, usual: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            leaves.append(value.detach() if value.requires_grad else value)
+            return Slot(len(leaves) - 1)
         if isinstance(value, Mapping):
             usual = (
                 usual if isinstance(usual, dict) and usual.keys() == value.keys() else dict.fromkeys(value)
@@ -325,12 +336,11 @@ def _taken_apart(pair: tuple[Any, Any], like: Any = None) -> tuple[Leaves, tuple
         if value is None:
             return None
         try:
-            leaves.append(torch.as_tensor(value).detach())
+            return place(torch.as_tensor(value), usual)
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"A row holds a {type(value).__name__}. Give tensors, arrays or numbers, alone or in a dict "
                 "or tuple, and leave out any text."
             ) from error
-        return Slot(len(leaves) - 1)
 
     return leaves, place(pair, like)
