@@ -182,7 +182,7 @@ class Rows:
             return np.array(
                 [_hash([row[p] if isinstance(p, Slot) else p for p in parts]) for row in rows], "<u8"
             )
-        places, digests = torch.tensor(self.origin()[1][:count]), list[bytes]()
+        places, digests = torch.from_numpy(self.origin()[1][:count]).long(), list[bytes]()
         for block in places.split(_HASHED_VALUES // (1 + sum(table[0].numel() for table in tables)) + 1):
             columns = [
                 _bytes_by_row(tables[p][block] if isinstance(p, Slot) else p.expand(len(block), *p.shape))
@@ -336,7 +336,7 @@ def _taken_apart(pair: tuple[Any, Any], like: Any = None) -> tuple[Leaves, tuple
         if value is None:
             return None
         try:
-            return place(torch.as_tensor(value), usual)
+            return place(torch.as_tensor(value, device="cpu"), usual)
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"A row holds a {type(value).__name__}. Give tensors, arrays or numbers, alone or in a dict "
