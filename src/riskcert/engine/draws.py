@@ -34,6 +34,11 @@ def fill_normal(stream: Stream, out: torch.Tensor, deviation: float = 1.0) -> to
     return out
 
 
+def float32_normal(stream: Stream, *shape: int) -> torch.Tensor:
+    """Draw standard normals as `fill_normal` does, on the CPU, which is where the cipher runs."""
+    return fill_normal(stream, torch.empty(shape, dtype=torch.float32, device="cpu"))
+
+
 @contextmanager
 def seeding_torch(stream: Stream) -> Iterator[None]:
     """Seed torch's global generator from a stream, and give the caller's state back afterwards.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from riskcert.data.units import Indices, Units
-from riskcert.engine.clipping.dense_pass import dense_sum, is_dense_stack
+from riskcert.engine.clipping.dense_pass import SmallStack, dense_sum, is_dense_stack
 from riskcert.engine.clipping.gradients import Gradients, Listed, widened
 from riskcert.engine.clipping.inspection import (
     inspect_objective,
@@ -162,13 +162,26 @@ class Clipper:
         self._load, self._starts = load, starts
         self.path: ClippingPath | None = None  # that of the last sum
         self.is_summing = False
+        self._settled: Tensors | None = None
+        self._stack: SmallStack | None = None
         targets = examples.tensors[-1]
         is_index = (
             load is None and examples.has_one_target and targets.dtype == torch.int64 and targets.ndim == 1
         )
         self._label_range = (int(targets.min()), int(targets.max())) if is_index and len(targets) else None
 
+    def settle(self, batch_size: float) -> None:
+        """Check a small dense stack now, for all later sums, which then see no change but in its values."""
+        require_no_gradient_hooks(trained := self.trained())
+        layers, inputs = self._plain_layers(trained), self._examples.tensors[0]
+        loss = self._dense_loss(layers) if layers else None
+        if layers and loss and SmallStack.suits(trained.values(), inputs, batch_size):
+            self._stack = SmallStack(layers, inputs, self._examples.tensors[-1], loss)
+            self._settled, self.path = trained, "dense"
+
     def trained(self) -> Tensors:
+        if self._settled:
+            return self._settled
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
     def sum(
@@ -197,6 +210,11 @@ class Clipper:
     def _sum(
         self, units: Indices, clip: float, dropout: Stream | None, trained: Tensors, *, is_measured: bool
     ) -> _Sum:
+        if self._stack and len(units):
+            summed = _Sum(trained, units, clip, self._shrink, is_measured)
+            sums = self._stack.sums(self._starts[units], partial(summed.factors, units, summed.device))
+            summed.added = {name: sums[id(weights)] for name, weights in trained.items()}
+            return summed
         # Layers may have been unfrozen, hooked or put in training mode since the last call.
         require_no_gradient_hooks(trained)
         layers = self._plain_layers(trained)

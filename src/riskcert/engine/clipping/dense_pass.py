@@ -1,6 +1,6 @@
 """The clipped sum of a plain dense stack under cross-entropy, without the overhead of autograd."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,18 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from riskcert.data.units import Indices
 from riskcert.engine.clipping.gradients import Outer, row_norms, without_dropped
 from riskcert.engine.clipping.objective import ClassLoss
 from riskcert.engine.products import LARGE, affine, product
 
 # From the units' squared norms to their factors, and which are usable if not all are.
 Factors = Callable[[NDArray[np.float64]], tuple[torch.Tensor, torch.Tensor | None]]
+
+# Up to so many multiplications in a pass, and this width, the cost of torch's calls outweighs their work.
+_SMALL_PASS, _NARROW = 2**23, 1024
+
+_Columns = NDArray[np.float32]
 
 _aten = torch.ops.aten
 # Each activation's backward pass, from the layer, the gradients, and its inputs and outputs.
@@ -99,6 +105,76 @@ def dense_sum(
         if bias is not None:
             sums[id(bias)] = factors @ without_dropped(gradients, usable)
     return sums
+
+
+class SmallStack:
+    """`dense_sum` in NumPy, whose calls cost less. It shares the layers' memory, and so follows their weights."""
+
+    def __init__(self, layers: Sequence[Any], inputs: torch.Tensor, labels: torch.Tensor, loss: ClassLoss) -> None:
+        layers = layers[type(layers[0]) is nn.Flatten :]
+        self._inputs, self._labels, self._loss = inputs.flatten(1).numpy(), labels.numpy(), loss
+        self._activations = layers[1::2]
+        self._ids = [id(p) for layer in layers[::2] for p in (layer.weight, layer.bias) if p is not None]
+        self._weights = [
+            (layer.weight.detach().numpy(), None if layer.bias is None else layer.bias.detach().numpy()[:, None])
+            for layer in layers[::2]
+        ]
+
+    @staticmethod
+    def suits(weights: Collection[torch.Tensor], inputs: torch.Tensor, batch_size: float) -> bool:
+        is_plain = inputs.is_cpu and inputs.dtype == torch.float32
+        is_narrow = all(p.is_cpu and max(p.shape) <= _NARROW and p.numel() < LARGE for p in weights)
+        return is_plain and is_narrow and batch_size * sum(map(torch.numel, weights)) <= _SMALL_PASS
+
+    @np.errstate(all="ignore")  # a warning would depend on the data
+    def sums(self, rows: Indices, factors_of: Factors) -> dict[int, torch.Tensor]:
+        """Sum the listed rows' clipped gradients. The arrays here have a column for each row."""
+        values, entering, leaving = self._inputs.take(rows, 0).T, [], []
+        for index, (weight, bias) in enumerate(self._weights):
+            if index:
+                leaving.append(values)
+                values = _forward(self._activations[index - 1], values)
+            entering.append(values)
+            values = weight @ values
+            if bias is not None:
+                values += bias
+        gradients = [self._output_gradients(values, self._labels[rows])]
+        for index in range(len(leaving), 0, -1):
+            back = self._weights[index][0].T @ gradients[0]
+            gradients.insert(0, _backward(self._activations[index - 1], back, leaving.pop(), entering[index]))
+
+        each = [np.einsum("ij,ij->j", part, part) for part in (*gradients, *entering)]
+        squares, depth = np.array(each, np.float64) + 1e-34, len(gradients)  # see `Outer.squared_norms`
+        ones = [[bias is not None] for _, bias in self._weights]
+        factors, usable = factors_of((squares[:depth] * (squares[depth:] + ones)).sum(0))
+        scales, sums = factors.numpy().astype(np.float32), []
+        for (_, bias), left, right in zip(self._weights, gradients, entering, strict=True):
+            if usable is not None:
+                left, right = np.where(usable.numpy(), left, 0), np.where(usable.numpy(), right, 0)
+            sums.append((left * scales) @ right.T)
+            if bias is not None:
+                sums.append(left @ scales)
+        return dict(zip(self._ids, map(torch.from_numpy, sums), strict=True))
+
+    def _output_gradients(self, scores: _Columns, labels: Indices) -> _Columns:
+        if not self._loss.is_plain or len(scores) == 1:
+            return self._loss.output_gradients(torch.from_numpy(scores.T), torch.from_numpy(labels)).numpy().T
+        chances = np.exp(scores - scores.max(0))
+        chances /= chances.sum(0)
+        chances[labels, np.arange(len(labels))] -= 1
+        return chances
+
+
+def _forward(activation: Any, values: _Columns) -> _Columns:
+    if type(activation) is nn.ReLU:
+        return np.maximum(values, 0, out=values)
+    return _activated(activation, torch.from_numpy(values)).numpy()
+
+
+def _backward(activation: Any, back: _Columns, before: _Columns, after: _Columns) -> _Columns:
+    if type(activation) is nn.ReLU:
+        return np.multiply(back, after > 0, out=back)
+    return _BACKWARD[type(activation)](activation, *map(torch.from_numpy, (back, before, after))).numpy()
 
 
 def _activated(activation: Any, values: torch.Tensor) -> torch.Tensor:

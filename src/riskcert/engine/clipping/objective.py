@@ -146,6 +146,7 @@ class ClassLoss:
 
     def __init__(self, weights: torch.Tensor | None = None, lmax: float | None = None) -> None:
         self._weights, self._floor = weights, None if lmax is None else math.exp(-lmax)
+        self.is_plain = weights is None and lmax is None
 
     def output_gradients(self, outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Compute the gradient of each row's loss with respect to its outputs."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from riskcert.engine.draws import fill_normal
+from riskcert.engine.draws import float32_normal
 from riskcert.randomness import Stream
 
 Noises = Iterator[torch.Tensor]
@@ -18,7 +18,7 @@ Noises = Iterator[torch.Tensor]
 def independent_noise(size: int, stream: Stream) -> Noises:
     """Yield independent standard normal vectors without end."""
     while True:
-        yield fill_normal(stream, torch.empty(size, dtype=torch.float32))
+        yield float32_normal(stream, size)
 
 
 def tree_noise(draws: Noises) -> Noises:
@@ -50,7 +50,7 @@ def banded_noise(draws: Noises, coefficients: Sequence[float]) -> Noises:
 
 def buffered_noise(draws: Noises, decays: Sequence[float], weights: Sequence[float]) -> Noises:
     """Yield the draws times the inverse of a buffered linear Toeplitz matrix, one buffer for each decay."""
-    buffers = [torch.zeros(())] * len(decays)
+    buffers = [torch.zeros((), device="cpu")] * len(decays)
     for noise in draws:
         for weight, buffer in zip(weights, buffers, strict=True):
             noise = noise.sub(buffer, alpha=weight)

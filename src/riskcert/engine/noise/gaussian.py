@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -18,6 +18,7 @@ from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.draws import fill_normal
 from riskcert.engine.network.network import Tensors
+from riskcert.engine.noise.blocks import StepDraws
 from riskcert.randomness import Stream
 
 # A float32 sum is rounded at each addition. This much of the clip is left for that.
@@ -43,7 +44,7 @@ def drawn_ahead(size: int, stream: Stream, device: torch.device) -> Iterator[Cal
     That takes a spare core: without one, a thread would only stall torch's. The cipher runs on the CPU, and a
     GPU gets its noise from pinned memory, in one copy.
     """
-    noise = torch.empty(size, dtype=torch.float32, pin_memory=device.type == "cuda")
+    noise = torch.empty(size, dtype=torch.float32, device="cpu", pin_memory=device.type == "cuda")
     if size < _WORTH_A_THREAD or (device.type == "cpu" and _cores() <= torch.get_num_threads()):
         yield lambda: fill_normal(stream, noise).to(device, non_blocking=True)
         return
@@ -64,18 +65,23 @@ def noisy_mean(
     stream: Stream,
     *,
     processes: ProcessGroup = ONE_PROCESS,
+    drawn: StepDraws | None = None,
 ) -> Tensors:
     """Compute a private mean gradient by the sampled Gaussian mechanism.
 
     It is the clipped sum over a Poisson sample, plus N(0, (noise_multiplier x clip)^2), over the sample's
     expected size. An empty sample gets its noise like any other. Processes share the sample, and only rank 0
-    adds noise.
+    adds noise. The sample and the noise come from `stream`, unless they were `drawn` already.
     """
-    units = stream.child("sample").poisson_sample(clipper.units, sample_rate)
+    units = drawn.units if drawn else stream.child("sample").poisson_sample(clipper.units, sample_rate)
     local_units, dropout = units[processes.rank :: processes.size], stream.child(f"dropout {processes.rank}")
     trained = clipper.trained()
     size, device = sum(map(torch.numel, trained.values())), next(iter(trained.values())).device
-    with drawn_ahead(size * processes.leads, stream.child("noise"), device) as noise:
+    with (
+        nullcontext(lambda: drawn.noise.to(device))
+        if drawn
+        else drawn_ahead(size * processes.leads, stream.child("noise"), device)
+    ) as noise:
         sums = processes.added(clipper.sum(local_units, clip * (1 - ROUNDING_ROOM), dropout, trained))
         if processes.leads:
             sums = with_noise(sums, noise(), noise_multiplier * clip, 1 / (sample_rate * clipper.units))

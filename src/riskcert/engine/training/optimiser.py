@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from riskcert.engine.network.network import Tensors
+from riskcert.engine.network.network import Network, Tensors
 from riskcert.errors import InputError
 
 Optimiser = TypeVar("Optimiser", bound=torch.optim.Optimizer)
@@ -33,7 +33,15 @@ def eager(kind: type[Optimiser]) -> type[Optimiser]:
     """Derive a stock optimiser without its guards for torch.compile, which take seconds to import."""
     guarded = ("add_param_group", "zero_grad", "state_dict", "load_state_dict")
     methods = {name: inspect.unwrap(getattr(kind, name)) for name in guarded}
-    return type(kind.__name__, (kind,), methods | {"step": torch.no_grad()(inspect.unwrap(kind.step))})
+    step: Any = torch.no_grad()(inspect.unwrap(kind.step))
+    step.hooked = True  # or torch wraps it for its profiler, which takes longer than a small model's step
+    return type(kind.__name__, (kind,), methods | {"step": step})
+
+
+def can_fuse(network: Network) -> bool:
+    """Tell whether torch's one-pass optimisers suit the weights. They read memory in its own order."""
+    is_plain = all(p.dtype == torch.float32 and p.is_contiguous() for p in network.trained.values())
+    return is_plain and network.device == "cpu"
 
 
 class Descent:

@@ -15,7 +15,7 @@ from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.clipping.inspection import train_without_batch_state
 from riskcert.engine.network.dense import dense_layers, is_linear
 from riskcert.engine.network.network import Network, Standardisation
-from riskcert.engine.training.optimiser import Descent, MakeOptimiser, optimiser_class, with_rate
+from riskcert.engine.training.optimiser import Descent, MakeOptimiser, can_fuse, optimiser_class, with_rate
 from riskcert.engine.training.posterior import natural_scale
 from riskcert.engine.training.supervised import diverged
 from riskcert.errors import InputError, NoModelError
@@ -126,6 +126,8 @@ class GradientTrainer:
             )
             clip, stream = clip_for(settings, network), inputs.stream.child("steps")
             steps = PrivateSteps(clipper, clip, self.descent, stream, charged, inputs.processes)
+            if isinstance(settings.optimiser, str):
+                steps.settle()
             _take_steps(steps, descent, average if settings.average is None else settings.average, inputs)
         network.set_weights(module, network.flatten(inputs.processes.shared_tensors(descent.weights())))
         return network.with_state(module.state_dict())
@@ -195,7 +197,7 @@ def optimiser_for(
         rate = rate or per_step * (1 - settings.momentum) / (
             clip_for(settings, network) * math.sqrt(variance)
         )
-        return with_rate(kind, rate, momentum=settings.momentum)
+        return with_rate(kind, rate, momentum=settings.momentum, fused=can_fuse(network) or None)
     # Adam divides each step by its size, which is the noise's.
     return with_rate(
         kind, rate or (per_step if issubclass(kind, torch.optim.Adam | torch.optim.AdamW) else None)

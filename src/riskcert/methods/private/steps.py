@@ -1,11 +1,15 @@
 """The one object that samples, clips, noises and accounts, so that what runs is what is charged."""
 
+from collections.abc import Iterator
+
 import numpy as np
+import torch
 
 from riskcert.data.units import Indices
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.network.network import Tensors
+from riskcert.engine.noise.blocks import StepDraws, draws_in_blocks, steps_at_once
 from riskcert.engine.noise.correlated import (
     Noises,
     banded_noise,
@@ -34,10 +38,22 @@ class PrivateSteps:
     ) -> None:
         self._clipper, self._clip, self._stream, self._processes = clipper, clip, stream, processes
         self.mechanism, self.charged = mechanism, charged
+        self._settled: Tensors | None = None
+        self._draws: Iterator[StepDraws] | None = None
         if isinstance(mechanism, CorrelatedSteps):
             assert not charged, "the noise of the earlier steps is gone"
             size = sum(p.numel() for p in clipper.model.parameters() if p.requires_grad)
             self._noises = noises_of(mechanism, size, stream.child("noise"))
+
+    def settle(self) -> None:
+        """Prepare for a run in which only the weights' values change between steps, as no user's code runs."""
+        mechanism, units = self.mechanism, self._clipper.units
+        rate = mechanism.sample_rate if isinstance(mechanism, GaussianSteps) else 1 / mechanism.batches
+        self._clipper.settle(rate * units)
+        self._settled = dict(self._clipper.model.named_parameters())
+        size = sum(map(torch.numel, self._clipper.trained().values()))
+        if isinstance(mechanism, GaussianSteps) and steps_at_once(units, size) > 1:
+            self._draws = draws_in_blocks(units, rate, size, self._stream, self.charged)
 
     def take(self) -> None:
         """Leave the next noisy gradient in each trained parameter's `.grad`, and clear the others'."""
@@ -47,10 +63,11 @@ class PrivateSteps:
         stream = self._stream.child(f"step {self.charged}")
         if isinstance(mechanism := self.mechanism, GaussianSteps):
             noise, rate = mechanism.noise_multiplier, mechanism.sample_rate
-            gradients = noisy_mean(self._clipper, self._clip, noise, rate, stream, processes=self._processes)
+            drawn = None if self._draws is None else next(self._draws)
+            gradients = noisy_mean(self._clipper, self._clip, noise, rate, stream, processes=self._processes, drawn=drawn)
         else:
             gradients = self._in_turn(mechanism, stream)
-        for name, weights in self._clipper.model.named_parameters():
+        for name, weights in self._settled.items() if self._settled else self._clipper.model.named_parameters():
             weights.grad = gradients[name].to(weights.dtype) if name in gradients else None
 
     def _in_turn(self, mechanism: CorrelatedSteps, dropout: Stream) -> Tensors:
