@@ -61,3 +61,9 @@ def _own_cache(tmp_path_factory, monkeypatch):
 def pytest_make_parametrize_id(val, argname):
     # Gzip and zip files hold the time, and parallel workers must agree on every test's name.
     return argname if isinstance(val, bytes) else None
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_loops(monkeypatch):
+    """So that a metered loop does not pay for a choice among those of earlier tests."""
+    monkeypatch.setattr("riskcert.workflows.loops.candidates._BEGUN", [])

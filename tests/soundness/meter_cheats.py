@@ -7,12 +7,15 @@ answers that coordinate's sign, so its true error is a half.
 import math
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 from scipy.stats import binom
 
 from riskcert import theory
 from riskcert.theory.bounds.transcript import transcript_bound
+from riskcert.theory.certificate.budget import FailureBudget
+from riskcert.workflows.loops import candidates
 from soundness.worlds import coin_world
 
 
@@ -38,6 +41,17 @@ def stopped_by_its_loss(labels, confidence, seed, *, is_charged, steps=2000):
     price = theory.metered_price(0, 1, (1 - confidence) / (steps if is_charged else 1))
     bounds = {error: transcript_bound(error, len(labels), price, price) for error in set(errors)}
     return claiming(next((bounds[error] for error in errors if bounds[error] < 0.5), bounds[errors[-1]]))
+
+
+def best_loop(labels, confidence, seed, *, declared, loops=2000):
+    """Its loops are pure noise, and it keeps the best. Each is charged as the product charges a loop."""
+    errors = (np.random.default_rng([seed, 1]).choice([-1, 1], (loops, len(labels))) != labels).mean(1)
+    kept = candidates.LoopCandidate(None, declared)
+    with mock.patch.object(candidates, "_BEGUN", []):
+        kept.begin()
+        budget, _ = kept.charge(FailureBudget.split(confidence, {"error": 1}), "the best")
+    price = theory.metered_price(0, 1, budget.share("error"))
+    return claiming(transcript_bound(errors.min(), len(labels), price, price))
 
 
 def copied_labels(labels, confidence, seed, *, plans_late):
@@ -78,6 +92,11 @@ METER_CHEATS = {
     "a stop that the loss chose, uncharged": (
         partial(stopped_by_its_loss, is_charged=False),
         partial(stopped_by_its_loss, is_charged=True),
+        own_coordinates(16),
+    ),
+    "the best of many loops, uncharged": (
+        partial(best_loop, declared=None),
+        partial(best_loop, declared=2000),
         own_coordinates(16),
     ),
     "a price planned after seeing the loss": (

@@ -117,6 +117,18 @@ def metered_loop(data, confidence, seed):
     return follow(loop).certify(confidence=confidence)
 
 
+def best_metered_loop(data, confidence, seed):
+    results, starts = [], [own_loop(data, 3 * seed + turn) for turn in range(3)]
+    for turn, (module, x, y, units, _) in enumerate(starts):
+        plan = {"meter": 60, "steps": 10, "batch_size": 100, "seed": 3 * seed + turn}
+        loop = rc.MeteredLoop(module, LOSS, x, y, units=units, candidates=3, **plan)
+        optimiser = loop.optimiser(pace=2**turn)
+        for _ in loop:
+            optimiser.step()
+        results.append(loop.certify(confidence=confidence))
+    return min(results, key=lambda result: result.certificate.error_bound)
+
+
 def own_posterior(origin):
     def route(data, confidence, seed):
         module, x, y, units, follow = own_loop(data, seed)
@@ -189,6 +201,7 @@ ROUTES = {
     "50 clients": federating(50, algorithm="dp-fedavg", local_steps=1),
     "PrivateLoop, each class too": private_loop,
     "MeteredLoop, each class too": metered_loop,
+    "the best of three MeteredLoops": best_metered_loop,
     **{f"own posterior, {origin} prior": own_posterior(origin) for origin in ("data-free", "split", "loop")},
     "own function and a named loss": own_function,
 }

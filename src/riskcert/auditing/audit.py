@@ -24,6 +24,7 @@ from riskcert.auditing.statistics import (
 from riskcert.auditing.targets import fitted_target, outside_target
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
+from riskcert.devices import cpu_by_default
 from riskcert.errors import (
     DataWarning,
     InputError,
@@ -125,6 +126,7 @@ class Audit:
         return f"Audit(ok={self.ok}, epsilon_lower_bound={self.epsilon_lower_bound})"
 
 
+@cpu_by_default()
 def audit(
     subject: Any,
     method: Method | None = None,

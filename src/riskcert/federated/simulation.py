@@ -16,6 +16,7 @@ from riskcert.data.dataset import Dataset, one_per_row, table_of, units_from_ids
 from riskcert.data.files import PathLike
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import NOT_A_PERSON
+from riskcert.devices import cpu_by_default
 from riskcert.engine.clipping.clipper import class_clipper
 from riskcert.engine.network.inspection import PROBE_ROWS, probe_rows
 from riskcert.engine.network.network import Network
@@ -105,6 +106,7 @@ class LocalMembers:
         return None
 
 
+@cpu_by_default()
 def federate(
     data: Dataset,
     method: Federation,

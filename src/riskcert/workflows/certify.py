@@ -30,6 +30,7 @@ from riskcert.data.tables.layout import Layout
 from riskcert.data.tables.spellings import as_written, forgiven_predictions
 from riskcert.data.tables.table import Table
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, Vouch, statements
+from riskcert.devices import cpu_by_default
 from riskcert.errors import InputError, warn_of
 from riskcert.methods.risk.recounting import stated_follow_up, stated_task
 from riskcert.methods.settings.decisions import ThresholdSetting, require_threshold, threshold_of
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from riskcert.engine.network.bounded_loss import NamedLoss
 
 
+@cpu_by_default()
 def certify(
     source: Any,
     prediction: Any = "prediction",

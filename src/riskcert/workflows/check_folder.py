@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from riskcert.data.files import PathLike, is_path
 from riskcert.data.tables.layout import LayoutOptions
+from riskcert.devices import cpu_by_default
 from riskcert.workflows.check import CheckResult, check_run
 from riskcert.workflows.monitoring.check import check_monitor
 from riskcert.workflows.runs.files import CERTIFICATE, MONITOR
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from riskcert.engine.network.bounded_loss import NamedLoss
 
 
+@cpu_by_default()
 def check(
     run: PathLike,
     data: Any = None,

@@ -14,6 +14,7 @@ from riskcert.data.checks.ids import with_unit
 from riskcert.data.dataset import Dataset, take_rows
 from riskcert.data.order import Order, fixed_order, ordering, rows_to_develop
 from riskcert.data.units import Indices, Units
+from riskcert.devices import cpu_by_default
 from riskcert.errors import InputError, failures_explained, require_seeding
 from riskcert.methods.base import Checkpoint
 from riskcert.methods.counting import Answers, count_held_out, one_row_each
@@ -76,6 +77,7 @@ class Development:
         return summarise_trials(**vars(self))
 
 
+@cpu_by_default()
 def develop(
     data: Dataset,
     method: HoldOut = HoldOut(),

@@ -11,6 +11,7 @@ from riskcert.data.hashing import digest
 from riskcert.data.images import ImageFiles
 from riskcert.data.order import Order, fixed_order
 from riskcert.data.readers.card_file import Card
+from riskcert.devices import cpu_by_default
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.errors import InputError, MixingWarning, failures_explained, warn_of
 from riskcert.methods.base import Checkpoint
@@ -131,6 +132,7 @@ def fit(
     return fit_request(request, checkpoint, ledger)
 
 
+@cpu_by_default()
 def fit_request(
     request: FitRequest,
     checkpoint: PathLike | None = None,

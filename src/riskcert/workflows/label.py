@@ -9,6 +9,7 @@ from riskcert.data.checks.screening import vouched_for
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.schema import Label
+from riskcert.devices import cpu_by_default
 from riskcert.engine.pate.aggregators import count_votes
 from riskcert.errors import InputError
 from riskcert.methods.private.aggregator import Aggregator
@@ -43,6 +44,7 @@ class Labels:
     vouched: tuple[str, ...] = ()
 
 
+@cpu_by_default()
 def label(
     data: Dataset,
     queries: Any,

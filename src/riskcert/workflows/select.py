@@ -10,6 +10,7 @@ from typing import Any, Unpack
 from riskcert.data.dataset import Dataset
 from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
+from riskcert.devices import cpu_by_default
 from riskcert.errors import InputError, require_flag, warn_of
 from riskcert.methods.base import Checkpoint, Trainer
 from riskcert.methods.choosing import shortfall
@@ -49,6 +50,7 @@ class Candidate:
     pretrained: bool = False
 
 
+@cpu_by_default()
 def select(
     data: Dataset,
     candidates: Sequence[Candidate | Method],

@@ -19,6 +19,7 @@ from riskcert.data.dataset import Dataset, take_rows
 from riskcert.data.files import PathLike, read_text, visible
 from riskcert.data.hashing import digest
 from riskcert.data.readers.sources import read_like
+from riskcert.devices import cpu_by_default
 from riskcert.errors import DataWarning, InputError, MixingWarning, require_count, warn_of
 from riskcert.methods.settings.non_private import Gibbs
 from riskcert.models.kinds import require_network
@@ -36,6 +37,7 @@ from riskcert.workflows.runs.store import keep_to_owner, require_free_file, rese
 MANIFEST, TABLE, FIGURE = "sweep.json", "sweep.csv", "sweep.png"
 
 
+@cpu_by_default()
 def sweep(
     data: Dataset,
     methods: Mapping[str, Gibbs],

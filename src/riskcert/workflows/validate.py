@@ -16,6 +16,7 @@ from riskcert.data.schema import FollowUp
 from riskcert.data.tables.layout import Layout
 from riskcert.data.units import Units
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, option, statements
+from riskcert.devices import cpu_by_default
 from riskcert.errors import InputError, warn_of
 from riskcert.methods.measuring import answers_of
 from riskcert.methods.risk.recounting import stated_columns, stated_follow_up
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 
 
+@cpu_by_default()
 def validate(
     run: PathLike,
     data: Any,

@@ -52,9 +52,9 @@ def test_a_private_run_learns_checks_and_predicts(published, big_study, tmp_path
 def test_what_ran_is_what_is_charged(big_study, monkeypatch, hold_out):
     calls, counts, noisy_mean = [], [], private_steps.noisy_mean
 
-    def spy(clipper, clip, noise, rate, stream, processes):
-        calls.append((clipper.units, noise, rate, stream.key))
-        return noisy_mean(clipper, clip, noise, rate, stream)
+    def spy(clipper, clip, noise, rate, stream, processes, drawn):
+        calls.append((clipper.units, noise, rate, drawn.noise.numpy().tobytes(), len(drawn.units)))
+        return noisy_mean(clipper, clip, noise, rate, stream, drawn=drawn)
 
     monkeypatch.setattr(private_steps, "noisy_mean", spy)
     monkeypatch.setattr(counting, "geometric_noise", lambda epsilon, stream: counts.append(epsilon) or 0)
@@ -66,6 +66,7 @@ def test_what_ran_is_what_is_charged(big_study, monkeypatch, hold_out):
         (4000 * (1 - hold_out), descent.noise_multiplier, descent.sample_rate)
     }
     assert len({call[3] for call in calls}) == len(calls) == descent.steps
+    assert np.mean([call[4] / call[0] for call in calls]) == pytest.approx(descent.sample_rate, rel=0.1)
     assert counts == [route.overall.epsilon, *([route.by_class.epsilon] * 4 if hold_out else [])]
     assert 1.99 < max(part.epsilon(1e-5) for part in evidence.spending()) <= 2
 

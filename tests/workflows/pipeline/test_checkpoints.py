@@ -18,7 +18,7 @@ STEPS = 150
 
 @pytest.fixture
 def steps(monkeypatch):
-    """The key of every step's randomness. `steps.before` runs ahead of each."""
+    """Every step's noise, or its key. `steps.before` runs ahead of each."""
 
     class Keys(list):
         def before(self):
@@ -26,10 +26,10 @@ def steps(monkeypatch):
 
     keys, noisy_mean = Keys(), private_steps.noisy_mean
 
-    def spy(*arguments, processes):
+    def spy(*arguments, processes, drawn):
         keys.before()
-        keys.append(arguments[-1].key)
-        return noisy_mean(*arguments)
+        keys.append(drawn.noise.numpy().tobytes() if drawn else arguments[-1].key)
+        return noisy_mean(*arguments, drawn=drawn)
 
     monkeypatch.setattr(private_steps, "noisy_mean", spy)
     return keys

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 
@@ -198,6 +198,10 @@ class Clipper:
         summed = self._sum(units, clip, dropout, self.trained(), is_measured=True)
         norms, is_clipped = zip((np.zeros(0), np.zeros(0, bool)), *summed.measured, strict=True)
         return ClippedSum(summed.total(), np.concatenate(norms), np.concatenate(is_clipped))
+
+    def replace_inputs(self, inputs: torch.Tensor) -> None:
+        """Read these in place of the rows' one tensor of inputs, whose shape and order they must have."""
+        self._examples = replace(self._examples, tensors=(inputs, *self._examples.tensors[1:]))
 
     def probe_losses(self, model: nn.Module) -> torch.Tensor:
         """Compute the losses of a copy of a module like the model, on the rows that probed the model."""

@@ -108,15 +108,20 @@ def dense_sum(
 
 
 class SmallStack:
-    """`dense_sum` in NumPy, whose calls cost less. It shares the layers' memory, and so follows their weights."""
+    """`dense_sum` in NumPy, whose calls cost less. It shares the memory of the layers' weights."""
 
-    def __init__(self, layers: Sequence[Any], inputs: torch.Tensor, labels: torch.Tensor, loss: ClassLoss) -> None:
+    def __init__(
+        self, layers: Sequence[Any], inputs: torch.Tensor, labels: torch.Tensor, loss: ClassLoss
+    ) -> None:
         layers = layers[type(layers[0]) is nn.Flatten :]
         self._inputs, self._labels, self._loss = inputs.flatten(1).numpy(), labels.numpy(), loss
         self._activations = layers[1::2]
         self._ids = [id(p) for layer in layers[::2] for p in (layer.weight, layer.bias) if p is not None]
         self._weights = [
-            (layer.weight.detach().numpy(), None if layer.bias is None else layer.bias.detach().numpy()[:, None])
+            (
+                layer.weight.detach().numpy(),
+                None if layer.bias is None else layer.bias.detach().numpy()[:, None],
+            )
             for layer in layers[::2]
         ]
 

@@ -30,7 +30,9 @@ def steps_at_once(units: int, size: int) -> int:
     return min(_BLOCK_BYTES // (units + 4 * size), 64)
 
 
-def draws_in_blocks(units: int, sample_rate: float, size: int, stream: Stream, spent: int) -> Iterator[StepDraws]:
+def draws_in_blocks(
+    units: int, sample_rate: float, size: int, stream: Stream, spent: int
+) -> Iterator[StepDraws]:
     """Yield the draws of each step after the first `spent`.
 
     A step's draws follow from the stream and its number, so a resumed run repeats no other step's.

@@ -15,7 +15,7 @@ from riskcert.engine.network.network import Network, Standardisation
 from riskcert.engine.training.posterior import natural_scale
 from riskcert.methods.base import RouteInputs
 from riskcert.methods.pac_bayes.defaults import pass_cost, planned_meter
-from riskcert.methods.pac_bayes.transcript import Metered, NoisyGradient, Transcript
+from riskcert.methods.pac_bayes.transcript import Metered, MeteredRows, NoisyGradient, Transcript
 from riskcert.methods.settings.priors import PrivatePrior
 from riskcert.progress import Track
 from riskcert.theory.privacy.guarantee import GaussianSteps
@@ -48,30 +48,55 @@ class Descended(NamedTuple):
     metered: Metered
 
 
+class Conditioned(NamedTuple):
+    """A network with any centre, any linear change of its inputs, and the weights to start from on those.
+
+    `spent` is the most that they added to the meter.
+    """
+
+    network: Network
+    change: torch.Tensor | None
+    start: torch.Tensor
+    spent: float
+
+    def on_plain_inputs(self, weights: torch.Tensor) -> torch.Tensor:
+        """Fold the change and the centre into the first layer. This is linear, so it suits a step too."""
+        weights = _on_plain_inputs(self.network, weights, self.change)
+        return (
+            weights if self.network.standardisation is None else _on_uncentred_inputs(self.network, weights)
+        )
+
+
 def metered_descent(settings: PrivatePrior, inputs: RouteInputs) -> Descended:
     """Condition the inputs, take the noisy steps, and average the last of them."""
     network, units = inputs.network, len(inputs.units) - inputs.set_aside
     # With rho, the plan is the most that the meter can be. About half of that is usual.
     plan = settings.meter or (units * settings.rho if settings.rho else planned_meter(network, units))
     transcript = Transcript(inputs, plan / 2 if settings.rho else plan)
-    network, change, spent = _condition(
-        transcript, network, min(plan, _AMPLE), has_features=inputs.has_features
-    )
-    start = network.start
-    if change is not None and not is_linear(network):
-        change, start = change * _GAIN, _on_plain_inputs(network, start, torch.eye(len(change)) / _GAIN)
+    conditioned = condition(transcript, network, plan, has_features=inputs.has_features)
+    network, change, start, spent = conditioned
     transcript.follow(network, change)
-    steps, rate = _schedule(settings, network, units)
+    steps, rate = schedule(settings, network, units)
     noise, mechanism = planned_steps(units, steps, rate, plan - spent)
     mechanism = mechanism.model_copy(update={"noise_multiplier": noise}) if settings.rho else mechanism
 
     steering = None if settings.rho else Steering(noise, steps)
     weights = _descend(transcript, network, start, mechanism, steering, inputs.track)
-    weights = _on_plain_inputs(network, weights, change)
-    if network.standardisation is not None and not inputs.has_features:
-        # A user can then load the saved weights into their module, with no centre to apply.
-        network, weights = inputs.network, _on_uncentred_inputs(network, weights)
-    return Descended(network, weights, transcript.close())
+    if inputs.has_features:
+        return Descended(network, _on_plain_inputs(network, weights, change), transcript.close())
+    # A user can then load the saved weights into their module, with no centre to apply.
+    return Descended(inputs.network, conditioned.on_plain_inputs(weights), transcript.close())
+
+
+def condition(transcript: MeteredRows, network: Network, plan: float, *, has_features: bool) -> Conditioned:
+    """Spend a part of the plan on making a dense stack's inputs cheap to learn from."""
+    network, change, spent = _centre_and_whiten(
+        transcript, network, min(plan, _AMPLE), has_features=has_features
+    )
+    start = network.start
+    if change is not None and not is_linear(network):
+        change, start = change * _GAIN, _on_plain_inputs(network, start, torch.eye(len(change)) / _GAIN)
+    return Conditioned(network, change, start, spent)
 
 
 def planned_steps(units: int, steps: int, rate: float, plan: float) -> tuple[float, GaussianSteps]:
@@ -81,7 +106,7 @@ def planned_steps(units: int, steps: int, rate: float, plan: float) -> tuple[flo
     return noise, GaussianSteps(noise_multiplier=least, steps=steps, sample_rate=rate)
 
 
-def _schedule(settings: PrivatePrior, network: Network, units: int) -> tuple[int, float]:
+def schedule(settings: PrivatePrior, network: Network, units: int) -> tuple[int, float]:
     """Choose the number of steps and the sample rate. A user's `steps` and `rho` are for full batches."""
     if settings.steps or settings.rho:
         return int(settings.steps or (40 if dense_layers(network) else 20)), 1.0
@@ -90,8 +115,8 @@ def _schedule(settings: PrivatePrior, network: Network, units: int) -> tuple[int
     return steps, min(epochs / steps, 1.0)
 
 
-def _condition(
-    transcript: Transcript, network: Network, plan: float, *, has_features: bool
+def _centre_and_whiten(
+    transcript: MeteredRows, network: Network, plan: float, *, has_features: bool
 ) -> tuple[Network, torch.Tensor | None, float]:
     """Centre and whiten a dense stack's inputs, where sizes show that it pays. Give the most that this spent.
 
@@ -145,7 +170,7 @@ def _on_uncentred_inputs(network: Network, weights: torch.Tensor) -> torch.Tenso
     named, first = network.unflatten(weights), dense_layers(network)[0]
     assert first.bias is not None
     assert network.standardisation is not None
-    centre = torch.tensor(network.standardisation.centre, dtype=named[first.weight].dtype)
+    centre = torch.tensor(network.standardisation.centre, dtype=named[first.weight].dtype, device="cpu")
     named[first.bias] = named[first.bias] - named[first.weight] @ centre
     return network.flatten(named)
 
@@ -180,6 +205,17 @@ class Steering:
         self.clip = min(max(self.clip * math.exp(self._pace * min(max(excess, -1), 1)), 1e-6), 1e6)
 
 
+def step_length(network: Network, steps: int) -> float:
+    """Give the learning rate for a gradient whose noise has deviation 1."""
+    drift = _LINEAR_DRIFT if is_linear(network) else _DRIFT * min(math.sqrt(_LARGE / network.size), 1)
+    return drift * float(natural_scale(network).square().mean().sqrt()) / math.sqrt(steps)
+
+
+def is_averaged(step: int, steps: int) -> bool:
+    """Tell whether the weights after a step, counted from 1, enter the final average."""
+    return step > (1 - _AVERAGED) * steps
+
+
 def _descend(
     transcript: Transcript,
     network: Network,
@@ -188,9 +224,7 @@ def _descend(
     steering: Steering | None,
     track: Track,
 ) -> torch.Tensor:
-    drift = _LINEAR_DRIFT if is_linear(network) else _DRIFT * min(math.sqrt(_LARGE / network.size), 1)
-    drift *= float(natural_scale(network).square().mean().sqrt())
-    weights, averaged = start.clone(), 0
+    weights, averaged, length = start.clone(), 0, step_length(network, mechanism.steps)
     mean = weights.clone()
     for step in track("learning the prior", mechanism.steps):
         clip, noise = (_LOW_CLIP, 0.0) if steering is None else (steering.clip, steering.noise_multiplier)
@@ -198,8 +232,8 @@ def _descend(
         gradient = transcript.gradient(weights, clip, mechanism, noise, statistics=steering is not None)
         if steering is not None:
             steering.update(gradient, noise)
-        weights.sub_(gradient.total, alpha=drift / math.sqrt(mechanism.steps))
-        if step + 1 > (1 - _AVERAGED) * mechanism.steps:
+        weights.sub_(gradient.total, alpha=length)
+        if is_averaged(step + 1, mechanism.steps):
             averaged += 1
             mean.lerp_(weights, 1 / averaged)
     return mean

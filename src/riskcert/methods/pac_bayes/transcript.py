@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from riskcert.data.units import Units
 from riskcert.engine.clipping.clipper import Clipper, class_clipper
-from riskcert.engine.draws import fill_normal
+from riskcert.engine.draws import float32_normal
 from riskcert.engine.network.network import Network
 from riskcert.engine.noise.gaussian import ROUNDING_ROOM, drawn_ahead, on_grid
 from riskcert.engine.products import float32_products
@@ -44,9 +45,9 @@ class NoisyGradient(NamedTuple):
     clipped: float
     spread: float
 
-    def mean(self, clip: float) -> torch.Tensor:
-        """Estimate the units' mean clipped gradient: the noisy sum over the sample's expected size."""
-        return self.total * (clip * self.spread * _STATISTICS)
+    def to_mean(self, clip: float) -> float:
+        """Give the factor that makes `total` an estimate of the units' mean clipped gradient."""
+        return clip * self.spread * _STATISTICS
 
 
 class Metered(NamedTuple):
@@ -78,7 +79,11 @@ class MeteredSteps:
 
     def __init__(self, size: int, planned_meter: float, failure: float, stream: Stream, unit: str) -> None:
         self.size, self._stream, self._unit = size, stream, unit
-        self._plan, self._tilt = float(planned_meter), best_tilt(planned_meter, failure)
+        self.plan, self._failure, self._tilt = (
+            float(planned_meter),
+            failure,
+            best_tilt(planned_meter, failure),
+        )
         self._readings: list[float] = []
         self._steps: Counter[tuple[float, float]] = Counter()  # by least noise multiplier and sample rate
         self._is_closed = False
@@ -109,11 +114,20 @@ class MeteredSteps:
         deviation = noise_multiplier * math.sqrt(1 + 2 * weight**2)
         self._readings[-1] = step_meter((squares + (extras**2).sum(0)) / deviation**2, rate, self._tilt)
         total = torch.cat(
-            [*(part.cpu().flatten() for part in clipped.total.values()), torch.tensor(clip * extras.sum(1))]
+            [
+                *(part.cpu().flatten() for part in clipped.total.values()),
+                torch.from_numpy(clip * extras.sum(1)),
+            ]
         )
         noisy = self._with_noise(total.div_(clip * deviation), noise)
         spread = deviation / (_STATISTICS * rate * self.size)
         return NoisyGradient(noisy[:-2], spread * float(noisy[-2]), spread * float(noisy[-1]), spread)
+
+    def with_rows(self, units: Units) -> "MeteredRows":
+        """Hand over, before the first step, to steps that can read these units' rows."""
+        assert not self._readings
+        self._is_closed = True
+        return MeteredRows(units, self.plan, self._failure, self._stream, self._unit)
 
     def close(self) -> Metered:
         """End the run, and read the meter. It is a statistic of the data, so no step may follow it."""
@@ -121,7 +135,7 @@ class MeteredSteps:
         mechanisms = (
             GaussianSteps(noise_multiplier=z, steps=n, sample_rate=q) for (z, q), n in self._steps.items()
         )
-        return Metered(np.array(self._readings), zero_out(self._unit, *mechanisms), self._tilt, self._plan)
+        return Metered(np.array(self._readings), zero_out(self._unit, *mechanisms), self._tilt, self.plan)
 
     def _next_step(self, least_noise: float, sample_rate: float) -> Stream:
         if self._is_closed:
@@ -135,16 +149,12 @@ class MeteredSteps:
         return on_grid(total + noise, 1)
 
 
-class Transcript(MeteredSteps):
-    """The noisy steps of one of `fit`'s metered routes."""
+class MeteredRows(MeteredSteps):
+    """Noisy steps that can also publish the moments of the units' rows."""
 
-    def __init__(self, inputs: RouteInputs, planned_meter: float) -> None:
-        self._units = inputs.units.cut(inputs.set_aside)[1]
-        self.is_on_disk = isinstance(self._units.inputs, np.memmap)
-        failure = Statement.overall(inputs.budget, inputs.name).route_failure
-        super().__init__(
-            len(self._units), planned_meter, failure, inputs.stream.child("transcript"), inputs.unit
-        )
+    def __init__(self, units: Units, planned_meter: float, failure: float, stream: Stream, unit: str) -> None:
+        super().__init__(len(units), planned_meter, failure, stream, unit)
+        self._units, self.is_on_disk = units, isinstance(units.inputs, np.memmap)
 
     def mean_row(self, network: Network, limit: float, noise_multiplier: float) -> torch.Tensor:
         """Publish the mean of the units' mean rows, each cut to a norm of `limit`."""
@@ -176,6 +186,32 @@ class Transcript(MeteredSteps):
         means = 1.05 * self._full_batch(total, torch.cat(parts), noise_multiplier)
         return means[:-1].view(width, width), float(means[-1]) * limit / 0.3
 
+    def _full_batch(self, total: torch.Tensor, norms: torch.Tensor, noise_multiplier: float) -> torch.Tensor:
+        """Publish the mean of vectors whose `norms` are at most 1."""
+        stream = self._next_step(noise_multiplier, 1.0)
+        self._readings[-1] = step_meter((norms / noise_multiplier).square().numpy(), 1, self._tilt)
+        deviation = noise_multiplier / (1 - ROUNDING_ROOM)
+        noise = float32_normal(stream.child("noise"), *total.shape)
+        return self._with_noise(total / deviation, noise) * (deviation / self.size)
+
+    def _mean_rows(self, network: Network) -> Iterator[torch.Tensor]:
+        """Give each unit's mean row, as the network reads it, in float64."""
+        for first in range(0, self.size, _UNITS_AT_ONCE):
+            starts = self._units.starts[first : first + _UNITS_AT_ONCE + 1]
+            rows = network.as_inputs(self._units.inputs[starts[0] : starts[-1]]).double().numpy()
+            if len(rows) >= len(starts):
+                rows = np.add.reduceat(rows, starts[:-1] - starts[0]) / np.diff(starts)[:, None]
+            yield torch.from_numpy(rows).nan_to_num(0, 0, 0)
+
+
+class Transcript(MeteredRows):
+    """The noisy steps of one of `fit`'s metered routes."""
+
+    def __init__(self, inputs: RouteInputs, planned_meter: float) -> None:
+        units, stream = inputs.units.cut(inputs.set_aside)[1], inputs.stream.child("transcript")
+        failure = Statement.overall(inputs.budget, inputs.name).route_failure
+        super().__init__(units, planned_meter, failure, stream, inputs.unit)
+
     def follow(self, network: Network, change: torch.Tensor | None = None, lmax: float | None = None) -> None:
         """Choose the network, any linear `change` of its inputs and any cap on the loss, for later steps."""
         units = self._units
@@ -199,20 +235,3 @@ class Transcript(MeteredSteps):
         """Publish one step of the followed network, at these weights."""
         self._network.set_weights(self._module, weights)
         return self.noisy_sum(self._clipper, clip, least, noise_multiplier, statistics=statistics)
-
-    def _full_batch(self, total: torch.Tensor, norms: torch.Tensor, noise_multiplier: float) -> torch.Tensor:
-        """Publish the mean of vectors whose `norms` are at most 1."""
-        stream = self._next_step(noise_multiplier, 1.0)
-        self._readings[-1] = step_meter((norms / noise_multiplier).square().numpy(), 1, self._tilt)
-        deviation = noise_multiplier / (1 - ROUNDING_ROOM)
-        noise = fill_normal(stream.child("noise"), torch.empty(total.shape, dtype=torch.float32))
-        return self._with_noise(total / deviation, noise) * (deviation / self.size)
-
-    def _mean_rows(self, network: Network) -> Iterator[torch.Tensor]:
-        """Give each unit's mean row, as the network reads it, in float64."""
-        for first in range(0, self.size, _UNITS_AT_ONCE):
-            starts = self._units.starts[first : first + _UNITS_AT_ONCE + 1]
-            rows = network.as_inputs(self._units.inputs[starts[0] : starts[-1]]).double().numpy()
-            if len(rows) >= len(starts):
-                rows = np.add.reduceat(rows, starts[:-1] - starts[0]) / np.diff(starts)[:, None]
-            yield torch.from_numpy(rows).nan_to_num(0, 0, 0)

@@ -46,7 +46,7 @@ class PrivateSteps:
             self._noises = noises_of(mechanism, size, stream.child("noise"))
 
     def settle(self) -> None:
-        """Prepare for a run in which only the weights' values change between steps, as no user's code runs."""
+        """Prepare for a run with no user's code between steps, where only the weights' values change."""
         mechanism, units = self.mechanism, self._clipper.units
         rate = mechanism.sample_rate if isinstance(mechanism, GaussianSteps) else 1 / mechanism.batches
         self._clipper.settle(rate * units)
@@ -64,10 +64,14 @@ class PrivateSteps:
         if isinstance(mechanism := self.mechanism, GaussianSteps):
             noise, rate = mechanism.noise_multiplier, mechanism.sample_rate
             drawn = None if self._draws is None else next(self._draws)
-            gradients = noisy_mean(self._clipper, self._clip, noise, rate, stream, processes=self._processes, drawn=drawn)
+            gradients = noisy_mean(
+                self._clipper, self._clip, noise, rate, stream, processes=self._processes, drawn=drawn
+            )
         else:
             gradients = self._in_turn(mechanism, stream)
-        for name, weights in self._settled.items() if self._settled else self._clipper.model.named_parameters():
+        for name, weights in (
+            self._settled.items() if self._settled else self._clipper.model.named_parameters()
+        ):
             weights.grad = gradients[name].to(weights.dtype) if name in gradients else None
 
     def _in_turn(self, mechanism: CorrelatedSteps, dropout: Stream) -> Tensors:

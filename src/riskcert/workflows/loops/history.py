@@ -78,6 +78,9 @@ class LoopRecord:
     def _loops_on_the_model(self) -> set["LoopRecord"]:
         return {other for layer in self._layers() for other in _HISTORIES.get(layer, ())}
 
+    def shares_rows(self, other: "LoopRecord") -> bool:
+        return self._rows.overlap(other._rows)
+
     def _layers(self) -> list[nn.Module]:
         model = self._model()
         assert model is not None

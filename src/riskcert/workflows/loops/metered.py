@@ -1,31 +1,46 @@
 """Metered descent for people with their own training loop: a certificate with no hold-out."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any, Unpack
 
 import torch
 from torch import nn
 
+from riskcert.data.hashing import fingerprint
 from riskcert.data.readers.card_file import Card
 from riskcert.data.vouching import Vouch, statements
+from riskcert.devices import cpu_by_default
 from riskcert.engine.clipping.objective import Loss
 from riskcert.engine.clipping.rows import Augment, Rows
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
+from riskcert.engine.network.dense import dense_layers
 from riskcert.engine.network.network import Network
 from riskcert.engine.outputs import ModuleOutputs, as_network
-from riskcert.errors import InputError, refuse, require_flag, require_number
+from riskcert.engine.products import no_autocast
+from riskcert.errors import InputError, refuse, require_flag, require_number, require_optional_count
 from riskcert.methods.counting import with_claims
-from riskcert.methods.pac_bayes.metered_descent import Steering, planned_steps
+from riskcert.methods.pac_bayes.defaults import planned_meter
+from riskcert.methods.pac_bayes.metered_descent import (
+    Steering,
+    condition,
+    planned_steps,
+    schedule,
+    step_length,
+)
 from riskcert.methods.pac_bayes.transcript import Metered, MeteredSteps
-from riskcert.methods.settings.priors import default_meter
+from riskcert.methods.settings.priors import PrivatePrior
 from riskcert.methods.settings.private import MEMORY_LIMIT, require_steps
 from riskcert.methods.settings.risk import ClaimOptions, RiskRequest
 from riskcert.randomness import Stream
-from riskcert.theory.certificate.budget import require_confidence
+from riskcert.theory.certificate.budget import FailureBudget, require_confidence
+from riskcert.theory.certificate.evidence import SearchEvidence
 from riskcert.theory.certificate.origins import MeteredOrigin
 from riskcert.theory.certificate.routes.posterior import TranscriptEvidence
 from riskcert.workflows.held_out import claims_budget
+from riskcert.workflows.loops.candidates import LoopCandidate
+from riskcert.workflows.loops.descent import MeteredDescent, Whitening, sized_network
 from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
 from riskcert.workflows.loops.start import admit_model, require_inaccurate
@@ -41,7 +56,8 @@ _EARLY_STOP = "early-stop"
 class MeteredLoop:
     """A loop of noisy gradients whose model is then certified on the same units that trained it.
 
-        loop = MeteredLoop(model, loss_fn, x, y, meter=50, steps=300, batch_size=256)
+        loop = MeteredLoop(model, loss_fn, x, y)
+        optimiser = loop.optimiser()  # or any of your own
         for step in loop:
             optimiser.step()
         result = loop.certify()
@@ -51,32 +67,41 @@ class MeteredLoop:
     loop: no loss, no accuracy, and no choice among checkpoints. The model is not private.
 
     Args:
-        model: Any module, in the mode that it is in. Only its `.grad`s are changed.
+        model: Any module, in the mode that it is in. Only its `.grad`s change, unless you use `optimiser`.
         loss_fn: As in `PrivateLoop`.
         inputs: As in `PrivateLoop`.
         targets: As in `PrivateLoop`.
-        batch_size: The expected number of units in a step.
+        batch_size: The expected number of units in a step. By default, chosen from sizes.
         meter: The nats that the steps aim to spend. More means less noise, and a larger margin. By default,
             chosen from the numbers of units and weights.
         epochs: Expected passes over the units.
-        steps: In place of epochs, the number of steps.
+        steps: In place of epochs, the number of steps. With no `batch_size`, both may be left out.
         clip: The largest norm that a unit's gradient may have. The noise falls as gradients fall below it.
+            By default it is 1 or, with the loop's own `optimiser`, follows the noisy gradients.
+        candidates: How many loops you will run on these rows, to keep the best. Each one's certificate pays
+            for that choice, and a further loop is refused. Fix all their settings before you judge any. By
+            default, a certificate pays for the loops that this process has run on the rows so far.
         units: As in `PrivateLoop`.
         augment: As in `PrivateLoop`.
         pretrained: As in `fit`.
         vouch: As in `PrivateLoop`.
         memory_limit: As in `PrivateLoop`.
-        seed: Makes the run repeatable. Keeping the best of several seeds voids the certificate.
+        seed: Makes the run repeatable. Each seed that you try is one of the `candidates`.
 
     Raises:
         InputError: If the model, the data or the settings cannot be used.
     """
 
     __slots__ = (
+        "_candidate",
         "_clip",
         "_counting_key",
         "_data",
+        "_descent",
         "_final",
+        "_has_plain_rows",
+        "_has_set_clip",
+        "_length",
         "_mechanism",
         "_metered",
         "_seeded",
@@ -84,6 +109,8 @@ class MeteredLoop:
         "_stepper",
         "_steps",
         "_taken",
+        "_whitening",
+        "_whitens",
     )
 
     def __init__(
@@ -93,11 +120,12 @@ class MeteredLoop:
         inputs: Any,
         targets: Any = None,
         *,
-        batch_size: int,
+        batch_size: int | None = None,
         meter: float | None = None,
         epochs: float | None = None,
         steps: int | None = None,
-        clip: float = 1.0,
+        clip: float | None = None,
+        candidates: int | None = None,
         units: Any = None,
         augment: Augment | None = None,
         pretrained: bool = False,
@@ -105,16 +133,22 @@ class MeteredLoop:
         memory_limit: float = MEMORY_LIMIT,
         seed: int | None = None,
     ) -> None:
-        require_steps(epochs, batch_size, clip, memory_limit)
+        require_steps(epochs, batch_size, 1.0 if clip is None else clip, memory_limit)
         self._data = data = OwnData.of(Rows(inputs, targets), units)
-        rate, count = sampling_of(data.units, batch_size, epochs, steps)
-        network = as_network(model)  # this also refuses a module that could not be saved
-        plan = default_meter(network.size, data.units) if meter is None else meter
+        require_optional_count("candidates", candidates)
+        network = sized_network(model, data.rows.examples)  # this refuses a module that could not be saved
+        count, rate = schedule(PrivatePrior(), network, data.units)
+        if (batch_size, epochs, steps) != (None, None, None):
+            rate, count = sampling_of(
+                data.units, batch_size or max(round(rate * data.units), 1), epochs, steps
+            )
+        plan = planned_meter(network, data.units) if meter is None else meter
         plan = require_number("meter", plan, 1e-6, 1e9)
         self._stepper = Stepper(model, loss_fn, data, augment, vouch, memory_limit=memory_limit)
         data.require_no_copies(self._stepper.vouched)
         record = self._stepper.record
 
+        @cpu_by_default()
         def judge() -> tuple[str, ...]:
             if not (vouched := admit_model(model, record, pretrained)):
                 require_inaccurate(as_network(model), data)
@@ -122,10 +156,16 @@ class MeteredLoop:
 
         self._stepper.admit(judge)
         noise, self._mechanism = planned_steps(data.units, count, rate, plan)
-        self._steering, self._clip, self._seeded = Steering(noise, count), float(clip), seed is not None
+        self._steering, self._clip, self._seeded = Steering(noise, count), float(clip or 1), seed is not None
         stream = Stream.from_seed(seed)
         self._counting_key = stream.child("counting").key
-        self._steps = MeteredSteps(data.units, plan, _USUAL_FAILURE, stream, data.unit or "row")
+        self._candidate = LoopCandidate(record, candidates and int(candidates))
+        failure = _USUAL_FAILURE / (candidates or 1)
+        self._steps = MeteredSteps(data.units, plan, failure, stream, data.unit or "row")
+        self._has_set_clip, self._has_plain_rows = clip is not None, augment is None and not data.rows.is_lazy
+        self._whitens, self._length = False, 0.0
+        self._descent: MeteredDescent | None = None
+        self._whitening: Whitening | None = None
         self._taken = 0
         self._final: Network | None = None
         self._metered: Metered | None = None
@@ -138,6 +178,8 @@ class MeteredLoop:
                 raise InputError(
                     "This loop has been certified, so a further step could follow its bound. Start a new one."
                 )
+            if not self._taken:
+                self._candidate.begin()
             self._taken += 1
             self._step()
             yield self._taken
@@ -145,6 +187,39 @@ class MeteredLoop:
         if self._final is None:
             with suppress(InputError):  # certify will say why
                 self._final = self._as_it_stands()
+
+    def optimiser(
+        self, *, pace: float = 1.0, average: bool = True, whiten: bool = True
+    ) -> torch.optim.Optimizer:
+        """Build an optimiser that needs no tuning, since it trains as `PrivatePrior` does.
+
+        Args:
+            pace: A factor on the learning rate, which follows each step's noise. It is the `lr` that a
+                scheduler sees.
+            average: Have the last step leave the mean of the later steps' weights.
+            whiten: Spend a part of the meter on centring and whitening the inputs, where sizes show that it
+                pays. That needs an `nn.Linear`, or a wholly trained `nn.Sequential` of them and activations,
+                on one float32 tensor of flat rows, with no `augment`. The model still reads plain rows.
+                Unless it is `pretrained`, the first turn rescales its first layer to suit.
+
+        Returns:
+            An optimiser whose `step` is to be called once in each turn.
+
+        Raises:
+            InputError: If the loop has begun, or has its optimiser already.
+        """
+        require_flag("average", average)
+        require_flag("whiten", whiten)
+        if self._taken or self._descent is not None:
+            raise InputError(
+                "A loop has one optimiser of its own. Call loop.optimiser() once, before the first turn."
+            )
+        pace, model = require_number("pace", pace, 0, 1e6, strict=True), self._stepper.clipper.model
+        self._descent, self._whitens = (
+            MeteredDescent(model, pace, self._mechanism.steps, averages=average),
+            whiten,
+        )
+        return self._descent
 
     def public(self) -> AbstractContextManager[None]:
         """Allow a `backward()` that uses none of the units, as in `PrivateLoop`."""
@@ -167,6 +242,7 @@ class MeteredLoop:
         """As in `PrivateLoop`."""
         return self._stepper.path
 
+    @cpu_by_default()
     def certify(
         self,
         *,
@@ -221,6 +297,7 @@ class MeteredLoop:
         self._final = network
         self._stepper.add_statements(vouched)
         prior, stream = metered_prior(self), Stream(self._counting_key)
+        budget, search = charged_for_candidates(self, budget)
         route = TranscriptEvidence(
             name="private", origin=prior.origin, scales=1, checkpoints=1, errors=counted.answers.tally()
         )
@@ -232,6 +309,7 @@ class MeteredLoop:
             data=counted.facts(exact=True),
             model=module_facts(network, named, "metered-loop"),
             budget=budget,
+            search=search,
             routes=(with_claims(route, counted.answers, budget, stream) if asked else route,),
             card=words,
             privacy=None,
@@ -241,17 +319,55 @@ class MeteredLoop:
 
     def _step(self) -> None:
         self._stepper.before_step(self._taken)
-        clipper = self._stepper.clipper
+        clipper, descent = self._stepper.clipper, self._descent
+        if descent is not None and self._taken == 1:
+            self._begin_descent()
+        if descent is not None and not self._has_set_clip:
+            self._clip = self._steering.clip
         noise = max(self._steering.noise_multiplier, self._mechanism.noise_multiplier)
-        noisy = self._steps.noisy_sum(clipper, self._clip, self._mechanism, noise, statistics=True)
+        with self._whitening.applied() if self._whitening else nullcontext():
+            noisy = self._steps.noisy_sum(clipper, self._clip, self._mechanism, noise, statistics=True)
         self._steering.update(noisy, noise)
+        mean = noisy.total * noisy.to_mean(self._clip)
+        mean = self._whitening.plain_step(mean) if self._whitening else mean
+        if descent is not None:
+            descent.turn, descent.rate = self._taken, self._length / noisy.to_mean(self._clip)
         trained = clipper.trained().values()
         clipper.model.zero_grad()
-        gradients = noisy.mean(self._clip).split([weights.numel() for weights in trained])
+        gradients = mean.split([weights.numel() for weights in trained])
         for weights, gradient in zip(trained, gradients, strict=True):
             weights.grad = gradient.to(weights).view(weights.shape)
         self._stepper.after_step()
 
+    @cpu_by_default()
+    def _begin_descent(self) -> None:
+        """Take the learning rate from the starting weights, and whiten any inputs that allow it."""
+        clipper, examples, least = self._stepper.clipper, self._stepper.examples, self._mechanism
+        network, inputs = sized_network(clipper.model, examples), examples.tensors[0]
+        self._length = step_length(network, least.steps)
+        is_float32 = all(tensor.dtype == torch.float32 for tensor in (inputs, *network.trained.values()))
+        if not (
+            self._whitens
+            and self._has_plain_rows
+            and examples.has_one_input
+            and is_float32
+            and dense_layers(network)
+        ):
+            return
+        self._steps = rows = self._steps.with_rows(
+            replace(self._data.arranged(), inputs=inputs.cpu().numpy())
+        )
+        with no_autocast(torch.device("cpu")):
+            conditioned = condition(rows, network, rows.plan, has_features=False)
+            if conditioned.spent:
+                restarts = "pretrained" not in self._stepper.vouched
+                self._whitening = Whitening(conditioned, clipper, inputs, restarts=restarts)
+        noise, self._mechanism = planned_steps(
+            rows.size, least.steps, least.sample_rate, rows.plan - conditioned.spent
+        )
+        self._steering = Steering(noise, least.steps)
+
+    @cpu_by_default()
     def _as_it_stands(self) -> Network:
         self._stepper.require_only_steps()
         return self._stepper.as_trained()
@@ -270,3 +386,11 @@ def metered_prior(loop: MeteredLoop) -> LoopPrior:
     origin = MeteredOrigin(**metered.origin_fields(), rivals=2)
     vouched = tuple(loop._stepper.vouched)
     return LoopPrior(loop._final, loop._data, origin, metered.workings(), vouched, loop._seeded)
+
+
+def charged_for_candidates(
+    loop: MeteredLoop, budget: FailureBudget
+) -> tuple[FailureBudget, SearchEvidence | None]:
+    """Share a failure budget among the loops that an ended one may have been chosen from."""
+    prior = metered_prior(loop)
+    return loop._candidate.charge(budget, fingerprint(prior.network.start.numpy(), prior.workings["meter"]))

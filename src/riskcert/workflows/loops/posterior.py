@@ -17,6 +17,7 @@ from riskcert.data.readers.card_file import Card
 from riskcert.data.tables.cells import canonical_id
 from riskcert.data.units import Indices, Units
 from riskcert.data.vouching import EQUAL_ROWS, Vouch, statements
+from riskcert.devices import cpu_by_default
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
@@ -41,7 +42,7 @@ from riskcert.workflows.loops.attributes import (
     quoted,
     summaries_of,
 )
-from riskcert.workflows.loops.metered import MeteredLoop, metered_prior
+from riskcert.workflows.loops.metered import MeteredLoop, charged_for_candidates, metered_prior
 from riskcert.workflows.loops.own_data import OwnData, module_facts, module_result
 from riskcert.workflows.loops.private import PrivateLoop, private_prior
 from riskcert.workflows.runs.facts import card_of, evidence_of
@@ -52,6 +53,7 @@ _UNMOVED = "unmoved-mean"
 _COMPARED_ROWS, _SCREENED_UNITS = 64, 1000
 
 
+@cpu_by_default()
 def certify_posterior(
     model: nn.Module,
     inputs: Any = None,
@@ -164,7 +166,9 @@ def certify_posterior(
     facts, task = whole.facts(exact=True), whole.answers.task
     task = task and task.take(whole.answers.units.inputs.argsort())  # back into the rows' own order
     shares = task.shares(has_calibration=False) if task else Shares(per_class and named is None, randomised)
-    budget = split_budget(confidence, {name: shares})
+    budget, search = split_budget(confidence, {name: shares}), None
+    if isinstance(prior, MeteredLoop):
+        budget, search = charged_for_candidates(prior, budget)
 
     def evaluated(drawn: GaussianWorkings) -> _Evaluated:
         outputs = ModuleOutputs(network, torch.from_numpy(drawn.weights()), spread if randomised else None)
@@ -196,6 +200,7 @@ def certify_posterior(
         data=facts,
         model=module_facts(network, named, "posterior"),
         budget=budget,
+        search=search,
         routes=(best.route,),
         privacy=None,
         card=words,

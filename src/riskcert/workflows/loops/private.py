@@ -13,6 +13,7 @@ from torch import nn
 from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
 from riskcert.data.vouching import Vouch, statements
+from riskcert.devices import cpu_by_default
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import Examples, Loss
 from riskcert.engine.clipping.rows import Augment, Rows
@@ -310,6 +311,7 @@ class PrivateLoop:
         self._stepper.require_guarantee()
         return None if self._seeded else self._guarantee(self._steps.mechanism).epsilon(self._budget.delta)
 
+    @cpu_by_default()
     def certify(
         self,
         held_out: Any,

@@ -15,6 +15,7 @@ from riskcert.data.readers.sources import read_inputs
 from riskcert.data.schema import Schema
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.vouching import REAL_VALUES, Vouch, statements
+from riskcert.devices import cpu_by_default
 from riskcert.engine.features.features import Features
 from riskcert.errors import InputError, refuse, warn_of
 from riskcert.models.classifier import Arrays, Classifier, Decision, Scores, StoredModel, require_decided
@@ -58,6 +59,7 @@ class Predictor:
     _features: Features
     _classifier: Classifier
 
+    @cpu_by_default()
     def __call__(
         self, rows: Any, *, seed: int | None = None, vouch: Vouch = (), **layout: Unpack[LayoutOptions]
     ) -> Predictions:
@@ -128,6 +130,7 @@ def pack(
     return RunFiles.parse(contents | {CERTIFICATE: as_json(issue(evidence, hashes_of(contents)))})
 
 
+@cpu_by_default()
 def restore_predictor(files: RunFiles, module: Any, backbone: "PathLike | Backbone | None") -> Predictor:
     """Rebuild a run's predictor from its files. Refuse a module or backbone that is not the certified one."""
     model, schema, facts = files.model, files.model.data_schema, files.certificate.evidence.model

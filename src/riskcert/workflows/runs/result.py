@@ -17,6 +17,7 @@ from riskcert.data.readers.sources import read_inputs
 from riskcert.data.schema import Schema
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.vouching import Vouch
+from riskcert.devices import cpu_by_default
 from riskcert.errors import InputError
 from riskcert.exports.formats import Format, exported, format_of
 from riskcert.exports.formulas import CertifiedModel
@@ -146,6 +147,7 @@ class Result(Certification):
         """
         return list(map(tuple, self.doubts(rows, **layout)))
 
+    @cpu_by_default()
     def export(
         self,
         path: PathLike,
