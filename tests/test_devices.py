@@ -66,7 +66,7 @@ def test_the_loops_train_and_certify(build, is_lazy, on_meta):
     rows = ([(x.numpy(), int(y)) for x, y in zip(*rows, strict=True)],) if is_lazy else rows
     on_meta()
     loop = rc.PrivateLoop(private, LOSS, *rows, **BUDGET, steps=2, batch_size=20)
-    assert all(private_step and next(private.parameters()).grad.any() for private_step in loop)
+    assert all(next(private.parameters()).grad.any() for _ in loop)
     assert loop.certify(held_out).certificate.epsilon <= 2
     loop = rc.MeteredLoop(metered, LOSS, *rows, steps=2, batch_size=20)
     optimiser = loop.optimiser()

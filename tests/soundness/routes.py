@@ -9,6 +9,7 @@ from torch import nn
 
 import riskcert as rc
 from riskcert.methods.pac_bayes import gaussian as pac_bayes
+from riskcert.workflows.loops import candidates
 
 QUICK = {"steps": 40, "per_class": False}
 BUDGET = {"epsilon": 2, "delta": 1e-3, "per_class": False}
@@ -68,6 +69,7 @@ LOSS = nn.CrossEntropyLoss(reduction="none")
 
 def own_loop(data, seed):
     """Give a network that can memorise, its rows, their units, and a function that trains it by any loop."""
+    candidates._BEGUN.clear()  # each run stands for a process of its own
     torch.manual_seed(seed)
     module = nn.Sequential(nn.Linear(data.inputs.shape[1], 16), nn.ReLU(), nn.Linear(16, 2))
 

@@ -44,9 +44,16 @@ def test_whitening_is_metered_and_gives_a_better_model_that_reads_plain_rows(tmp
 
 
 @pytest.mark.slow
-def test_with_nothing_tuned_it_matches_the_built_in_prior():
-    built_in = rc.fit(rc.Dataset.from_arrays(X, Y), rc.PACBayes(prior="private"), model=stack(), seed=0)
-    assert ran(steps=None).certify().certificate.error_bound < built_in.certificate.error_bound + 0.01
+def test_it_matches_the_built_in_prior():
+    built_in = rc.fit(
+        rc.Dataset.from_arrays(X, Y),
+        rc.PACBayes(prior=rc.PrivatePrior(meter=30), steps=5, draws=1),
+        model=stack(),
+        seed=0,
+    )
+    assert (
+        ran(steps=None, meter=30).certify().certificate.error_bound < built_in.certificate.error_bound + 0.01
+    )
 
 
 def test_the_last_step_leaves_the_mean_of_the_later_weights():

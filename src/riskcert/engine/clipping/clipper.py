@@ -120,7 +120,9 @@ class _Sum:
 
     def _add_clipped(self, gradients: Gradients, units: Indices) -> None:
         """Add the units' gradients, and empty `gradients` as that goes, to free its memory."""
-        squares = [part.squared_norms() for part in gradients.values()] or [torch.zeros(len(units)).double()]
+        squares = [part.squared_norms() for part in gradients.values()] or [
+            torch.from_numpy(np.zeros(len(units)))
+        ]
         factors, usable = self.factors(units, squares[0].device, torch.stack(squares).sum(0).cpu().numpy())
         while gradients:
             name, part = gradients.popitem()

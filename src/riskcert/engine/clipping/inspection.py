@@ -87,7 +87,7 @@ def inspect_objective(objective: Objective, examples: Examples) -> tuple[Sequenc
 
 def _inspect_on(objective: Objective, examples: Examples) -> tuple[Sequence[torch.Tensor], int]:
     device = next(objective.model.parameters()).device
-    tensors = examples.take(torch.arange(PROBE_ROWS) % len(examples), device)
+    tensors = examples.take(torch.arange(PROBE_ROWS, device="cpu") % len(examples), device)
     try:
         trial = copy.deepcopy(objective)
     except Exception as error:

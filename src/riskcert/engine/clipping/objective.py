@@ -100,7 +100,7 @@ class Examples:
                 values = values > 0.4
                 # An attention mask needs something to attend to, and a class-weighted loss two classes.
                 values.view(rows, -1)[:, :1] = (
-                    True if values[0].numel() > 1 else torch.arange(rows)[:, None] % 2
+                    True if values[0].numel() > 1 else torch.arange(rows, device="cpu")[:, None] % 2
                 )
             return values.to(tensor.dtype)
 
@@ -110,7 +110,9 @@ class Examples:
 def _counts_up(tensor: torch.Tensor) -> bool:
     if tensor.is_floating_point() or tensor.ndim == 0 or tensor.shape[-1] != tensor.numel():
         return False
-    return tensor.numel() > 0 and torch.equal(tensor.flatten().cpu().long(), torch.arange(tensor.numel()))
+    return tensor.numel() > 0 and torch.equal(
+        tensor.flatten().cpu().long(), torch.arange(tensor.numel(), device="cpu")
+    )
 
 
 def _require_plain_positions(inputs: Sequence[torch.Tensor], rows: int) -> None:
@@ -124,7 +126,7 @@ def _require_plain_positions(inputs: Sequence[torch.Tensor], rows: int) -> None:
 
 def _as_leaf(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return torch.tensor(value)
+        return torch.tensor(value, device="cpu")
     if value is None or isinstance(value, torch.Tensor):
         return value
     # Any other value cannot be cut into rows, so every unit's gradient would see all of it.

@@ -65,7 +65,7 @@ class IsolatedGradients:
             except (Exception, _NeedsLoopError) as error:  # the loop raises any real fault again
                 self.slowness = _first_line(error)
             if (units := len(tensors[0])) > 1:  # halve the batch, since a loop stores whole gradients
-                raise DivergedError(torch.arange(units) < units // 2)
+                raise DivergedError(torch.arange(units, device="cpu") < units // 2)
         self._watch(self._probe_gradient)
         each = [self._plain_gradient([t[unit] for t in tensors]) for unit in range(len(tensors[0]))]
         return {name: Listed(torch.stack([one.pop(name) for one in each])) for name in self._trained}
@@ -105,7 +105,7 @@ class IsolatedGradients:
             return self._intercepted(tensors) if name == "intercepted" else self._listed(tensors)
 
     def _intercepted(self, tensors: Sequence[torch.Tensor]) -> Gradients:
-        units, anchor = len(tensors[0]), torch.zeros((), requires_grad=True)
+        units, anchor = len(tensors[0]), torch.zeros((), device="cpu", requires_grad=True)
         plain = [weights.detach() for weights in self._trained.values()]
         stand_ins = [weights.expand(units, *weights.shape).requires_grad_() for weights in plain]
         uses, start = [Uses(weights.shape) for weights in plain], _generator_states(tensors[0].device)

@@ -279,7 +279,7 @@ def _taken_apart(pair: tuple[Any, Any], like: Any = None) -> tuple[Leaves, tuple
         if value is None:
             return None
         try:
-            leaves.append(torch.as_tensor(value).detach())
+            leaves.append(value.detach() if torch.is_tensor(value) else torch.as_tensor(value, device="cpu"))
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"A row holds a {type(value).__name__}. Give tensors, arrays or numbers, alone or in a dict "

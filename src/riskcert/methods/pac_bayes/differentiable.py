@@ -65,7 +65,7 @@ def _named(weights: Any) -> dict[Any, Any]:
         return dict(weights)
     if isinstance(weights, Iterable) and not torch.is_tensor(weights):
         return dict(enumerate(weights))
-    return {0: torch.as_tensor(weights)}
+    return {0: torch.as_tensor(weights, device=getattr(weights, "device", "cpu"))}
 
 
 def differentiable_bound(
@@ -90,7 +90,10 @@ def differentiable_bound(
         >>> round(float(differentiable_bound(0.03, 1500.0, 60_000, price=6.397)), 4)
         0.0848
     """
-    measured, nats = (torch.as_tensor(value, dtype=torch.float64) for value in (error, complexity))
+    measured, nats = (
+        torch.as_tensor(value, dtype=torch.float64, device=getattr(value, "device", "cpu"))
+        for value in (error, complexity)
+    )
     bound = pac_bayes_bound(measured.item(), nats.item(), units, price)
     q = min(max(measured.item(), 1e-9), 1 - 2e-9)
     p = min(max(bound, q + 1e-12), 1 - 1e-9)

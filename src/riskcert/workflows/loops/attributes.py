@@ -89,7 +89,7 @@ def answer_alike(answer: Callable[[nn.Module], torch.Tensor], first: nn.Module, 
         except Exception as error:  # the user's code may raise anything
             if is_out_of_memory(error):
                 raise
-            return torch.full((2, 1), torch.nan)
+            return torch.full((2, 1), torch.nan, device="cpu")
 
     return close(attempt(first), attempt(second))
 

@@ -14,6 +14,7 @@ from riskcert.data.files import PathLike, read_bytes
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.data.tables.periods import read_periods
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, statements
+from riskcert.devices import cpu_by_default
 from riskcert.errors import InputError, refuse, warn_of
 from riskcert.methods.settings.risk import Censoring, RiskRequest
 from riskcert.theory.certificate.certificate import Certificate
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _USE_A_TABLE = "Put the model's answers in a table, certify that column, and monitor that certificate."
 
 
+@cpu_by_default()
 def monitor(
     run: PathLike,
     data: Any,
