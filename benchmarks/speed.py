@@ -90,6 +90,21 @@ def private_loop(work: Workload, precision: str = "auto") -> Epoch:
     return epoch
 
 
+class WholeFit:
+    """A whole `fit dp-sgd`, with its checks and its certificate. Its time is shared among its epochs."""
+
+    epochs = 20
+
+    def __init__(self, work: Workload) -> None:
+        self._build, self._data = work.build, rc.Dataset.from_arrays(*work.data(), classes=list(range(10)))
+        self._method = rc.DPSGD(
+            epsilon=3, delta=1e-6, epochs=self.epochs, batch_size=work.batch_size, hold_out=0
+        )
+
+    def __call__(self) -> object:
+        return rc.fit(self._data, self._method, model=self._build())
+
+
 def prepared(work: Workload) -> tuple[Network, Units]:
     inputs, labels = (part.numpy() for part in work.data())
     network = Network(work.build().eval(), work.shape, torch.float32, 10)
@@ -161,6 +176,12 @@ def contests() -> dict[str, tuple[int, dict[str, Callable[[], Epoch]]]]:
         if name == "dense" and uses_bfloat16("auto"):
             contenders["riskcert, float32"] = partial(private_loop, work, "float32")
         found[f"DP-SGD step, {name}"] = work.rows // work.batch_size, contenders
+    for widths, rows in {(40, 48, 10): 25_600, (512, 768, 384, 10): 5120}.items():
+        modes = ("ghost", "hooks") if len(widths) == 3 else ("ghost",)
+        work = Workload(partial(dense, *widths), widths[:1], rows, 256)
+        contenders = {f"Opacus, {mode}": partial(with_opacus, work, mode) for mode in modes}
+        contenders |= {"plain": partial(plain, work), "riskcert": partial(WholeFit, work)}
+        found[f"A step of fit dp-sgd, {'-'.join(map(str, widths))}"] = rows // 256, contenders
     wide, table = WORKLOADS["dense"], WORKLOADS["table"]
     sgld, small = wide._replace(batch_size=128), table._replace(batch_size=32)
     samplers = {"posteriors": posteriors_sgld, "plain": plain, "riskcert": own_sgld}
@@ -192,13 +213,13 @@ def contests() -> dict[str, tuple[int, dict[str, Callable[[], Epoch]]]]:
     return found
 
 
-def median_seconds(epochs: dict[str, Epoch], rounds: int) -> dict[str, float]:
+def median_seconds(epochs: dict[str, Epoch], rounds: int, clock: Callable[[], float]) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in epochs}
     for _ in range(rounds + 1):
         for name, epoch in epochs.items():
-            started = time.perf_counter()
+            started = clock()
             epoch()
-            times[name].append(time.perf_counter() - started)
+            times[name].append((clock() - started) / getattr(epoch, "epochs", 1))
     return {name: statistics.median(found[1:]) for name, found in times.items()}
 
 
@@ -206,6 +227,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the works whose names contain this text")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is not idle")
     parser.add_argument("--no-memory", action="store_true")
     parser.add_argument("--alone", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -218,9 +240,10 @@ def main() -> None:
     # First, since a new process inherits this one's peak.
     pairs = [(work, name) for work, (_, makers) in chosen.items() for name in makers if not options.no_memory]
     peaks = {pair: f"{measured(__file__, '--alone', *pair)['gb']:.2f}" for pair in pairs}
+    clock = time.process_time if options.cpu_time else time.perf_counter
     print("| Work | Contender | ms | Speed-up | GB |\n|---|---|---|---|---|")
     for work, (steps, makers) in chosen.items():
-        seconds = median_seconds({name: make() for name, make in makers.items()}, options.rounds)
+        seconds = median_seconds({name: make() for name, make in makers.items()}, options.rounds, clock)
         peer = min(
             (s for name, s in seconds.items() if "Opacus" in name), default=next(iter(seconds.values()))
         )

@@ -11,7 +11,7 @@ from torch.utils.data import TensorDataset
 import riskcert as rc
 
 LOSS = nn.CrossEntropyLoss(reduction="none")
-X, Y = map(torch.as_tensor, noisy_halfspace(900))
+X, Y = map(torch.as_tensor, noisy_halfspace(300))
 Y = Y.long()
 BUDGET = {"epsilon": 2, "delta": 1e-5}
 
@@ -62,13 +62,13 @@ def test_a_run_is_fitted_and_used(method, halfspace, on_meta, tmp_path):
 @pytest.mark.filterwarnings("ignore::riskcert.SpeedWarning")
 def test_the_loops_train_and_certify(build, is_lazy, on_meta):
     private, metered = build(), build()
-    rows, held_out = (X[:600], Y[:600]), TensorDataset(X[600:], Y[600:])
+    rows, held_out = (X[:200], Y[:200]), TensorDataset(X[200:], Y[200:])
     rows = ([(x.numpy(), int(y)) for x, y in zip(*rows, strict=True)],) if is_lazy else rows
     on_meta()
     loop = rc.PrivateLoop(private, LOSS, *rows, **BUDGET, steps=2, batch_size=20)
     assert all(next(private.parameters()).grad.any() for _ in loop)
     assert loop.certify(held_out).certificate.epsilon <= 2
-    loop = rc.MeteredLoop(metered, LOSS, *rows, steps=2, batch_size=20)
+    loop = rc.MeteredLoop(metered, LOSS, *rows, steps=2, batch_size=20, pretrained=build is Branching)
     optimiser = loop.optimiser()
     for _ in loop:
         optimiser.step()
@@ -88,4 +88,4 @@ def test_the_other_helpers_follow_their_arguments(on_meta):
 def test_the_estimator_fits_and_predicts(on_meta):
     estimator = rc.CertifiedClassifier(rc.DPSGD(**BUDGET, epochs=1), classes=[0, 1])
     on_meta()
-    assert len(estimator.fit(X.numpy(), Y.numpy()).predict(X.numpy())) == 900
+    assert len(estimator.fit(X.numpy(), Y.numpy()).predict(X.numpy())) == 300

@@ -46,6 +46,8 @@ def _prose(route: RouteEvidence, certificate: Certificate) -> _Prose:
             meter = []
             if route.origin.kind == "metered":
                 meter = [f"The prior was learnt with noise, and is {_priced(route.origin.meter)}."]
+            if certificate.evidence.model.trained_by == "posterior":
+                meter.append(f"The posterior's complexity is {route.complexity:,.1f} nats.")
             return _Prose(cautions=drawn if route.randomised else [], sampling=meter)
         case "transcript":
             origin, source = route.origin, "noisy descent"

@@ -109,6 +109,9 @@ def test_every_declared_candidate_pays_for_all_and_no_more_may_run(tmp_path):
     origin = first.certificate.evidence.saved.origin
     extra = first.certificate.claims.routes[0].price - origin.price_at(origin.meter, 0.05, 1.25)
     assert extra == pytest.approx((1 + 1 / origin.tilt) * math.log(2))
+    assert f"complexity is {posterior.certificate.evidence.saved.complexity:,.1f} nats" in " ".join(
+        str(posterior).split()
+    )
     posterior.save(tmp_path / "run")
     assert rc.check(tmp_path / "run", (X, Y), model=stack())
     for declared in (None, 2, 9):
