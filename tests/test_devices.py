@@ -65,7 +65,7 @@ def test_the_loops_train_and_certify(build, is_lazy, on_meta):
     rows, held_out = (X[:200], Y[:200]), TensorDataset(X[200:], Y[200:])
     rows = ([(x.numpy(), int(y)) for x, y in zip(*rows, strict=True)],) if is_lazy else rows
     on_meta()
-    loop = rc.PrivateLoop(private, LOSS, *rows, **BUDGET, steps=2, batch_size=20)
+    loop = rc.PrivateLoop(private, LOSS, *rows, **BUDGET, steps=2, batch_size=20, stats=is_lazy)
     assert all(next(private.parameters()).grad.any() for _ in loop)
     assert loop.certify(held_out).certificate.epsilon <= 2
     loop = rc.MeteredLoop(metered, LOSS, *rows, steps=2, batch_size=20, pretrained=build is Branching)

@@ -41,6 +41,7 @@ from riskcert.theory.certificate.routes.posterior import TranscriptEvidence
 from riskcert.workflows.held_out import claims_budget
 from riskcert.workflows.loops.candidates import LoopCandidate
 from riskcert.workflows.loops.descent import MeteredDescent, Whitening, sized_network
+from riskcert.workflows.loops.display import shown
 from riskcert.workflows.loops.history import CopiedLoop
 from riskcert.workflows.loops.own_data import LoopPrior, OwnData, module_facts, module_result
 from riskcert.workflows.loops.start import admit_model, require_inaccurate
@@ -86,6 +87,7 @@ class MeteredLoop:
         pretrained: As in `fit`.
         vouch: As in `PrivateLoop`.
         memory_limit: As in `PrivateLoop`.
+        progress: Show the steps on standard error.
         seed: Makes the run repeatable. Each seed that you try is one of the `candidates`.
 
     Raises:
@@ -104,6 +106,7 @@ class MeteredLoop:
         "_length",
         "_mechanism",
         "_metered",
+        "_progress",
         "_seeded",
         "_steering",
         "_stepper",
@@ -131,8 +134,10 @@ class MeteredLoop:
         pretrained: bool = False,
         vouch: Vouch = (),
         memory_limit: float = MEMORY_LIMIT,
+        progress: bool = False,
         seed: int | None = None,
     ) -> None:
+        require_flag("progress", progress)
         require_steps(epochs, batch_size, 1.0 if clip is None else clip, memory_limit)
         self._data = data = OwnData.of(Rows(inputs, targets), units)
         require_optional_count("candidates", candidates)
@@ -166,13 +171,23 @@ class MeteredLoop:
         self._whitens, self._length = False, 0.0
         self._descent: MeteredDescent | None = None
         self._whitening: Whitening | None = None
-        self._taken = 0
+        self._taken, self._progress = 0, progress
         self._final: Network | None = None
         self._metered: Metered | None = None
 
     def __iter__(self) -> Iterator[int]:
         """Take the steps that are left, and yield the number of each, from 1."""
-        self._stepper.require_clean_turn()
+        with self._stepper.turns():
+            yield from shown(self._turns(), len(self), self._state) if self._progress else self._turns()
+
+    def __repr__(self) -> str:
+        return f"<MeteredLoop: {self._state()}, {self._data.units:,} units, clip {self._clip:.3g}>"
+
+    def _state(self) -> str:
+        # The meter is left out, since no step may follow its reading.
+        return f"step {self._taken:,} of {len(self):,}"
+
+    def _turns(self) -> Iterator[int]:
         while self._taken < len(self):
             if self._metered is not None:
                 raise InputError(
