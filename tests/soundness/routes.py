@@ -9,6 +9,7 @@ from torch import nn
 
 import riskcert as rc
 from riskcert.methods.pac_bayes import gaussian as pac_bayes
+from riskcert.workflows.loops import candidates
 
 QUICK = {"steps": 40, "per_class": False}
 BUDGET = {"epsilon": 2, "delta": 1e-3, "per_class": False}
@@ -68,6 +69,7 @@ LOSS = nn.CrossEntropyLoss(reduction="none")
 
 def own_loop(data, seed):
     """Give a network that can memorise, its rows, their units, and a function that trains it by any loop."""
+    candidates._BEGUN.clear()  # each run stands for a process of its own
     torch.manual_seed(seed)
     module = nn.Sequential(nn.Linear(data.inputs.shape[1], 16), nn.ReLU(), nn.Linear(16, 2))
 
@@ -115,6 +117,18 @@ def metered_loop(data, confidence, seed):
     module, x, y, units, follow = own_loop(data, seed)
     loop = rc.MeteredLoop(module, LOSS, x, y, units=units, meter=60, steps=10, batch_size=100, seed=seed)
     return follow(loop).certify(confidence=confidence)
+
+
+def best_metered_loop(data, confidence, seed):
+    results, starts = [], [own_loop(data, 3 * seed + turn) for turn in range(3)]
+    for turn, (module, x, y, units, _) in enumerate(starts):
+        plan = {"meter": 60, "steps": 10, "batch_size": 100, "seed": 3 * seed + turn}
+        loop = rc.MeteredLoop(module, LOSS, x, y, units=units, candidates=3, **plan)
+        optimiser = loop.optimiser(pace=2**turn)
+        for _ in loop:
+            optimiser.step()
+        results.append(loop.certify(confidence=confidence))
+    return min(results, key=lambda result: result.certificate.error_bound)
 
 
 def own_posterior(origin):
@@ -189,6 +203,7 @@ ROUTES = {
     "50 clients": federating(50, algorithm="dp-fedavg", local_steps=1),
     "PrivateLoop, each class too": private_loop,
     "MeteredLoop, each class too": metered_loop,
+    "the best of three MeteredLoops": best_metered_loop,
     **{f"own posterior, {origin} prior": own_posterior(origin) for origin in ("data-free", "split", "loop")},
     "own function and a named loss": own_function,
 }

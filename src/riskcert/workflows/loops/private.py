@@ -14,6 +14,7 @@ from torch import nn
 from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
 from riskcert.data.vouching import Vouch, statements
+from riskcert.devices import cpu_by_default
 from riskcert.engine.clipping.clipper import Clipper
 from riskcert.engine.clipping.objective import Examples, Loss
 from riskcert.engine.clipping.padding import Pad
@@ -424,6 +425,7 @@ class PrivateLoop:
         """
         return self._epsilon_after(self.total_steps)
 
+    @cpu_by_default()
     def certify(
         self,
         held_out: Any = None,
