@@ -1,4 +1,5 @@
 # The public names. lazy-loader reads this file, and imports each name when it is first used.
+from . import losses as losses
 from . import theory as theory
 from .auditing.audit import Audit as Audit
 from .auditing.audit import audit as audit

@@ -1,6 +1,7 @@
 """Run a user's module on their own rows, each alone, and judge what it gives."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from riskcert.data.units import Indices
 from riskcert.engine.clipping.rows import Rows
 from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss
-from riskcert.engine.network.calling import logits_at
+from riskcert.engine.network.calling import logits_at, map_leaves
 from riskcert.engine.network.inspection import (
     close,
     evaluated_copy,
@@ -26,11 +27,12 @@ from riskcert.engine.network.inspection import (
 from riskcert.engine.network.isolation import map_alone
 from riskcert.engine.network.network import Network, Tensors
 from riskcert.engine.network.scoring import as_certified
+from riskcert.engine.network.tokens import are_tokens, is_causal, require_no_copying, with_decoder_inputs
 from riskcert.errors import InputError, failures_explained
 from riskcert.randomness import Stream
 
 _ROWS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22
-_NAME_A_LOSS = "To certify anything else, give a loss with values from 0 to 1 (loss=)."
+_NAME_A_LOSS = "To certify anything else, give a loss (loss=), such as one of riskcert.losses."
 
 
 def as_network(module: nn.Module) -> Network:
@@ -48,6 +50,10 @@ class ModuleOutputs:
     weights: torch.Tensor
     scale: torch.Tensor | None = None
 
+    def inputs(self, rows: Rows, tensors: Sequence[torch.Tensor]) -> Any:
+        """Give what the module sees of some rows. It has no labels, but for a decoder's earlier tokens."""
+        return with_decoder_inputs(self.network.template, *rows.blind(tensors))
+
     def batches(
         self, rows: Rows, listed: Indices, stream: Stream | None = None
     ) -> Iterator[tuple[Indices, torch.Tensor, Any]]:
@@ -59,7 +65,7 @@ class ModuleOutputs:
         most = most if self.scale is None else max(1, min(_ROWS_AT_ONCE, _WEIGHTS_AT_ONCE // network.size))
 
         def of_row(module: nn.Module, weights: Tensors, *row: torch.Tensor) -> torch.Tensor:
-            return logits_at(module, weights, rows.blind([tensor[None] for tensor in row])[0])
+            return logits_at(module, weights, self.inputs(rows, [tensor[None] for tensor in row]))
 
         with network.guarded(self.weights) as module:
             for places, tensors in rows.batches(listed, most):
@@ -84,7 +90,7 @@ class ModuleOutputs:
         moved = self.weights + 0.01 * normal(Stream.from_seed(0), network.size)
 
         def run(module: nn.Module, weights: Tensors) -> torch.Tensor:
-            return logits_at(module, weights, rows.blind(row)[0])
+            return logits_at(module, weights, self.inputs(rows, row))
 
         with failures_explained(), as_certified(), network.guarded(moved) as module:
             with ExitStack() as watches, (squashed := _Probabilities()):
@@ -124,11 +130,32 @@ class ModuleOutputs:
     def losses(
         self, rows: Rows, listed: Indices, loss: BoundedLoss, stream: Stream | None = None
     ) -> NDArray[np.float64]:
-        """Compute each listed row's named loss."""
-        losses = np.zeros(len(listed))
+        """Compute each listed row's named losses, as parts of their ranges."""
+        loss = loss.settled(shift=is_causal(self.network.template) and _has_labels_key(rows))
+        self._require_no_copying(rows, loss)
+        losses = np.zeros((len(listed), len(loss.parts)))
         for places, outputs, targets in self.batches(rows, listed, stream):
             losses[places] = loss.of_rows(outputs, targets)
         return losses
+
+    def _require_no_copying(self, rows: Rows, loss: BoundedLoss) -> None:
+        def row(place: int) -> tuple[Any, Any]:
+            return rows.blind([leaf[None].cpu() for leaf in rows.leaves(place)])
+
+        def run(inputs: Any, labels: torch.Tensor) -> torch.Tensor:
+            given = map_leaves(with_decoder_inputs(template, inputs, labels), copy.deepcopy)
+            return logits_at(self.network.copy_module(self.weights), {}, given)
+
+        if not are_tokens(row(0)[1]):
+            return
+        template, places = self.network.template, np.unique(np.linspace(0, len(rows) - 1, 32, dtype=int))
+        with failures_explained(), as_certified():
+            require_no_copying(template, run, list(map(row, places)), loss)
+
+
+def _has_labels_key(rows: Rows) -> bool:
+    inputs = rows.examples.form[0]
+    return isinstance(inputs, dict) and "labels" in inputs
 
 
 def require_logits(network: Network, *, argmax_only: bool) -> None:

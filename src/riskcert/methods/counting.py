@@ -34,7 +34,7 @@ class Answers:
     Attributes:
         units: The rows' labels and units. Their inputs are not read.
         classes: How many there are, or 0 if the rows have only a named loss.
-        losses: Whether each row is wrong, or its named loss.
+        losses: Whether each row is wrong, or a column for each named loss, scaled to lie from 0 to 1.
         task: Any claims about risk, with each row's groups.
         risks: With a task, each row's probability of the condition.
     """
@@ -69,12 +69,12 @@ class Answers:
         wrong = (self.risks >= threshold) != (self.units.labels == self.task.positive)
         return replace(self, task=self.task.at(threshold), losses=wrong)
 
-    def mistakes(self, stream: Stream) -> tuple[NDArray[np.bool_], Indices]:
+    def mistakes(self, stream: Stream, loss: int = 0) -> tuple[NDArray[np.bool_], Indices]:
         """Say whether one random row of each unit is wrong, and give its label.
 
         A named loss is the chance of a mistake, so that the count is still binomial.
         """
-        losses = self.losses[rows := one_row_each(self.units, stream)]
+        losses = np.atleast_2d(self.losses.T)[loss, rows := one_row_each(self.units, stream)]
         wrong = losses if losses.dtype == bool else stream.uniform(len(rows)) - 2.0**-53 < losses
         return wrong, self.units.labels[rows]
 
@@ -145,9 +145,13 @@ def with_claims(
 def noisy_hold_out(
     answers: Answers, stream: Stream, training_units: int, epsilon: float, *, per_class: bool
 ) -> PrivateHoldOutEvidence:
-    """Release a hold-out's mistakes, overall and by class. Together they spend at most `epsilon`."""
+    """Release a hold-out's mistakes, for each loss and by class. Together they spend at most `epsilon`."""
     (wrong, labels), noise = answers.mistakes(stream.child("counted rows")), stream.child("count noise")
-    for_overall, for_classes = hold_out_epsilons(epsilon, len(wrong), answers.classes, per_class=per_class)
+    losses = len(np.atleast_2d(answers.losses.T))
+    others = [answers.mistakes(stream.child(f"rows of loss {loss}"), loss)[0] for loss in range(1, losses)]
+    for_overall, for_classes = hold_out_epsilons(
+        epsilon, len(wrong), answers.classes, per_class=per_class, losses=losses
+    )
 
     def by_class(counted: NDArray[np.bool_]) -> tuple[int, ...]:
         exact = np.bincount(labels[counted], minlength=answers.classes)
@@ -161,6 +165,7 @@ def noisy_hold_out(
         by_class=NoisyClassCounts(epsilon=for_classes, mistakes=by_class(wrong), successes=by_class(~wrong))
         if per_class
         else None,
+        other_losses=tuple(noisy_count(other, for_overall, noise) for other in others),
     )
 
 

@@ -1,5 +1,7 @@
 """Turn wrong rows into tallies. Never imports torch, so that `certify` is quick."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,7 +10,7 @@ from riskcert.theory.certificate.tally import Errors, Tally
 
 
 def tally_errors(
-    wrong: NDArray[np.bool_],
+    losses: NDArray[Any],
     labels: Indices,
     visit: Indices,
     units: Units,
@@ -16,7 +18,11 @@ def tally_errors(
     *,
     bins: bool = False,
 ) -> Errors:
-    """Tally mistakes overall and by class, given whether each row was wrong, its label and its visit."""
+    """Tally mistakes overall and by class, given each row's label, its visit, and whether it was wrong.
+
+    Named losses have a column each, from 0 to 1. The classes' tallies are of the first.
+    """
+    wrong, *others = np.atleast_2d(losses.T)
 
     def of_class(label: int) -> Tally:
         having = len(np.unique(units.unit_of_row[units.labels == label]))
@@ -25,6 +31,7 @@ def tally_errors(
     return Errors(
         overall=Tally.count(wrong, visit, len(units), bins=bins),
         by_class=tuple(map(of_class, range(classes))),
+        other_losses=tuple(Tally.count(other, visit, len(units), bins=bins) for other in others),
     )
 
 

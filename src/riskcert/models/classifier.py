@@ -11,7 +11,7 @@ from riskcert.data.units import Indices, Units
 from riskcert.errors import InputError
 from riskcert.progress import Track
 from riskcert.randomness import Stream
-from riskcert.theory.record import Record
+from riskcert.theory.record import Record, is_empty
 
 Arrays = dict[str, NDArray[Any]]
 # A row of scores for each row of the data, with one for each class.
@@ -19,10 +19,10 @@ Scores = NDArray[Any]
 
 
 class Loss(Protocol):
-    """A named loss, which is counted in place of mistakes."""
+    """Named losses, which are counted in place of mistakes."""
 
     def of_arrays(self, logits: Scores, labels: Indices) -> NDArray[np.float64]:
-        """Give a value from 0 to 1 for each row."""
+        """Give each row's losses, a column each, scaled to lie from 0 to 1."""
 
 
 class ModelSpec(Record):
@@ -33,6 +33,8 @@ class ModelSpec(Record):
     members: int | None = Field(ge=1)
     centre: tuple[float, ...] | None = None
     spread: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+    # The SHA-256 of each frozen tensor that is left out, since a pretrained model's own files have it.
+    pretrained: dict[str, str] = Field(default={}, exclude_if=is_empty)
 
 
 class StoredModel(NamedTuple):
@@ -111,7 +113,7 @@ class Classifier:
     loss: Loss | None = None
 
     def losses(self, scores: Scores, labels: Indices) -> NDArray[Any]:
-        """Say whether each row is wrong or, under a named loss, give that loss."""
+        """Say whether each row is wrong or, under named losses, give those."""
         if self.loss is None:
             return np.asarray(self.decision.classes(scores) != labels)
         return self.loss.of_arrays(self.decision.logits(scores), labels)

@@ -15,6 +15,8 @@ from riskcert.errors import InputError
 from riskcert.models.classifier import Learner, Scorer, StoredModel
 from riskcert.models.dense import DenseStack
 from riskcert.randomness import Stream
+from riskcert.theory.certificate.losses import LossRange
+from riskcert.theory.certificate.routes.base import ModelFacts
 
 if TYPE_CHECKING:
     from torch import nn
@@ -65,6 +67,18 @@ def named_loss(loss: "NamedLoss") -> "BoundedLoss | None":
     from riskcert.engine.network.bounded_loss import BoundedLoss
 
     return BoundedLoss.of(loss)
+
+
+def loss_facts(loss: "BoundedLoss | None") -> dict[str, Any]:
+    """Give the fields of `ModelFacts` that describe any named losses."""
+    ranges = [LossRange(name=one.name, low=one.low, high=one.high) for one in (loss.parts if loss else ())]
+    return {"loss": ranges[0].name if ranges else None, "losses": tuple(ranges)}
+
+
+def has_stated_ranges(loss: "BoundedLoss | None", facts: ModelFacts) -> bool:
+    """Say whether losses are as many as a run's, with the same ranges."""
+    stated = [(one.low, one.high) for one in facts.losses] or [(0, 1)] * (facts.loss is not None)
+    return [(one.low, one.high) for one in (loss.parts if loss else ())] == stated
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,7 +55,7 @@ class ModuleScorer:
         weighted = NetworkScorer(self.outputs.network, self.outputs.weights, self.outputs.scale)
         probed = None if self.forms is None else _probe(self.outputs, self.forms)
         workings = {} if probed is None else {"probe_scores": probed.numpy()}
-        return StoredModel(weighted.spec(), weighted.arrays(), workings)
+        return weighted.stored_with(workings)
 
 
 def rows_to_predict(rows: Any) -> Rows:
@@ -79,13 +79,15 @@ def restore_module(stored: StoredModel, name: str, module: nn.Module, schema: Sc
 
 def probe_forms(outputs: ModuleOutputs, rows: Rows, *, is_private: bool) -> tuple[TensorForm, ...] | None:
     """Find a form of made-up inputs, like the rows', that the module accepts."""
-    possible = _possible_forms(rows, is_private=is_private)
+    possible = _possible_forms(outputs, rows, is_private=is_private)
     return next((forms for forms in possible if _probe(outputs, forms) is not None), None)
 
 
-def _possible_forms(rows: Rows, *, is_private: bool) -> Iterator[tuple[TensorForm, ...]]:
+def _possible_forms(
+    outputs: ModuleOutputs, rows: Rows, *, is_private: bool
+) -> Iterator[tuple[TensorForm, ...]]:
     """Yield forms for made-up inputs. A private run must not show one row's own length."""
-    inputs = rows.blind([leaf[None] for leaf in rows.leaves(0)])[0]
+    inputs = outputs.inputs(rows, [leaf[None] for leaf in rows.leaves(0)])
     named = dict(enumerate(inputs)) if isinstance(inputs, tuple | list) else inputs
     named = named if isinstance(named, dict) else {None: named}
     if not all(torch.is_tensor(tensor) and tensor.ndim for tensor in named.values()):

@@ -1,7 +1,6 @@
 """A torch network behind the seam: build it, train it, store it and restore it."""
 
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +14,9 @@ from riskcert.data.units import Units
 from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.dense import dense_layers, is_linear
 from riskcert.engine.network.inspection import adopt, close, probe_scores
-from riskcert.engine.network.network import Network, Standardisation, train_only
+from riskcert.engine.network.network import Network, Standardisation, cheap_copy, train_only
 from riskcert.engine.network.presets import build_preset
+from riskcert.engine.network.pretrained import pretrained_tensors, state_hashes
 from riskcert.engine.network.scoring import WeightedNetwork
 from riskcert.engine.training.optimiser import optimiser_class, with_rate
 from riskcert.engine.training.supervised import USUAL_OPTIMISER, diverged, train
@@ -41,9 +41,14 @@ class NetworkScorer(WeightedNetwork):
         return self.exact_scores(rows, stream).numpy()
 
     def stored(self) -> StoredModel:
-        return StoredModel(self.spec(), self.arrays(), {"probe_scores": probe_scores(self).numpy()})
+        return self.stored_with({"probe_scores": probe_scores(self).numpy()})
 
-    def spec(self) -> ModelSpec:
+    def stored_with(self, workings: Arrays) -> StoredModel:
+        """Store the weights, but only a hash of the frozen ones that a pretrained model's files hold."""
+        hashes = state_hashes(self.network.template, pretrained_tensors(self.network.template))
+        return StoredModel(self._spec(hashes), self.arrays(hashes), workings)
+
+    def _spec(self, pretrained: dict[str, str]) -> ModelSpec:
         centre, spread = self.network.standardisation or (None, None)
         members = None if self.members is None else len(self.members)
         return ModelSpec(
@@ -52,16 +57,18 @@ class NetworkScorer(WeightedNetwork):
             members=members,
             centre=centre,
             spread=spread,
+            pretrained=pretrained,
         )
 
-    def arrays(self) -> Arrays:
-        """Give the module's whole state dict, under its own keys unless the network is randomised."""
+    def arrays(self, left_out: Collection[str] = ()) -> Arrays:
+        """Give the module's state dict, under its own keys unless the network is randomised."""
         if self.members is not None:
-            states = enumerate(part.arrays() for part in self.parts())
+            states = enumerate(part.arrays(left_out) for part in self.parts())
             return {
                 _MEMBER_PREFIX.format(i) + key: array for i, state in states for key, array in state.items()
             }
-        state = self.network.copy_module(self.weights).state_dict()
+        whole = self.network.copy_module(self.weights).state_dict()
+        state = {name: tensor for name, tensor in whole.items() if name not in left_out}
         if self.scale is not None:
             state = {MEAN_PREFIX + name: tensor for name, tensor in state.items()}
             scales = self.network.unflatten(self.scale)
@@ -155,7 +162,7 @@ def module_like(module: nn.Module | None, spec: ModelSpec, name: str) -> nn.Modu
             f"This run was fitted on the module {name!r}, and a run holds no code. From Python, pass such a "
             "module: riskcert.load(run, model=module) or riskcert.check(run, data, model=module)."
         )
-    model = train_only(copy.deepcopy(module), spec.trained)
+    model = train_only(cheap_copy(module), spec.trained)
     if missing := set(spec.trained) - set(dict(model.named_parameters())):
         raise other_model(name, f"it has no weights named {min(missing)!r}")
     return model
@@ -172,9 +179,14 @@ def with_stored_weights(network: Network, stored: StoredModel, name: str) -> Net
     spec = stored.spec
     members = [tensors(_MEMBER_PREFIX.format(index)) for index in range(spec.members or 0)]
     state = members[0] if members else tensors(MEAN_PREFIX if spec.randomised else "")
+    hashes = state_hashes(network.template, spec.pretrained)
+    if changed := [key for key, stated in spec.pretrained.items() if hashes.get(key) != stated]:
+        raise other_model(
+            name, f"its {changed[0]!r} is not the pretrained tensor, of which the run holds only a hash"
+        )
     try:
-        stack = torch.stack([network.with_state(member).start for member in members]) if members else None
-        network = network.with_state(state)
+        starts = [network.with_state(member, kept=hashes).start for member in members]
+        stack, network = torch.stack(starts) if members else None, network.with_state(state, kept=hashes)
     except RuntimeError as error:
         raise other_model(name, " ".join(str(error).split())) from None
     if any(network.trained[key].dtype != state[key].dtype for key in spec.trained):

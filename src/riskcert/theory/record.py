@@ -1,5 +1,6 @@
 """The base of every value that a certificate stores."""
 
+from collections.abc import Sized
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -17,3 +18,8 @@ class Record(BaseModel):
 def is_none(value: object) -> bool:
     """Tell a field that few runs have, so that the others need not store it."""
     return value is None
+
+
+def is_empty(value: Sized) -> bool:
+    """Tell the same of a tuple or a dict."""
+    return not len(value)

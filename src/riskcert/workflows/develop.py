@@ -125,6 +125,8 @@ def develop(
             f"develop forecasts a hold-out, which counts no development unit, and not {method.name}. Leave "
             "out the method, or give riskcert.HoldOut(...)."
         )
+    if (named := named_loss(loss)) is not None and (named.parts[0].low, named.parts[0].high) != (0, 1):
+        raise InputError("develop forecasts a loss from 0 to 1. Scale this one, or go to fit with it.")
     data = with_unit(data, is_private=False)
     rank, rows = fixed_order(data, seed).rank, rows_to_develop(data, seed)
     seen = take_rows(data, rows[rank[data.unit_of_row[rows]].argsort(kind="stable")])
@@ -139,7 +141,7 @@ def develop(
             image_size=image_size,
             confidence=confidence,
             risk=RiskRequest.of(claims),
-            loss=named_loss(loss),
+            loss=named,
             seed=seed,
             device=str(device),
             progress=progress,

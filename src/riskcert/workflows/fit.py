@@ -79,8 +79,9 @@ def fit(
             or the image files' commonest size up to 64. A private run takes 64.
         confidence: The probability with which all the certificate's bounds hold together.
         card: The owner's words for a model card: a TOML or Markdown file, or a dict of texts by heading.
-        loss: A function of a batch's logits and class numbers, with a value from 0 to 1 for each row, to
-            certify in place of the error. The certificate takes its name, or the key of {"name": function}.
+        loss: What to certify in place of the error: one of `riskcert.losses`, or a function of a batch's
+            logits and class numbers with a value from 0 to 1 for each row. Give several in a list, or in a
+            dict by name. They share the failure budget, and a private hold-out's epsilon.
         test: Labelled data to report an error on. It affects no choice and no bound.
         public: For `PATE`, public rows in the form of the data. They need no labels.
         seed: Gives the units another order, with other development units, and makes the run repeatable, as
@@ -211,7 +212,7 @@ def _identity(request: FitRequest) -> dict[str, Any]:
         "image size": request.image_size
         or ("fixed" if isinstance(request.data.inputs, ImageFiles) else None),
         "confidence": float(request.confidence),
-        "loss": None if request.loss is None else request.loss.name,
+        "loss": None if request.loss is None else request.loss.identity(),
         "claims about risk": request.risk.identity(),
         # Steps whose noise a seed fixed must not be resumed as private ones.
         "seed": digest(request.seed if request.seeded or request.seed is None else ["split", request.seed]),

@@ -22,7 +22,7 @@ from riskcert.methods.risk.counting import keyed_rows
 from riskcert.methods.risk.recounting import recount_problems, stated_task
 from riskcert.methods.tallying import majority_baseline
 from riskcert.models.classifier import Classifier
-from riskcert.models.kinds import as_network_scorer, named_loss
+from riskcert.models.kinds import as_network_scorer, has_stated_ranges, named_loss
 from riskcert.randomness import Stream
 from riskcert.theory.bounds.betting import distance
 from riskcert.theory.bounds.tails import mean_bound
@@ -56,11 +56,15 @@ def problems_with_data(
     schema, is_private = files.model.data_schema, files.certificate.evidence.privacy is not None
     if schema.takes_tensors and is_private:
         raise InputError("A private loop keeps no exact count to make again. Leave out the data.")
+    if not has_stated_ranges(named := named_loss(loss), files.certificate.evidence.model):
+        raise InputError(
+            "Give loss= the losses that the certificate names, in its order and with its ranges."
+        )
     dataset = None if schema.takes_tensors else read_like(data, schema, need_units=True, layout=layout)
     features, classifier = parts_of(restore_predictor(files, module, backbone))
     if dataset is None:
-        return _remeasure_module(files, data, classifier, named_loss(loss))
-    classifier = replace(classifier, loss=named_loss(loss))
+        return _remeasure_module(files, data, classifier, named)
+    classifier = replace(classifier, loss=named)
     return (_contradictions if is_private else _remeasure)(files, dataset, features, classifier)
 
 
@@ -98,7 +102,7 @@ def _agree(measured: Errors, stated: Errors) -> bool:
             return (new.units, new.groups) == (old.units, old.groups)
         return new.visits == old.visits and math.isclose(new.error, old.error, abs_tol=1e-5)
 
-    return all(map(agree, (measured.overall, *measured.by_class), (stated.overall, *stated.by_class)))
+    return all(map(agree, (*measured.by_loss, *measured.by_class), (*stated.by_loss, *stated.by_class)))
 
 
 def _remeasure_module(
@@ -178,6 +182,10 @@ def _contradictions(
     if data.units != (units := certificate.evidence.data.units):
         yield f"This data has {data.units:,} units, but the run was fitted on {units:,}."
         return
-    error = measure(classifier, prepare(data, schema, features).units).overall.error
-    if 1 - mean_bound(1 - error, units, _FALSE_ALARM) > certificate.error_bound:
+    tallies = measure(classifier, prepare(data, schema, features).units).by_loss
+    least = [1 - mean_bound(1 - tally.error, units, _FALSE_ALARM) for tally in tallies]
+    above = [
+        loss.below(part) > loss.bound for loss, part in zip(certificate.claims.losses, least, strict=False)
+    ]
+    if any(above or [least[0] > certificate.error_bound]):
         yield "The saved model's error on this data is well above its bound."

@@ -20,7 +20,7 @@ from riskcert.errors import InputError, warn_of
 from riskcert.methods.measuring import answers_of
 from riskcert.methods.risk.recounting import stated_columns, stated_follow_up
 from riskcert.methods.settings.risk import RiskRequest, RiskTask
-from riskcert.models.kinds import named_loss
+from riskcert.models.kinds import has_stated_ranges, named_loss
 from riskcert.theory.certificate.certificate import Certificate, as_earlier_run, issue
 from riskcert.theory.certificate.risk import condition_of
 from riskcert.theory.certificate.routes.base import DataFacts
@@ -78,7 +78,7 @@ def validate(
         ledger: The new data's `Ledger`, to charge `epsilon` to.
         model: As in `load`.
         backbone: As in `load`.
-        loss: The function that the run's certificate names, if it names one.
+        loss: The losses that the run's certificate names, if it names any.
         units: For a module that you trained yourself, an id for each row, in place of `unit`.
         columns: For such a module, as in `PrivateLoop.certify`.
         seed: Makes the choice of each unit's counted row repeatable, unless the release is private.
@@ -115,10 +115,12 @@ def validate(
             "validate is for one fixed network, and this run's is randomised. Give its answers to certify."
         )
     named, takes_tensors = named_loss(loss), files is not None and files.model.data_schema.takes_tensors
-    if (named and named.name) != earlier.model.loss or (files is None and named is not None):
+    names = [one.name for one in earlier.model.losses] or [earlier.model.loss]
+    is_same = names == ([one.name for one in named.parts] if named else [None])
+    if not (is_same and has_stated_ranges(named, earlier.model)) or (files is None and named is not None):
         raise InputError(
-            f"This run's named loss is {earlier.model.loss!r}. Give loss= exactly if it has one, by that "
-            "name, and the run holds its model. Otherwise use certify."
+            f"This run's named loss is {' and '.join(map(repr, names))}. Give loss= exactly if it has one, "
+            "with the same names, ranges and order, and the run holds its model. Otherwise use certify."
         )
     if takes_tensors and unit is not None:
         raise InputError("This run's module takes tensors, which have no columns. Give the ids as units=.")

@@ -14,6 +14,7 @@ from torch.nn import functional
 from riskcert.engine.draws import uniform
 from riskcert.engine.network.calling import RAGGED_FIX, call, logits_of, map_leaves, own_loss, tensors_in
 from riskcert.engine.network.dense import is_altered
+from riskcert.engine.network.handing import loss_of_outputs
 from riskcert.engine.network.isolation import vectorised
 from riskcert.errors import InputError
 from riskcert.randomness import Stream
@@ -190,7 +191,11 @@ class Objective(nn.Module):
         inputs, targets = self._assemble(tensors)
         with watch or nullcontext():
             outputs, rows = call(self.model, inputs), len(tensors[0])
-            if rows == 1 or own_loss(outputs) is None or self.loss(outputs, targets) is not own_loss(outputs):
+            if (
+                rows == 1
+                or own_loss(outputs) is None
+                or loss_of_outputs(self.loss, outputs, targets) is not own_loss(outputs)
+            ):
                 return row_losses(self.loss, outputs, targets, rows)
             # A module's own loss is a mean over its batch, so each row is run alone.
             return torch.cat([self([tensor[row : row + 1] for tensor in tensors]) for row in range(rows)])
@@ -198,7 +203,7 @@ class Objective(nn.Module):
 
 def row_losses(loss: Loss, outputs: Any, targets: Any, rows: int) -> torch.Tensor:
     """Evaluate the loss, and refuse it unless it gives one value for each row."""
-    losses = loss(outputs, targets)
+    losses = loss_of_outputs(loss, outputs, targets)
     # A module that calls squeeze() drops the row axis from a batch of one.
     if not isinstance(losses, torch.Tensor) or losses.numel() != rows:
         form = f"shape {tuple(losses.shape)}" if isinstance(losses, torch.Tensor) else type(losses).__name__

@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from torch.nn import functional
 from riskcert.data.schema import TensorForm
 from riskcert.engine.network.calling import logits_at
 from riskcert.engine.network.images import Shape
-from riskcert.engine.products import differentiable
+from riskcert.engine.products import LARGE, differentiable
 from riskcert.errors import InputError
 
 Tensors = dict[str, torch.Tensor]
@@ -90,7 +90,7 @@ class Network:
 
     def copy_module(self, weights: torch.Tensor | None = None) -> nn.Module:
         """Copy the module for the caller, with the given weights or the starting ones."""
-        module = copy.deepcopy(self.template)
+        module = cheap_copy(self.template)
         if weights is not None:
             self.set_weights(module, weights)
         return module
@@ -103,10 +103,12 @@ class Network:
         for name, value in self.unflatten(weights).items():
             module.get_parameter(name).detach().copy_(value)
 
-    def with_state(self, state: Mapping[str, torch.Tensor]) -> "Network":
-        """Return the same network, starting from a whole state dict, buffers included."""
+    def with_state(self, state: Mapping[str, torch.Tensor], kept: Collection[str] = ()) -> "Network":
+        """Return the same network, starting from a state dict, which is whole but for the `kept` tensors."""
         module = self.copy_module()
-        module.load_state_dict(state)
+        missing, unexpected = module.load_state_dict(state, strict=not kept)
+        if odd := {*missing, *unexpected}.difference(kept):
+            raise RuntimeError(f"{min(odd)!r} is in only one of the module and the state dict")
         return replace(self, template=module)
 
     def run(self, module: nn.Module, weights: Tensors, inputs: torch.Tensor) -> torch.Tensor:
@@ -142,9 +144,20 @@ class Network:
     def guarded(self, weights: torch.Tensor) -> Iterator[nn.Module]:
         """Yield a module with `weights`, and refuse it afterwards if a weight or a buffer has changed."""
         module = self.copy_module(weights)
-        before = copy.deepcopy(module)
+        before = cheap_copy(module)
         yield module
         require_same_state(before, module)
+
+
+def cheap_copy(module: nn.Module) -> nn.Module:
+    """Copy a module. A large frozen weight takes no memory until something writes to it."""
+    shared = {}
+    for weights in module.parameters():
+        is_plain = type(weights) is nn.Parameter and weights.layout == torch.strided
+        if is_plain and not weights.requires_grad and weights.numel() >= LARGE:
+            with suppress(RuntimeError):  # torch may not own its memory, which is then a file's or an array's
+                shared[id(weights)] = nn.Parameter(weights.detach()._lazy_clone(), requires_grad=False)
+    return copy.deepcopy(module, shared)
 
 
 def named_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

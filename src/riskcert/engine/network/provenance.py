@@ -42,7 +42,7 @@ def hub_tensors(module: nn.Module) -> set[str]:
     """Name the tensors that are still as the Hugging Face hub gave them, by the files in its local cache."""
     stored = defaultdict(list)
     for source in {vars(layer).get("name_or_path") for layer in module.modules()} - {None, ""}:
-        for path in _cached_weights(str(source)):
+        for path in cached_weights(str(source)):
             with safe_open(path, "pt") as weights:
                 for tensor in map(weights.get_tensor, weights.keys()):
                     stored[tensor.shape].append(_sample(tensor))
@@ -59,7 +59,7 @@ def has_hub_weights(module: nn.Module) -> bool:
     return any(name in published and weights.dim() > 1 for name, weights in module.named_parameters())
 
 
-def _cached_weights(source: str) -> list[Path]:
+def cached_weights(source: str) -> list[Path]:
     try:
         from huggingface_hub import try_to_load_from_cache  # an extra
 

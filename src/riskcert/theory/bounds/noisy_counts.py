@@ -6,6 +6,7 @@ The noise Z has P(Z = z) proportional to exp(-epsilon |z|).
 import bisect
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from scipy import special
 
 from riskcert.errors import require_count, require_number, require_probability
 from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
-from riskcert.theory.rounding import inflate, upper_end
+from riskcert.theory.rounding import float_below, inflate, upper_end
 from riskcert.theory.tensors import takes_tensors
 
 RISK_HOLD_OUT = 0.6
@@ -142,13 +143,16 @@ def sum_margin(epsilon: float, cells: int, failure: float) -> int:
     return least(lambda t: float(chances @ beyond(counts[:-1] + t)) * (1 + 1e-9) + left_out <= failure)
 
 
-def hold_out_epsilons(epsilon: float, units: int, classes: int, *, per_class: bool) -> tuple[float, float]:
-    """Choose the epsilons that the overall count and the class counts spend.
+def hold_out_epsilons(
+    epsilon: float, units: int, classes: int, *, per_class: bool, losses: int = 1
+) -> tuple[float, float]:
+    """Choose the epsilons that the overall count of each loss, and the class counts, spend.
 
     More than they need would only weaken the privacy.
     """
     half = epsilon / 2 if per_class else epsilon
-    return min(half, 25 / math.sqrt(units)), min(half, 50 * math.sqrt(classes / units)) if per_class else 0.0
+    each = float_below(Fraction(half) / losses)
+    return min(each, 25 / math.sqrt(units)), min(half, 50 * math.sqrt(classes / units)) if per_class else 0.0
 
 
 def private_hold_out(units: int) -> float:

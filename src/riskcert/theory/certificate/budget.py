@@ -1,6 +1,7 @@
 """The failure budget: how 1 - confidence is shared among a certificate's statements.
 
 A route owns `ROUTE/error` and, if it bounds each class, `ROUTE/classes`, which the classes split equally.
+Several named losses split `ROUTE/error` equally, and the classes' bounds are about the first.
 Where an error is estimated from draws, `ROUTE/error-sampling` and `ROUTE/classes-sampling` pay for that.
 Other shares, such as `ROUTE/normaliser`, pay for one event on which all the route's bounds rest.
 A route that makes claims about risk owns a share for each topic of those claims, and no other.
@@ -177,9 +178,9 @@ class Statement:
     sampling_failure: float | None
 
     @classmethod
-    def overall(cls, budget: FailureBudget, route: str) -> Self:
-        """Take the error's share or, where the error follows from other claims, the sensitivity's."""
-        return cls._of(budget, route, "sensitivity" if f"{route}/sensitivity" in budget else "error", parts=1)
+    def overall(cls, budget: FailureBudget, route: str, losses: int = 1) -> Self:
+        """Take one loss's part of the error's share or, beside claims about risk, the sensitivity's share."""
+        return cls._of(budget, route, "sensitivity" if f"{route}/sensitivity" in budget else "error", losses)
 
     @classmethod
     def of_one_class(cls, budget: FailureBudget, route: str, classes: int) -> Self:

@@ -10,6 +10,7 @@ from riskcert.theory.certificate.budget import Statement
 from riskcert.theory.certificate.claims import Claims, Status, claims_of
 from riskcert.theory.certificate.errata import doubts_of, lasting_doubts
 from riskcert.theory.certificate.evidence import EarlierRun, Evidence
+from riskcert.theory.certificate.losses import LossClaim
 from riskcert.theory.certificate.retest import Verdict
 from riskcert.theory.certificate.risk_claims import RiskClaims
 from riskcert.theory.certificate.routes.base import BoundPart
@@ -77,6 +78,11 @@ class Certificate(Record):
         return self.claims.risk
 
     @property
+    def losses(self) -> dict[str, LossClaim]:
+        """Each named loss, with its `bound` and `measured` mean in its own units. The first is the error."""
+        return {claim.name: claim for claim in self.claims.losses}
+
+    @property
     def doubts(self) -> tuple[str, ...]:
         """The known reasons why the claims may be void, whatever their `status`."""
         return doubts_of(self.evidence)
@@ -119,6 +125,7 @@ def as_earlier_run(certificate: Certificate) -> EarlierRun:
         averages_classes=evidence.averages_classes,
         is_in_doubt=bool(certificate.doubts),
         doubts=lasting_doubts(evidence),
+        losses=claims.losses,
     )
 
 
@@ -130,14 +137,19 @@ def json_schema() -> str:
 
 def bound_parts(certificate: Certificate) -> dict[BoundPart, float]:
     """Split the bound into the measured error and its margins. They explain it, and are no claims."""
-    route, bound = certificate.evidence.saved, certificate.error_bound
+    evidence, route, losses = certificate.evidence, certificate.evidence.saved, certificate.claims.losses
     claim = next(claim for claim in certificate.claims.routes if claim.name == route.name)
-    reached = min(claim.measured_error, bound)
+    if losses:  # the margins are on a scale of 0 to 1
+        claim = route.claim(evidence.data, evidence.budget, evidence.privacy)
+    reached = min(claim.measured_error, bound := claim.error_bound)
     parts: dict[BoundPart, float] = {"measured": reached}
-    failure = Statement.overall(certificate.evidence.budget, route.name).failure
+    failure = Statement.overall(evidence.budget, route.name, len(claim.by_loss)).failure
     for part, level in route.margins(claim, failure).items():
         parts[part] = min(max(level, reached), bound) - reached
         reached += parts[part]
+    if losses:
+        low, width = losses[0].low, losses[0].high - losses[0].low
+        parts = {part: low * (part == "measured") + width * size for part, size in parts.items()}
     return parts
 
 
@@ -158,7 +170,7 @@ def unsupported_claims(certificate: Certificate) -> list[str]:
 def _differences(path: str, stated: object, derived: object) -> Iterator[str]:
     if isinstance(stated, dict) and isinstance(derived, dict):
         for key in stated:
-            yield from _differences(f"{path}.{key}", stated[key], derived[key])
+            yield from _differences(f"{path}.{key}", stated[key], derived.get(key))
     elif isinstance(stated, tuple) and isinstance(derived, tuple):
         if len(stated) != len(derived):
             yield f"{path} has {len(stated)} entries, but the evidence gives {len(derived)}."

@@ -8,6 +8,7 @@ from riskcert.errors import InputError
 from riskcert.theory.certificate.assumptions import assumptions_of
 from riskcert.theory.certificate.budget import OTHER_CANDIDATES
 from riskcert.theory.certificate.evidence import Evidence, RouteEvidence
+from riskcert.theory.certificate.losses import LossClaim
 from riskcert.theory.certificate.retest import Retest, retest_of
 from riskcert.theory.certificate.risk_claims import RiskClaims
 from riskcert.theory.certificate.routes.base import (
@@ -18,7 +19,7 @@ from riskcert.theory.certificate.routes.base import (
     declared_threshold,
 )
 from riskcert.theory.privacy.calibration import require_small_delta
-from riskcert.theory.record import Record
+from riskcert.theory.record import Record, is_empty
 
 Status = Literal["certified", "conditional"]
 
@@ -50,6 +51,9 @@ class Claims(Record):
     )
     risk: RiskClaims | None = Field(default=None, description="Null unless claims about risk were asked for.")
     retest: Retest | None = Field(default=None, description="A validation's verdict on its run.")
+    losses: tuple[LossClaim, ...] = Field(
+        default=(), exclude_if=is_empty, description="Each named loss. The errors above are the first one."
+    )
 
 
 def claims_of(evidence: Evidence) -> Claims:
@@ -61,7 +65,10 @@ def claims_of(evidence: Evidence) -> Claims:
         raise InputError(f"The saved route {evidence.saved_route!r} has no evidence.")
     if len(evidence.data.classes) < 2 and (evidence.data.classes or evidence.model.loss is None):
         raise InputError("An error is about at least two classes.")
-    is_error = evidence.model.loss is None
+    is_error, losses = evidence.model.loss is None, evidence.model.losses
+    if losses and (losses[0].name != evidence.model.loss or evidence.risk_counts or evidence.sites_route):
+        raise InputError("The named losses are not those that the evidence counts.")
+    first = losses[0].above if losses else float
     threshold = evidence.model.threshold
     if threshold is not None and (
         len(evidence.data.classes) != 2 or threshold.label not in evidence.data.classes
@@ -85,14 +92,14 @@ def claims_of(evidence: Evidence) -> Claims:
         error_bound=saved.error_bound,
         confidence=evidence.budget.confidence,
         status="conditional" if conditional else "certified",
-        vacuous=saved.error_bound >= (1 - 1 / len(evidence.data.classes) if is_error else 1),
+        vacuous=saved.error_bound >= (1 - 1 / len(evidence.data.classes) if is_error else first(1)),
         units=saved.units,
         predictor=saved.predictor,
         route=saved.name,
         epsilon=epsilon,
         delta=delta,
         measured_error=saved.measured_error,
-        test_error=None if evidence.test_errors is None else evidence.test_errors.error,
+        test_error=None if evidence.test_errors is None else first(evidence.test_errors.error),
         majority_class=majority,
         baseline_error=baseline,
         warnings=(*evidence.warnings, *(text for route in evidence.routes for text in route.warnings())),
@@ -102,6 +109,9 @@ def claims_of(evidence: Evidence) -> Claims:
         trusted=_trusted(evidence),
         risk=saved.risk,
         retest=retest_of(evidence, saved),
+        losses=tuple(
+            LossClaim(**dict(loss), **dict(mean)) for loss, mean in zip(losses, saved.by_loss, strict=False)
+        ),
     )
 
 
@@ -109,7 +119,7 @@ def claim_of(route: RouteEvidence, evidence: Evidence) -> RouteClaim:
     """Derive one route's bounds, and refuse counts that are not of the run's kind, noisy or exact."""
     if route.is_private != (evidence.privacy is not None):
         raise InputError("A private run has only noisy counts, and any other run only exact ones.")
-    return route.claim(evidence.data, evidence.budget, evidence.privacy)
+    return route.claim(evidence.data, evidence.budget, evidence.privacy).in_units(evidence.model.losses)
 
 
 def _require_fixed_threshold(evidence: Evidence) -> None:

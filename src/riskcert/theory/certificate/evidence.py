@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from riskcert.theory.certificate.budget import FailureBudget
+from riskcert.theory.certificate.losses import LossClaim
 from riskcert.theory.certificate.risk import Goal
 from riskcert.theory.certificate.risk_claims import RiskClaims, RiskCounts
 from riskcert.theory.certificate.routes.base import ClassClaim, DataFacts, ModelFacts, PrivacyEvidence
@@ -20,7 +21,7 @@ from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence, RiskEvide
 from riskcert.theory.certificate.routes.sites import SitesEvidence
 from riskcert.theory.certificate.tally import Tally
 from riskcert.theory.privacy.guarantee import Guarantee
-from riskcert.theory.record import Count, PositiveCount, Record
+from riskcert.theory.record import Count, PositiveCount, Record, is_empty
 
 TalliedEvidence = (
     HoldOutEvidence | PACBayesEvidence | TranscriptEvidence | AnnealedEvidence | LangevinEvidence
@@ -78,6 +79,7 @@ class EarlierRun(Record):
     )
     is_in_doubt: bool = Field(default=False, description="Whether its own claims may be void.")
     doubts: tuple[str, ...] = Field(default=(), description="Those of its doubts that new data cannot lift.")
+    losses: tuple[LossClaim, ...] = Field(default=(), exclude_if=is_empty)
 
 
 class Evidence(Record):

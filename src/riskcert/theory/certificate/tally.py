@@ -9,7 +9,7 @@ from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.betting import Histogram, histogram
-from riskcert.theory.record import Count, PositiveCount, Record
+from riskcert.theory.record import Count, PositiveCount, Record, is_empty
 from riskcert.theory.rounding import float_above
 
 _RESOLUTION = 2**24
@@ -89,3 +89,10 @@ class Errors(Record):
 
     overall: Tally
     by_class: tuple[Tally, ...]
+    other_losses: tuple[Tally, ...] = Field(
+        default=(), exclude_if=is_empty, description="Of several named losses, each after the first."
+    )
+
+    @property
+    def by_loss(self) -> tuple[Tally, ...]:
+        return self.overall, *self.other_losses

@@ -32,6 +32,7 @@ from riskcert.methods.counting import Answers, at_goal
 from riskcert.methods.settings.risk import RiskRequest, RiskTask
 from riskcert.methods.tallying import tally_errors
 from riskcert.models.classifier import Arrays, Classifier, Decision, Scores
+from riskcert.models.kinds import loss_facts
 from riskcert.models.module import ModuleScorer, probe_forms
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.evidence import Evidence
@@ -253,7 +254,7 @@ def module_facts(network: Network, loss: BoundedLoss | None, trained_by: Trained
         preset=False,
         features="none",
         trained_weights=network.size,
-        loss=None if loss is None else loss.name,
+        **loss_facts(loss),
         trained_by=trained_by,
     )
 

@@ -95,6 +95,15 @@ class FitRequest:
             raise InputError(
                 "Claims about risk are about right and wrong answers. Leave out them or the loss."
             )
+        if (
+            self.loss is not None
+            and len(self.loss.parts) > 1
+            and self.is_private
+            and getattr(self.method, "hold_out", None) == 0
+        ):
+            raise InputError(
+                "A private run needs a hold-out for several losses. Give one loss, or leave out hold_out."
+            )
         if not self.method.counts_unseen_units():
             self.risk.require_exact_hold_out(self.method.name)
         if self.risk.time is not None and self.test is not None:

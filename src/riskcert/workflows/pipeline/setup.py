@@ -41,7 +41,7 @@ from riskcert.methods.plans import planner_of
 from riskcert.methods.settings.decisions import class_weights_of, threshold_of
 from riskcert.methods.settings.risk import RiskTask
 from riskcert.models.classifier import Scorer
-from riskcert.models.kinds import Blueprint, is_module, is_network, name_of, owners_part
+from riskcert.models.kinds import Blueprint, is_module, is_network, loss_facts, name_of, owners_part
 from riskcert.randomness import Stream
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.claims import claim_of
@@ -253,7 +253,7 @@ class Setup:
             estimator=None if scorer.size is not None else "kept-by-owner" if is_kept else "onnx",
             threshold=self.threshold,
             class_weights=self.class_weights,
-            loss=None if self.request.loss is None else self.request.loss.name,
+            **loss_facts(self.request.loss),
             trained_by="function" if self.request.method.has_own_training() else None,
         )
 

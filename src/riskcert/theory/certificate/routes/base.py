@@ -3,18 +3,19 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory.certificate.budget import FailureBudget, Statement
+from riskcert.theory.certificate.losses import LossRange, MeanClaim
 from riskcert.theory.certificate.risk_claims import RiskClaims
 from riskcert.theory.certificate.slices import Slice
 from riskcert.theory.certificate.tally import Errors, Tally
 from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.privacy.guarantee import Guarantee
-from riskcert.theory.record import Count, PositiveCount, Record
+from riskcert.theory.record import Count, PositiveCount, Record, is_empty
 
 PredictorKind = Literal["one-network", "randomised"]
 BoundPart = Literal["measured", "sampling", "choices", "learning", "noise", "overfitting"]
@@ -99,7 +100,12 @@ class ModelFacts(Record):
     predictions: str | None = Field(
         default=None, description="The column that held an outside model's answers."
     )
-    loss: str | None = Field(default=None, description="The loss in [0, 1] that stands in for the 0-1 error.")
+    loss: str | None = Field(default=None, description="The loss that stands in for the 0-1 error.")
+    losses: tuple[LossRange, ...] = Field(
+        default=(),
+        exclude_if=is_empty,
+        description="That loss and any others. If empty, its range is 0 to 1.",
+    )
     trained_by: TrainedBy | None = Field(default=None, description="What of the user's own code trained it.")
 
     @property
@@ -174,6 +180,28 @@ class RouteClaim(Record):
     )
     classes: tuple[ClassClaim, ...]
     risk: RiskClaims | None = None
+    other_losses: tuple[MeanClaim, ...] = Field(default=(), exclude_if=is_empty)
+
+    @property
+    def by_loss(self) -> tuple[MeanClaim, ...]:
+        return MeanClaim(bound=self.error_bound, measured=self.measured_error), *self.other_losses
+
+    def in_units(self, losses: Sequence[LossRange]) -> Self:
+        """Convert the figures from a scale of 0 to 1 to the units of the named losses, if there are any."""
+        if len(self.other_losses) != len(losses[1:]):
+            raise InputError(f"The evidence of route {self.name!r} does not count each named loss once.")
+        if not losses:
+            return self
+
+        def converted(claim: Record) -> dict[str, Any]:
+            names = ("error_bound", "measured_error", "published_bound", "lever_bound")
+            return {
+                name: losses[0].above(value) for name, value in claim if name in names and value is not None
+            }
+
+        classes = tuple(claim.model_copy(update=converted(claim)) for claim in self.classes)
+        others = tuple(map(MeanClaim.in_units, self.other_losses, losses[1:]))
+        return self.model_copy(update=converted(self) | {"classes": classes, "other_losses": others})
 
 
 class RouteRecord(Record, ABC):
@@ -244,10 +272,13 @@ def require_consistent(
 ) -> None:
     """Refuse tallies that do not fit the data. Each of `networks` visits every unit, unless that is None."""
     overall, by_class = errors.overall, errors.by_class
-    tallies = (overall, *by_class)
+    tallies = (*errors.by_loss, *by_class)
     faults = {
         f"counts {overall.units} units, but its origin leaves {units}": overall.units != units or units < 1,
         "is not of the kind that its name says": route != due_name,
+        "counts its losses on different visits": any(
+            (t.units, t.visits) != (units, overall.visits) for t in errors.other_losses
+        ),
         "does not tally every class": len(by_class) != len(data.classes),
         "has class counts that do not add up": bool(by_class)
         and (

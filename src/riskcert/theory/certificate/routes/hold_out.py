@@ -9,6 +9,7 @@ from riskcert.theory.bounds.betting import GRID, betting_limit, is_histogram_of
 from riskcert.theory.bounds.risk import misranking_bound, threshold_rank
 from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
+from riskcert.theory.certificate.losses import MeanClaim
 from riskcert.theory.certificate.risk import Goal
 from riskcert.theory.certificate.risk_claims import RiskCounts
 from riskcert.theory.certificate.risk_claims.base import Limits
@@ -64,13 +65,17 @@ class HoldOutEvidence(RouteRecord):
         def bound(tally: Tally, statement: Statement) -> float:
             return held_out_bound(tally, data, statement.failure)
 
+        each = Statement.overall(budget, self.name, len(self.errors.by_loss))
         return RouteClaim(
             name=self.name,
             predictor="one-network",
-            error_bound=bound(self.errors.overall, Statement.overall(budget, self.name)),
+            error_bound=bound(self.errors.overall, each),
             measured_error=self.errors.overall.error,
             units=units,
             classes=tallied_class_claims(self.name, self.errors, data, budget, bound),
+            other_losses=tuple(
+                MeanClaim(bound=bound(t, each), measured=t.error) for t in self.errors.other_losses
+            ),
         )
 
     def risk_limits(self, counts: RiskCounts, data: DataFacts, budget: FailureBudget) -> Limits:

@@ -14,6 +14,7 @@ from riskcert.theory.bounds.pac_bayes import pac_bayes_bound
 from riskcert.theory.bounds.tails import clopper_pearson, mean_bound
 from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
+from riskcert.theory.certificate.losses import MeanClaim
 from riskcert.theory.certificate.routes.base import (
     BoundPart,
     ClassClaim,
@@ -26,7 +27,7 @@ from riskcert.theory.certificate.slices import Slice, SliceBound, margin_bound, 
 from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.privacy.accounting import Steps
 from riskcert.theory.privacy.guarantee import ClippedSteps, Guarantee, PureMechanism, keeps_order, zero_out
-from riskcert.theory.record import Count, Record
+from riskcert.theory.record import Count, Record, is_empty
 from riskcert.theory.rounding import float_above, float_below, inflate
 
 
@@ -52,7 +53,7 @@ class NoisyRecord(RouteRecord):
 
     @abstractmethod
     def count_epsilons(self) -> tuple[float, float]:
-        """Give the most that an overall count, and that the class counts, cost any unit."""
+        """Give the most that the overall counts, and that the class counts, cost any unit."""
 
     @abstractmethod
     def _exposures(self, training: Guarantee, released: Guarantee) -> tuple[Guarantee, ...]:
@@ -123,21 +124,34 @@ class PrivateHoldOutEvidence(NoisyHoldOutRecord):
     training_units: Count
     overall: NoisyCount
     by_class: NoisyClassCounts | None
+    other_losses: tuple[NoisyCount, ...] = Field(default=(), exclude_if=is_empty)
+
+    @property
+    def by_loss(self) -> tuple[NoisyCount, ...]:
+        return self.overall, *self.other_losses
 
     def trained_units(self, data: DataFacts) -> int:
         return self.training_units
 
     def claim(self, data: DataFacts, budget: FailureBudget, privacy: PrivacyEvidence | None) -> RouteClaim:
         units = _checked_units(self, data, self.kind)
-        failure = Statement.overall(budget, self.name).failure
-        bound = noisy_count_bound(self.overall.mistakes, units, self.overall.epsilon, failure)
-        if self.by_class is None:
-            return _claim(self, bound, units, ())
-        each = Statement.of_one_class(budget, self.name, len(data.classes))
-        return _claim(self, bound, units, self.class_claims(self.by_class, data.classes, each.failure))
+        failure = Statement.overall(budget, self.name, len(self.by_loss)).failure
+        first, *others = (
+            MeanClaim(
+                bound=noisy_count_bound(count.mistakes, units, count.epsilon, failure),
+                measured=noisy_rate(count.mistakes, units),
+            )
+            for count in self.by_loss
+        )
+        classes: tuple[ClassClaim, ...] = ()
+        if self.by_class is not None:
+            each = Statement.of_one_class(budget, self.name, len(data.classes))
+            classes = self.class_claims(self.by_class, data.classes, each.failure)
+        return _claim(self, first.bound, units, classes).model_copy(update={"other_losses": tuple(others)})
 
     def count_epsilons(self) -> tuple[float, float]:
-        return self.overall.epsilon, 0.0 if self.by_class is None else self.by_class.epsilon
+        overall = float_above(sum((Fraction(count.epsilon) for count in self.by_loss), Fraction()))
+        return overall, 0.0 if self.by_class is None else self.by_class.epsilon
 
 
 class _TrainingCountRecord(NoisyRecord):

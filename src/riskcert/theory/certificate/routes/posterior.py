@@ -23,6 +23,7 @@ from riskcert.theory.bounds.prices import data_free_price, published_price
 from riskcert.theory.bounds.tails import mean_bound
 from riskcert.theory.bounds.transcript import transcript_bound
 from riskcert.theory.certificate.budget import FailureBudget, Statement
+from riskcert.theory.certificate.losses import MeanClaim
 from riskcert.theory.certificate.mixing import Mixing
 from riskcert.theory.certificate.origins import NETWORK_RIVALS, MeteredOrigin, MeteredSGLDOrigin, Origin
 from riskcert.theory.certificate.risk import EDGES
@@ -106,7 +107,7 @@ class PosteriorRecord(RouteRecord):
         def bound(tally: Tally, statement: Statement) -> float:
             return self.bound(*self._terms(tally, statement, budget), tally.units, statement, units)
 
-        overall, published = Statement.overall(budget, name), None
+        overall, published = Statement.overall(budget, name, len(errors.by_loss)), None
         error_bound = bound(errors.overall, overall)
         if (epsilon := self.origin.pure_epsilon(units)) is not None:
             price = published_price(units, epsilon, overall.failure, self.choices)
@@ -123,6 +124,9 @@ class PosteriorRecord(RouteRecord):
             published_bound=published,
             lever_bound=self._lever_bound(budget) if f"{name}/lever" in budget else None,
             classes=tallied_class_claims(name, errors, data, budget, bound),
+            other_losses=tuple(
+                MeanClaim(bound=bound(t, overall), measured=t.error) for t in errors.other_losses
+            ),
         )
 
     def slice_bound(self, units: int, budget: FailureBudget) -> SliceBound:
