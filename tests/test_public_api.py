@@ -25,7 +25,7 @@ def is_constructed(kind):
 
 
 def public_callables():
-    for module in (riskcert, riskcert.theory):
+    for module in (riskcert, riskcert.losses, riskcert.theory):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isclass(value):

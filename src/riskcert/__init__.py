@@ -1,6 +1,6 @@
 """Train a classifier and certify how often it can be wrong on new data.
 
-Only the names in `__all__`, and those in the `__all__` of `riskcert.losses` and `riskcert.theory`, are public.
+Only the names in `__all__`, here and in `riskcert.losses` and `riskcert.theory`, are public.
 """
 
 from importlib import import_module

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 from riskcert.data.units import Indices
-from riskcert.engine.clipping.rows import Rows
+from riskcert.engine.clipping.rows import Leaves, Rows
 from riskcert.engine.draws import normal
 from riskcert.engine.network.bounded_loss import BoundedLoss
 from riskcert.engine.network.calling import logits_at, map_leaves
@@ -31,7 +31,7 @@ from riskcert.engine.network.tokens import are_tokens, is_causal, require_no_cop
 from riskcert.errors import InputError, failures_explained
 from riskcert.randomness import Stream
 
-_ROWS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22
+_ROWS_AT_ONCE, _WEIGHTS_AT_ONCE, _LOGITS_AT_ONCE = 64, 2**22, 2**24
 _NAME_A_LOSS = "To certify anything else, give a loss (loss=), such as one of riskcert.losses."
 
 
@@ -68,7 +68,7 @@ class ModuleOutputs:
             return logits_at(module, weights, self.inputs(rows, [tensor[None] for tensor in row]))
 
         with network.guarded(self.weights) as module:
-            for places, tensors in rows.batches(listed, most):
+            for places, tensors in self._within_memory(rows, rows.batches(listed, most)):
                 drawn = {}
                 if self.scale is not None:
                     noise = normal(stream, len(places), network.size)
@@ -77,6 +77,18 @@ class ModuleOutputs:
                     outputs = map_alone(of_row, module, drawn, *tensors)
                 # A lone row's axis is easily squeezed away.
                 yield places, outputs[:, 0] if outputs.shape[1:2] == (1,) else outputs, rows.blind(tensors)[1]
+
+    def _within_memory(
+        self, rows: Rows, batches: Iterator[tuple[Indices, Leaves]]
+    ) -> Iterator[tuple[Indices, Leaves]]:
+        """Split batches with a label for each token. No vocabulary is wider than the widest weight."""
+        widest = max(max(weights.shape, default=1) for weights in self.network.template.parameters())
+        for places, tensors in batches:
+            labels, step = rows.blind([tensor[:1] for tensor in tensors])[1], len(places)
+            if are_tokens(labels) and self.scale is None:
+                step = max(1, _LOGITS_AT_ONCE // (widest * labels.numel() or 1))
+            for at in range(0, len(places), step):
+                yield places[at : at + step], [tensor[at : at + step] for tensor in tensors]
 
     def require_fixed(
         self, rows: Rows, *originals: nn.Module, gives_classes: bool, gives_risks: bool

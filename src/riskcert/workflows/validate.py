@@ -115,7 +115,7 @@ def validate(
             "validate is for one fixed network, and this run's is randomised. Give its answers to certify."
         )
     named, takes_tensors = named_loss(loss), files is not None and files.model.data_schema.takes_tensors
-    names = [one.name for one in earlier.model.losses] or [earlier.model.loss]
+    names = [earlier.model.loss, *(one.name for one in earlier.model.losses[1:])]
     is_same = names == ([one.name for one in named.parts] if named else [None])
     if not (is_same and has_stated_ranges(named, earlier.model)) or (files is None and named is not None):
         raise InputError(

@@ -56,13 +56,13 @@ def require_no_copying(
     early = int(0 in delays.values())
     scored = [place for place in (labels[0] != IGNORED).nonzero()[:, 0].tolist() if place >= early]
     starts = {id(given[place]): delay for place, delay in delays.items()}
+
+    def changed_from(cut: int) -> torch.Tensor:
+        others = map_leaves(inputs, lambda t: _changed(t, cut + starts[id(t)]) if id(t) in starts else t)
+        return run(others, _changed(labels, cut))
+
     for cut in {*scored[:1], *scored[len(scored) // 2 :][:1], *scored[-2:]}:
-        others = map_leaves(
-            inputs, lambda t, cut=cut: _changed(t, cut + starts[id(t)]) if id(t) in starts else t
-        )
-        before, after = (
-            found[:, : cut + 1 - early] for found in (logits, run(others, _changed(labels, cut)))
-        )
+        before, after = (found[:, : cut + 1 - early] for found in (logits, changed_from(cut)))
         if not nearly_equal(before, after, 1e-5):
             raise InputError(
                 "The module's logits for a token change with that token or a later one, so it could copy "
