@@ -1,18 +1,19 @@
 """Certify a saved run on new units, such as another site's or a later year's, at its own threshold."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from riskcert.data.checks.new_rows import NewRows
 from riskcert.data.checks.overlap import seen_before
-from riskcert.data.dataset import Dataset, table_of, with_classes, written_labels
+from riskcert.data.dataset import Dataset, place_of, table_of, with_classes, written_labels
 from riskcert.data.files import PathLike
-from riskcert.data.follow_up import by_horizon, written_classes
+from riskcert.data.follow_up import by_horizon, follow_up_of, written_classes
 from riskcert.data.readers.card_file import Card
 from riskcert.data.readers.predictions import read_predictions
 from riskcert.data.readers.schema_file import Declaration
 from riskcert.data.readers.sources import read_new_units
 from riskcert.data.schema import FollowUp
+from riskcert.data.tables.cells import plain_text
 from riskcert.data.tables.layout import Layout
 from riskcert.data.units import Units
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, option, statements
@@ -126,24 +127,10 @@ def validate(
         raise InputError("This run's module takes tensors, which have no columns. Give the ids as units=.")
     if not takes_tensors and (units is not None or columns is not None):
         raise InputError("units and columns are for a module that you trained. Name a column with unit=.")
-    if files is None:
-        held_out, findings = _outside_answers(certificate, data, unit, layout, asked, release)
-        findings += seen_before(held_out.data, None, read_traces(run), earlier.data.rows)
-    else:
-        predictor = restore_predictor(files, model, backbone)
-        held_out, inputs = (
-            _module_answers(files, predictor, named, data, units, columns, asked, release)
-            if takes_tensors
-            else _fitted_answers(files, predictor, named, data, unit, layout, asked, release)
-        )
-        _require_new(earlier.data, held_out.fingerprint)
-        findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
-    if _may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in held_out.data.vouched:
-        findings.append(
-            "These may be the run's own people: it keeps nothing by which to know them"
-            + (", and this data has as many units as it had" if earlier.privacy else "")
-            + f". If they are other people, pass {option(OTHER_PEOPLE)}."
-        )
+    saved = SavedRun(run, certificate, files, model, backbone, named)
+    held_out, findings = new_answers(
+        saved, data, asked, release, unit=unit, layout=layout, units=units, columns=columns
+    )
     update = {"trained_weights": None, "estimator": None, "preset": False}
     evidence = release.evidence(
         held_out,
@@ -153,6 +140,55 @@ def validate(
         validates=as_earlier_run(certificate),
     )
     return Certification(issue(evidence, {file.name: file.sha256 for file in certificate.files}))
+
+
+class SavedRun(NamedTuple):
+    """A run that has passed its check, with whatever of its model and its loss the owner must give again."""
+
+    folder: PathLike
+    certificate: Certificate
+    files: RunFiles | None
+    model: Any
+    backbone: PathLike | None
+    loss: "BoundedLoss | None" = None
+
+
+def new_answers(
+    saved: SavedRun,
+    source: Any,
+    asked: RiskRequest,
+    release: Release,
+    *,
+    unit: str | None,
+    layout: Layout,
+    units: Any = None,
+    columns: Any = None,
+) -> tuple[HeldOut, list[str]]:
+    """Get a run's answers on new data, with the findings if that may not be new."""
+    folder, certificate, files, model, backbone, loss = saved
+    earlier = certificate.evidence
+    if isinstance(source, Dataset) and (declared := source.schema.follow_up) is not None:
+        declared = follow_up_of(asked.time, asked.horizon, asked.competing, declared) or declared
+        asked = replace(asked, time=declared.time, horizon=declared.horizon, competing=declared.competing)
+    if files is None:
+        held_out, findings = _outside_answers(certificate, source, unit, layout, asked, release)
+        findings += seen_before(held_out.data, None, read_traces(folder), earlier.data.rows)
+    else:
+        predictor = restore_predictor(files, model, backbone)
+        held_out, inputs = (
+            _module_answers(files, predictor, loss, source, units, columns, asked, release)
+            if files.model.data_schema.takes_tensors
+            else _fitted_answers(files, predictor, loss, source, unit, layout, asked, release)
+        )
+        _require_new(earlier.data, held_out.fingerprint)
+        findings = list(seen_before(held_out.data, inputs, files.workings, earlier.data.rows))
+    if _may_be_the_runs_own(certificate, files, held_out.data) and OTHER_PEOPLE not in held_out.data.vouched:
+        findings.append(
+            "These may be the run's own people: it keeps nothing by which to know them"
+            + (", and this data has as many as it had" if earlier.privacy else "")
+            + f". If they are other people, pass {option(OTHER_PEOPLE)}."
+        )
+    return held_out, findings
 
 
 def _may_be_the_runs_own(certificate: Certificate, files: RunFiles | None, data: Dataset) -> bool:
@@ -173,8 +209,18 @@ def _follow_up(certificate: Certificate, asked: RiskRequest, release: Release) -
     release.require_able(asked, own := stated_follow_up(counts))
     if own is not None and asked.horizon not in (None, own.horizon):
         raise InputError(f"This run is about a horizon of {own.horizon:g}. Leave out the horizon.")
-    asked = asked if counts is None else replace(asked, positive=counts.positive)
-    return asked.follow_up(own, certificate.evidence.data.classes)
+    if counts is not None and place_of(asked.positive, [counts.positive]) < 0 and asked.positive is not None:
+        raise InputError(f"This run's condition is {counts.positive!r}. Leave out positive.")
+    asked, stated = (
+        asked if counts is None else replace(asked, positive=counts.positive),
+        certificate.evidence.data,
+    )
+    follow_up = asked.follow_up(own, stated.classes)
+    if follow_up is not None and plain_text(follow_up.time) in map(plain_text, stated.columns or ()):
+        raise InputError(
+            f"This model reads {follow_up.time!r}, which is the follow-up time. Fit again, with --time."
+        )
+    return follow_up
 
 
 def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: Release) -> RiskTask | None:
