@@ -41,7 +41,8 @@ def test_a_stored_run_passes_its_check(run):
     if run.name.startswith("own"):
         x, y = noisy_halfspace(200)
         model, is_private = torch.nn.Linear(5, 2), run.name == "own-private-loop"
-        assert rc.check(run, None if is_private else (x, y), model=model).problems == ()
+        loss = [rc.losses.log_loss(4), rc.losses.top_k(1)] if run.name == "own-losses" else None
+        assert rc.check(run, None if is_private else (x, y), model=model, loss=loss).problems == ()
         return
     data = run.parent / {"bars": "bars.npz", "grey": "grey.npz"}.get(run.name[:4], "patients.csv")
     assert rc.check(run, None if run.name.startswith("federated") else data).problems == ()
