@@ -217,3 +217,15 @@ def test_one_function_serves_as_the_training_loss_and_the_certified_one(read):
     measured = trained(loop, model).certify(loss=chance_of_error).certificate.claims.measured_error
     assert measured == pytest.approx(1 - model(X)["logits"].softmax(1)[range(600), Y].mean().item(), abs=1e-6)
     assert measured < 0.45
+
+
+def test_the_summary_and_the_page_give_each_bound_in_its_own_units(tmp_path):
+    result = by_fit(rc.HoldOut())[0]
+    result.save(tmp_path)
+    summary, page = " ".join(str(result).split()), (tmp_path / "report.html").read_text()
+    assert summary.count("%") == 1  # the confidence
+    for claim in result.certificate.losses.values():
+        stated = f"{np.ceil(claim.bound * 1e4) / 1e4:.4f}"
+        assert f"{claim.name!r} loss of at most {stated}" in summary
+        (tmp_path / "report.html").write_text(page.replace(stated, "0.0001"))
+        assert not rc.check(tmp_path)

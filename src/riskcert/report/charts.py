@@ -9,14 +9,14 @@ from riskcert.theory.certificate.routes.base import BoundPart
 from riskcert.theory.certificate.spending import Point
 
 _MEANINGS: dict[BoundPart, tuple[str, str]] = {
-    "measured": ("Measured error", "the mistakes on the units behind the bound"),
+    "measured": ("Measured error", "the mistakes on the data behind the bound"),
     "sampling": ("Chance", "another sample of this size could have given more mistakes"),
     "choices": ("Choices", "the price of the starting point, and of everything that was picked from a list"),
-    "learning": ("Learning", "the model was trained on these same units, and may have fitted their quirks"),
+    "learning": ("Learning", "the model was trained on this same data, and may have fitted its quirks"),
     "noise": ("Privacy noise", "the count was published with noise"),
     "overfitting": (
         "Learning",
-        "the model was trained on these same units, and privacy limits that advantage",
+        "the model was trained on this same data, and privacy limits that advantage",
     ),
 }
 # The plot's corners, in the units of its view box.
@@ -42,10 +42,12 @@ class Plot(NamedTuple):
 
 def segments(certificate: Certificate) -> list[Segment]:
     """Split the bound into the chart's labelled segments, leaving out margins too small to show."""
+    losses = certificate.claims.losses
+    least = 5e-5 * (losses[0].high - losses[0].low if losses else 1)
     return [
         Segment(part, *_MEANINGS[part], size)
         for part, size in bound_parts(certificate).items()
-        if size > 5e-5 or part == "measured"
+        if size > least or part == "measured"
     ]
 
 

@@ -4,18 +4,27 @@ import html
 import re
 from collections.abc import Iterator
 
-from riskcert.report import privacy_wording, wording
+from riskcert.report import amounts, privacy_wording, wording
 from riskcert.report.risk import tables
 from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
 
-# The templates put no other element inside a marked one.
+# An element inside a marked one has another name, and no digit in its tags.
 _MARKED = re.compile(r'<(\w+)[^<>]* data-claim="([^"]*)">(.*?)</\1>', re.DOTALL)
 _FIGURE = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?%?")
 
 
-def misstated_texts(page: str, certificate: Certificate) -> Iterator[str]:
-    """Yield each text of the certificate's whose figures the page lacks, or has changed."""
+def misstated_texts(page: str, certificate: Certificate) -> list[str]:
+    """List each text of the certificate's whose figures the page lacks, or has changed.
+
+    The whole page must follow one rounding: today's, or that of the release which stored it.
+    """
+    with figures.earlier_rounding():
+        earlier = list(_misstated(page, certificate))
+    return min(list(_misstated(page, certificate)), earlier, key=len)
+
+
+def _misstated(page: str, certificate: Certificate) -> Iterator[str]:
     marks = [(name, _figures(html.unescape(text))) for _, name, text in _MARKED.findall(page)]
     if not marks:
         yield from (phrase.strip("<>") for phrase in _unmarked_phrases(certificate) if phrase not in page)
@@ -39,7 +48,7 @@ def _sentences(certificate: Certificate) -> dict[str, str]:
 def _cells(certificate: Certificate) -> dict[str, str]:
     claims = certificate.claims
     if claims.risk is None:
-        cells = {f"classes.{i}": figures.bound_percent(c.error_bound) for i, c in enumerate(claims.classes)}
+        cells = {f"classes.{i}": amounts.bound(claims, c.error_bound) for i, c in enumerate(claims.classes)}
         return cells | {f"sites.{i}": wording.site_bound(site) for i, site in enumerate(claims.sites)}
     shown = (tables.measures(certificate), *(section.table for section in tables.sections(certificate)))
     texts = (cell for table in shown for row in table.rows for cell in row)

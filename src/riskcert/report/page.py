@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from riskcert.report import charts, method_wording, privacy_wording, route_wording, wording
+from riskcert.report import amounts, charts, method_wording, nouns, privacy_wording, route_wording, wording
 from riskcert.report.risk import curves, model_card, sentences, tables
 from riskcert.report.risk.model_card import Specification
 from riskcert.theory import figures
@@ -38,7 +38,9 @@ def render_comparison(runs: Sequence[tuple[str, Certificate]]) -> str:
     failure = sum(1 - Fraction(repr(certificate.confidence)) for _, certificate in runs)
     privacy_curves = [person_curve(certificate.evidence) for _, certificate in runs]
     bounds = [
-        tables.classes_by_name(c.claims, c.evidence.averages_classes) | tables.risk_by_name(c.risk)
+        tables.losses_by_name(c.claims)
+        | tables.classes_by_name(c.claims, c.evidence.averages_classes)
+        | tables.risk_by_name(c.risk)
         for _, c in runs
     ]
     return render(
@@ -63,8 +65,10 @@ def render(name: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(
+        amounts=amounts,
         figures=figures,
         risk={"curves": curves, "model_card": model_card, "sentences": sentences, "tables": tables},
+        nouns=nouns,
         wording=wording,
         method_wording=method_wording,
         route_wording=route_wording,

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
+from riskcert.report import amounts
+from riskcert.report.nouns import noun
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.evidence import RouteEvidence
-from riskcert.theory.figures import bound_percent
 
 ROUTE_TITLES = {
     "data-free": "PAC-Bayes, data-free prior",
@@ -35,8 +36,9 @@ def _prose(route: RouteEvidence, certificate: Certificate) -> _Prose:
             return _prose(route.route, certificate)
         case "hold-out" | "private-hold-out" | "noisy-risk":
             held_out = (
-                f"The model was made from {route.trained_units(certificate.evidence.data):,} units. The "
-                f"bound comes from its mistakes on the other {certificate.units:,}, which it never saw."
+                f"The model was made from {route.trained_units(certificate.evidence.data):,} "
+                f"{noun(certificate)}s. The bound comes from its mistakes on the other "
+                f"{certificate.units:,}, which it never saw."
             )
             return _Prose(basis=[held_out])
         case "pac-bayes":
@@ -73,8 +75,8 @@ def basis(certificate: Certificate) -> list[str]:
     """Say which units the bound comes from, where that is not all of them."""
     if certificate.evidence.model.is_outside:
         return [
-            "The bound comes from the model\u2019s mistakes on units that, as its owner declares, it never "
-            "saw."
+            f"The bound comes from the model\u2019s mistakes on {noun(certificate)}s that, as its owner "
+            "declares, it never saw."
         ]
     return list(_prose(certificate.evidence.saved, certificate).basis)
 
@@ -89,12 +91,13 @@ def sampling_notes(certificate: Certificate) -> list[str]:
     notes = list(_prose(certificate.evidence.saved, certificate).sampling)
     for claim in certificate.claims.routes:
         if claim.published_bound is not None:
-            published = bound_percent(claim.published_bound)
+            published = amounts.bound(certificate.claims, claim.published_bound)
             notes.append(f"At the published price, the {claim.name!r} route's bound would be {published}.")
         if claim.lever_bound is not None:
+            lever = amounts.bound(certificate.claims, claim.lever_bound)
             notes.append(
                 f"Lever's bound, for the {claim.name!r} route's ideal Gibbs classifier and with a "
-                f"Monte Carlo term that counts chains, is {bound_percent(claim.lever_bound)}."
+                f"Monte Carlo term that counts chains, is {lever}."
             )
     return notes
 
@@ -107,7 +110,7 @@ def route_note(certificate: Certificate) -> str:
     kept = (
         "The one with the tightest bound was kept"
         if is_tightest
-        else "Tighter ones ranked the units clearly worse than the one that was kept"
+        else f"Tighter ones ranked the {noun(certificate)}s clearly worse than the one that was kept"
     )
     paid = "and every bound pays for that choice. A hold-out is usually tightest."
     return f"Each route trained its own model. {kept}, {paid}"

@@ -1,5 +1,9 @@
 """Sentences on a certificate's bounds, which the summary and the page share."""
 
+from decimal import ROUND_FLOOR
+
+from riskcert.report import amounts
+from riskcert.report.nouns import assumption_text, noun
 from riskcert.report.risk import sentences
 from riskcert.report.route_wording import predictor_cautions
 from riskcert.theory.certificate.certificate import Certificate
@@ -29,29 +33,54 @@ def verdict(certificate: Certificate) -> list[str]:
         if retest.rate == "error"
         else f"goal of {confidence_percent(retest.stated)} {retest.rate}"
     )
+    found = f"{retest.rate} is from {lower_percent(retest.lower)} to {bound_percent(retest.upper)}"
+    if retest.loss is not None:
+        loss = certificate.losses[retest.loss]
+        stated = f"bound of {amounts.in_units(loss, retest.stated)} on {loss.name!r}"
+        least = amounts.in_units(loss, retest.lower, ROUND_FLOOR)
+        found = f"mean is from {least} to {amounts.in_units(loss, retest.upper)}"
     advice = {
         "confirmed": "",
-        "undecided": " More units would narrow that.",
+        "undecided": f" More {noun(certificate)}s would narrow that.",
         "refuted": " Do not rely on the run's certificate for this population.",
     }
     return [
         f"{retest.verdict.capitalize()}: the run's {stated} is {retest.verdict} on the new data, where the "
-        f"{retest.rate} is from {lower_percent(retest.lower)} to {bound_percent(retest.upper)}."
+        f"{found}."
         f"{advice[retest.verdict]}"
     ]
 
 
 def headline(certificate: Certificate) -> str:
+    return " ".join([main_claim(certificate), *findings(certificate)])
+
+
+def findings(certificate: Certificate) -> list[str]:
+    """Give the end of the headline, which stands on lines of its own."""
+    return [] if certificate.risk is None else sentences.findings(certificate)
+
+
+def main_claim(certificate: Certificate) -> str:
     """State what was asked for: the rates at the threshold, or else the error bound."""
     if certificate.risk is not None:
         return sentences.headline(certificate)
     claims, unit = certificate.claims, certificate.evidence.data.unit
     subject = "this randomised classifier" if claims.predictor == "randomised" else "this model"
-    cases = "new cases" if unit is None else f"a new unit's rows (by {unit!r}), on average"
+    cases = "new cases" if unit is None else f"a new {noun(certificate)}'s rows (by {unit!r}), on average"
     if claims.sites:
         is_whole = all(site.error_bound is not None for site in claims.sites)
         cases += f", at each {'site' if is_whole else 'site that reported'}"
-    if (loss := certificate.evidence.model.loss) is not None:
+    if claims.losses:
+        means = ", and ".join(
+            f"a mean {one.name!r} loss of at most {amounts.in_units(one, one.bound)} "
+            f"(on a scale of {one.low:g} to {one.high:g})"
+            for one in claims.losses
+        )
+        return (
+            f"With {confidence_percent(claims.confidence)} confidence, {subject} has {means} on {cases}. "
+            f"Below, its error means {'the first' if claims.losses[1:] else 'that'} loss."
+        )
+    if (loss := certificate.evidence.model.loss) is not None:  # a run from before losses had ranges
         return (
             f"With {confidence_percent(claims.confidence)} confidence, {subject} has a mean {loss!r} loss of "
             f"at most {bound_percent(claims.error_bound)} on {cases}, where 100% is a loss of 1. Below, its "
@@ -92,7 +121,8 @@ def site_notes(certificate: Certificate) -> list[str]:
         return []
     steps = getattr(private.training.mechanisms[0], "steps", 0)
     return [
-        "Each site's bounds come from its own held-out units. The other figures are the worst site's.",
+        f"Each site's bounds come from its own held-out {noun(certificate)}s. The other figures are the "
+        "worst site's.",
         *(
             f"Site {site.name!r} gave a usable gradient in {site.rounds:,} of {steps:,} rounds."
             for site in route.sites
@@ -105,7 +135,7 @@ def cautions(certificate: Certificate) -> list[str]:
     """List what a reader must not miss: unverifiable conditions, warnings and a weak bound."""
     claims = certificate.claims
     lines = [
-        f"This holds only on a condition that nobody can check: {assumption.text}"
+        f"This holds only on a condition that nobody can check: {assumption_text(assumption, certificate)}"
         for assumption in certificate.assumptions
         if assumption.basis == "unverifiable"
     ]
@@ -115,6 +145,11 @@ def cautions(certificate: Certificate) -> list[str]:
     if claims.vacuous and claims.risk is None:
         baseline = "guessing a class at random" if certificate.evidence.model.loss is None else "any model"
         lines.append(f"The bound is vacuous: {baseline} would meet it.")
+    lines += [
+        f"The bound on {one.name!r} is vacuous: any model would meet it."
+        for one in claims.losses[1:]
+        if one.vacuous
+    ]
 
     return lines + predictor_cautions(certificate)
 
@@ -125,14 +160,14 @@ def class_note(certificate: Certificate) -> str:
         return "Each class's bound is on the error among new cases that truly belong to it."
     if not certificate.evidence.averages_classes:
         return (
-            "Each class's bound is on the error on one random row of a new unit, when that row is of the "
-            "class. A unit whose rows are mostly of other classes counts for little. It does not bound the "
-            "error over all rows of the class, which is higher if units with many rows are harder."
+            f"Each class's bound is on the error on one random row of a new {noun(certificate)}, when that "
+            "row is of the class. One whose rows are mostly of other classes counts for little. It does not "
+            "bound the error over all rows of the class, which is higher if those with many rows are harder."
         )
     return (
-        "Each class's bound is on the part of a unit's rows of that class that is wrong, averaged over new "
-        "units that have any. It does not bound the error over all rows of the class, which is higher if "
-        "units with many such rows are harder."
+        "Each class's bound is on the part of a patient's rows of that class that is wrong, averaged over "
+        "new patients who have any. It does not bound the error over all rows of the class, which is higher "
+        "if patients with many such rows are harder."
     )
 
 
@@ -141,13 +176,21 @@ def measurements(certificate: Certificate, *, baseline: bool = True) -> list[str
     if certificate.risk is not None:
         return [sentences.rule(certificate), *sentences.notes(certificate)]
     claims, is_noisy = certificate.claims, certificate.evidence.privacy is not None
-    tested = "" if claims.test_error is None else f", and {percent(claims.test_error)} on the test data"
+    tested = (
+        ""
+        if claims.test_error is None
+        else f", and {amounts.measured(claims, claims.test_error)} on the test data"
+    )
     about = "about " if is_noisy else ""
     if claims.sites and all(site.error_bound is None for site in claims.sites):
         return [f"No site counted its mistakes{tested.replace(', and', ', but its error was')}."]
     lines = [
-        f"Its error was {about}{percent(claims.measured_error)} on the {claims.units:,} units behind the "
-        f"bound{tested}."
+        f"Its error was {about}{amounts.measured(claims, claims.measured_error)} on the {claims.units:,} "
+        f"{noun(certificate)}s behind the bound{tested}."
+    ]
+    lines += [
+        f"Its mean {one.name!r} loss was {about}{amounts.in_units(one, one.measured)}."
+        for one in claims.losses[1:]
     ]
     if baseline and claims.majority_class is not None:
         rate = percent(claims.baseline_error)
@@ -158,12 +201,12 @@ def measurements(certificate: Certificate, *, baseline: bool = True) -> list[str
 def unit_note(certificate: Certificate) -> str:
     """Say what one unit is: a row, a person or a client."""
     if (unit := certificate.evidence.data.unit) is None:
-        return "The unit is one row: each row is taken to be a different person or case."
+        return "Each row is taken to be a different person or case."
     if certificate.claims.trusted == "server":
-        return "The unit is one client, with all its rows. Each counts the same however many rows it has."
+        return "Each client counts once, with all its rows, however many it has."
     return (
-        f"The unit is one person or case: all the rows with the same {unit!r}. A unit's rows are never split "
-        "between training and testing, and each unit counts the same however many rows it has."
+        f"A patient here is one person or case: all the rows with the same {unit!r}. Those rows are never "
+        "split between training and testing, and each patient counts the same however many there are."
     )
 
 
@@ -180,9 +223,10 @@ def detection_rates(certificate: Certificate) -> list[str]:
     proviso = f", if {positive.label!r} is the condition" if condition is None else ""
     names, cases = ("Sensitivity", "Specificity"), "cases"
     if certificate.evidence.averages_classes:
-        names, cases = ("Per-unit detection", "Per-unit clearance"), "rows, averaged over units that have any"
+        names = ("Per-patient detection", "Per-patient clearance")
+        cases = "rows, averaged over patients who have any"
     elif certificate.evidence.data.unit is not None:
-        cases = "cases, among one random row of each unit"
+        cases = f"cases, among one random row of each {noun(certificate)}"
     return [
         f"{name}: it is right on at least {least_percent(claim.error_bound)} of true {claim.label!r} {cases}."
         for name, claim in ((names[0] + proviso, positive), (names[1], negative))
