@@ -109,7 +109,7 @@ def absolute_error(most: float) -> Loss:
     Returns:
         A loss from 0 to `most`.
     """
-    most = require_number("most", most, 1e-30, 1e30)
+    most = require_number("most", most, 1e-12, 1e12)
 
     def distance(outputs: torch.Tensor, targets: Any) -> torch.Tensor:
         predicted, truth = _paired(outputs, targets)
