@@ -195,6 +195,14 @@ def test_a_validation_is_refuted_by_any_of_the_losses(epsilon, tmp_path):
         )
 
 
+def test_a_run_that_states_its_privacy_alone_is_validated_on_any_losses(tmp_path):
+    by_loop(rc.PrivateLoop, **PRIVATE, insecure_noise=True).certify().save(tmp_path)
+    new = (NEW[:500], NEW_Y[:500])
+    validated = rc.validate(tmp_path, new, model=nn.Linear(5, 2), loss=SEVERAL)
+    assert -10 < validated.certificate.losses["nats"].bound < -9
+    assert "'Brier score'" in str(validated)
+
+
 def test_several_losses_need_a_private_run_to_have_a_hold_out():
     with pytest.raises(rc.InputError, match="needs a hold-out"):
         by_fit(rc.DPSGD(**PRIVATE, hold_out=0))

@@ -187,5 +187,5 @@ def _contradictions(
     above = [
         loss.below(part) > loss.bound for loss, part in zip(certificate.claims.losses, least, strict=False)
     ]
-    if any(above or [least[0] > certificate.error_bound]):
+    if any(above or [least[0] > certificate.claims.required_bound]):
         yield "The saved model's error on this data is well above its bound."

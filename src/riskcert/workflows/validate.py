@@ -21,7 +21,7 @@ from riskcert.errors import InputError, warn_of
 from riskcert.methods.measuring import answers_of
 from riskcert.methods.risk.recounting import stated_columns, stated_follow_up
 from riskcert.methods.settings.risk import RiskRequest, RiskTask
-from riskcert.models.kinds import has_stated_ranges, named_loss
+from riskcert.models.kinds import has_stated_ranges, loss_facts, named_loss
 from riskcert.theory.certificate.certificate import Certificate, as_earlier_run, issue
 from riskcert.theory.certificate.risk import condition_of
 from riskcert.theory.certificate.routes.base import DataFacts
@@ -116,6 +116,12 @@ def validate(
             "validate is for one fixed network, and this run's is randomised. Give its answers to certify."
         )
     named, takes_tensors = named_loss(loss), files is not None and files.model.data_schema.takes_tensors
+    if earlier.states_privacy_alone:  # it has no claim to test, so any loss will do
+        if named is not None and asked:
+            raise InputError(
+                "Claims about risk are about right and wrong answers. Leave out them or the loss."
+            )
+        earlier = earlier.model_copy(update={"model": earlier.model.model_copy(update=loss_facts(named))})
     names = [earlier.model.loss, *(one.name for one in earlier.model.losses[1:])]
     is_same = names == ([one.name for one in named.parts] if named else [None])
     if not (is_same and has_stated_ranges(named, earlier.model)) or (files is None and named is not None):
@@ -137,7 +143,7 @@ def validate(
         earlier.model.model_copy(update=update),
         findings,
         card=words or earlier.card,
-        validates=as_earlier_run(certificate),
+        **({} if earlier.states_privacy_alone else {"validates": as_earlier_run(certificate)}),
     )
     return Certification(issue(evidence, {file.name: file.sha256 for file in certificate.files}))
 

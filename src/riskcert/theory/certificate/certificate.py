@@ -36,14 +36,18 @@ class Certificate(Record):
     files: tuple[FileHash, ...]
 
     def __repr__(self) -> str:
-        shown = ("status", "error_bound", "confidence", "units", "epsilon", "delta")
+        of_bound = () if self.error_bound is None else ("confidence", "units")
+        shown = ("status", "error_bound", *of_bound, "epsilon", "delta")
         return f"Certificate({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     __str__ = __repr__
 
     @property
-    def error_bound(self) -> float:
-        """The most that the predictor's error on new units can be, at the stated confidence."""
+    def error_bound(self) -> float | None:
+        """The most that the predictor's error on new units can be, at the stated confidence.
+
+        None if the run states its privacy alone.
+        """
         return self.claims.error_bound
 
     @property
@@ -118,7 +122,7 @@ def as_earlier_run(certificate: Certificate) -> EarlierRun:
     return EarlierRun(
         confidence=claims.confidence,
         units=claims.units,
-        error_bound=claims.error_bound,
+        error_bound=claims.required_bound,
         classes=claims.classes,
         risk=claims.risk,
         goal=None if chosen_by is None else chosen_by.goal,
