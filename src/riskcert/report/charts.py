@@ -42,10 +42,12 @@ class Plot(NamedTuple):
 
 def segments(certificate: Certificate) -> list[Segment]:
     """Split the bound into the chart's labelled segments, leaving out margins too small to show."""
+    losses = certificate.claims.losses
+    least = 5e-5 * (losses[0].high - losses[0].low if losses else 1)
     return [
         Segment(part, *_MEANINGS[part], size)
         for part, size in bound_parts(certificate).items()
-        if size > 5e-5 or part == "measured"
+        if size > least or part == "measured"
     ]
 
 

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 
-from riskcert.report import privacy_wording, wording
+from riskcert.report import amounts, privacy_wording, wording
 from riskcert.report.risk import tables
 from riskcert.theory import figures
 from riskcert.theory.certificate.certificate import Certificate
@@ -48,7 +48,7 @@ def _sentences(certificate: Certificate) -> dict[str, str]:
 def _cells(certificate: Certificate) -> dict[str, str]:
     claims = certificate.claims
     if claims.risk is None:
-        cells = {f"classes.{i}": figures.bound_percent(c.error_bound) for i, c in enumerate(claims.classes)}
+        cells = {f"classes.{i}": amounts.bound(claims, c.error_bound) for i, c in enumerate(claims.classes)}
         return cells | {f"sites.{i}": wording.site_bound(site) for i, site in enumerate(claims.sites)}
     shown = (tables.measures(certificate), *(section.table for section in tables.sections(certificate)))
     texts = (cell for table in shown for row in table.rows for cell in row)

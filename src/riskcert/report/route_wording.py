@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
+from riskcert.report import amounts
 from riskcert.report.nouns import noun
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.evidence import RouteEvidence
-from riskcert.theory.figures import bound_percent
 
 ROUTE_TITLES = {
     "data-free": "PAC-Bayes, data-free prior",
@@ -94,12 +94,13 @@ def sampling_notes(certificate: Certificate) -> list[str]:
     notes = list(_prose(certificate.evidence.saved, certificate).sampling)
     for claim in certificate.claims.routes:
         if claim.published_bound is not None:
-            published = bound_percent(claim.published_bound)
+            published = amounts.bound(certificate.claims, claim.published_bound)
             notes.append(f"At the published price, the {claim.name!r} route's bound would be {published}.")
         if claim.lever_bound is not None:
+            lever = amounts.bound(certificate.claims, claim.lever_bound)
             notes.append(
                 f"Lever's bound, for the {claim.name!r} route's ideal Gibbs classifier and with a "
-                f"Monte Carlo term that counts chains, is {bound_percent(claim.lever_bound)}."
+                f"Monte Carlo term that counts chains, is {lever}."
             )
     return notes
 

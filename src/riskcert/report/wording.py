@@ -1,5 +1,8 @@
 """Sentences on a certificate's bounds, which the summary and the page share."""
 
+from decimal import ROUND_FLOOR
+
+from riskcert.report import amounts
 from riskcert.report.nouns import assumption_text, noun
 from riskcert.report.risk import sentences
 from riskcert.report.route_wording import predictor_cautions
@@ -32,6 +35,12 @@ def verdict(certificate: Certificate) -> list[str]:
         if retest.rate == "error"
         else f"goal of {confidence_percent(retest.stated)} {retest.rate}"
     )
+    found = f"{retest.rate} is from {lower_percent(retest.lower)} to {bound_percent(retest.upper)}"
+    if retest.loss is not None:
+        loss = certificate.losses[retest.loss]
+        stated = f"bound of {amounts.in_units(loss, retest.stated)} on {loss.name!r}"
+        least = amounts.in_units(loss, retest.lower, ROUND_FLOOR)
+        found = f"mean is from {least} to {amounts.in_units(loss, retest.upper)}"
     advice = {
         "confirmed": "",
         "undecided": f" More {noun(certificate)}s would narrow that.",
@@ -39,7 +48,7 @@ def verdict(certificate: Certificate) -> list[str]:
     }
     return [
         f"{retest.verdict.capitalize()}: the run's {stated} is {retest.verdict} on the new data, where the "
-        f"{retest.rate} is from {lower_percent(retest.lower)} to {bound_percent(retest.upper)}."
+        f"{found}."
         f"{advice[retest.verdict]}"
     ]
 
@@ -65,7 +74,17 @@ def main_claim(certificate: Certificate) -> str:
     if claims.sites:
         is_whole = all(site.error_bound is not None for site in claims.sites)
         cases += f", at each {'site' if is_whole else 'site that reported'}"
-    if (loss := certificate.evidence.model.loss) is not None:
+    if claims.losses:
+        means = ", and ".join(
+            f"a mean {one.name!r} loss of at most {amounts.in_units(one, one.bound)} "
+            f"(on a scale of {one.low:g} to {one.high:g})"
+            for one in claims.losses
+        )
+        return (
+            f"With {confidence_percent(claims.confidence)} confidence, {subject} has {means} on {cases}. "
+            f"Below, its error means {'the first' if claims.losses[1:] else 'that'} loss."
+        )
+    if (loss := certificate.evidence.model.loss) is not None:  # a run from before losses had ranges
         return (
             f"With {confidence_percent(claims.confidence)} confidence, {subject} has a mean {loss!r} loss of "
             f"at most {bound_percent(claims.error_bound)} on {cases}, where 100% is a loss of 1. Below, its "
@@ -131,6 +150,11 @@ def cautions(certificate: Certificate) -> list[str]:
     if claims.vacuous and claims.risk is None and claims.error_bound is not None:
         baseline = "guessing a class at random" if certificate.evidence.model.loss is None else "any model"
         lines.append(f"The bound is vacuous: {baseline} would meet it.")
+    lines += [
+        f"The bound on {one.name!r} is vacuous: any model would meet it."
+        for one in claims.losses[1:]
+        if one.vacuous
+    ]
 
     return lines + predictor_cautions(certificate)
 
@@ -159,13 +183,21 @@ def measurements(certificate: Certificate, *, baseline: bool = True) -> list[str
     if certificate.error_bound is None:
         return ["Its mistakes were not counted. To bound them, validate the run on new people."]
     claims, is_noisy = certificate.claims, certificate.evidence.privacy is not None
-    tested = "" if claims.test_error is None else f", and {percent(claims.test_error)} on the test data"
+    tested = (
+        ""
+        if claims.test_error is None
+        else f", and {amounts.measured(claims, claims.test_error)} on the test data"
+    )
     about = "about " if is_noisy else ""
     if claims.sites and all(site.error_bound is None for site in claims.sites):
         return [f"No site counted its mistakes{tested.replace(', and', ', but its error was')}."]
     lines = [
-        f"Its error was {about}{percent(claims.measured_error)} on the {claims.units:,} {noun(certificate)}s "
-        f"behind the bound{tested}."
+        f"Its error was {about}{amounts.measured(claims, claims.measured_error)} on the {claims.units:,} "
+        f"{noun(certificate)}s behind the bound{tested}."
+    ]
+    lines += [
+        f"Its mean {one.name!r} loss was {about}{amounts.in_units(one, one.measured)}."
+        for one in claims.losses[1:]
     ]
     if baseline and claims.majority_class is not None:
         rate = percent(claims.baseline_error)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from riskcert.report import amounts
 from riskcert.report.nouns import noun
 from riskcert.report.risk import estimates
 from riskcert.report.risk.sentences import stated_in
@@ -14,7 +15,7 @@ from riskcert.theory.certificate.evidence import EarlierRun
 from riskcert.theory.certificate.risk_claims import CLAIMS, RiskClaims
 from riskcert.theory.certificate.risk_claims.base import Section
 from riskcert.theory.estimates import Characteristics, Spread
-from riskcert.theory.figures import TextTable, bound_percent, confidence_percent, decimal, percent
+from riskcert.theory.figures import TextTable, confidence_percent, decimal, percent
 
 WITHHELD = "*"
 
@@ -118,8 +119,13 @@ def bounds_by_name(claims: Claims | EarlierRun, averaged: bool | None, unit: str
         f"{unit.capitalize()}s": f"{claims.units:,}",
     }
     assert claims.error_bound is not None
-    bounds["Error at most"] = bound_percent(claims.error_bound)
-    return bounds | classes_by_name(claims, averaged) | risk_by_name(claims.risk)
+    bounds["Error at most"] = amounts.bound(claims, claims.error_bound)
+    return bounds | losses_by_name(claims) | classes_by_name(claims, averaged) | risk_by_name(claims.risk)
+
+
+def losses_by_name(claims: Claims | EarlierRun) -> dict[str, str]:
+    """Name the bound of each loss after the first, which stands as the error."""
+    return {f"Mean {one.name!r} at most": amounts.in_units(one, one.bound) for one in claims.losses[1:]}
 
 
 def classes_by_name(claims: Claims | EarlierRun, averaged: bool | None) -> dict[str, str]:
@@ -129,7 +135,10 @@ def classes_by_name(claims: Claims | EarlierRun, averaged: bool | None) -> dict[
         True: "Per-patient error on {!r} at most",
         None: "Error on {!r}, as the run counted it, at most",
     }
-    return {names[averaged].format(claim.label): bound_percent(claim.error_bound) for claim in claims.classes}
+    return {
+        names[averaged].format(claim.label): amounts.bound(claims, claim.error_bound)
+        for claim in claims.classes
+    }
 
 
 def risk_by_name(risk: RiskClaims | None) -> dict[str, str]:
