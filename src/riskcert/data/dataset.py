@@ -232,6 +232,16 @@ def place_of(label: object, classes: Sequence[Label], aliases: Aliases = ()) -> 
     return spelling_codes(texts, aliases).get(canonical(str(label)), -1)
 
 
+def named_class(name: object, classes: Sequence[Label], codes: Aliases) -> int:
+    """Find the class that a user names by its label or by one of its `codes`, or give -1."""
+    plain, coded = place_of(name, classes), place_of(name, classes, codes)
+    if plain not in (coded, -1):
+        raise InputError(
+            f"{name!r} is the code of {classes[coded]!r}, but reads as {classes[plain]!r}. Give the label."
+        )
+    return coded
+
+
 def units_from_ids(units: Any, rows: int) -> NDArray[np.int64]:
     """Number each row's unit from its id. Different spellings of one id are one unit."""
     ids = one_per_row(units, "units", rows)

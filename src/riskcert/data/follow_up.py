@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from riskcert.data.dataset import Dataset, Endings, class_codes, place_of, table_of
+from riskcert.data.dataset import Dataset, Endings, class_codes, named_class, place_of, table_of
 from riskcert.data.schema import FollowUp, Label
 from riskcert.data.tables.cells import canonical
 from riskcert.data.value_labels import with_numbers
@@ -92,7 +92,8 @@ def by_horizon(data: Dataset, follow_up: FollowUp | None) -> Dataset:
 
 
 def _place(label: object, data: Dataset) -> int:
-    if (place := place_of(label, data.schema.classes, (*class_codes(data), *data.schema.class_aliases))) < 0:
+    codes = *class_codes(data), *data.schema.class_aliases
+    if (place := named_class(label, data.schema.classes, codes)) < 0:
         raise InputError(
             f"{label!r} is none of the labels {list(data.schema.classes)}. Spell it as the table does."
         )

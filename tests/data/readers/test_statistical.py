@@ -66,15 +66,21 @@ def test_a_stata_file_that_ends_within_its_labels_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("suffix", "form", "hour"),
     [
-        *(("sav", form, 3600.0) for form in ("TIME8", "DTIME11", "MTIME8")),
-        *(("xpt", form, 3600.0) for form in ("TIME8.", "HHMM5.", "MMSS8.")),
-        *(("dta", form, 3600e3) for form in ("%tcHH:MM:SS", "%tcHH:MM", "%-tchh:mm_am")),
+        *(("sav", form, 3600.0) for form in ("TIME8", "DTIME11")),
+        *(("xpt", form, 3600.0) for form in ("TIME8.", "HHMM5.")),
+        *(("dta", form, 3600e3) for form in ("%tcHH:MM:SS", "%tcHH:MM")),
     ],
 )
 def test_a_duration_is_a_number_of_days(tmp_path, suffix, form, hour):
     frame = {"x": [6 * hour, 30 * hour, 54 * hour, -12 * hour, None], "ill": [0.0, 1, 0, 1, 0]}
     path = written(tmp_path / f"t.{suffix}", frame, variable_format={"x": form})
     assert cells(path) == ["0.25", "1.25", "2.25", "-0.5", ""]
+
+
+@pytest.mark.parametrize(("suffix", "form"), [("sav", "MTIME8"), ("xpt", "MMSS8."), ("dta", "%-tchh:mm_am")])
+def test_a_duration_that_stored_runs_read_as_a_number_stays_one(tmp_path, suffix, form):
+    frame = {"x": [3600.0, 108000.0], "ill": [0.0, 1]}
+    assert cells(written(tmp_path / f"t.{suffix}", frame, variable_format={"x": form})) == ["3600", "108000"]
 
 
 DAY = (datetime.date(2017, 3, 14) - datetime.date(1960, 1, 1)).days
@@ -198,15 +204,16 @@ def test_a_labelled_non_answer_is_no_follow_up_time_and_events_may_be_named_by_c
 def test_a_labelled_class_may_be_named_by_its_code(tmp_path):
     labels = {"variable_value_labels": {"ill": {1: "No", 2: "Yes"}}}
     path = written(tmp_path / "t.sav", PEOPLE.with_columns(pl.col("ill") + 1), **labels)
-    for code, label in ((1, "No"), ("2", "Yes")):
-        result = fit(path, positive=code)
-        assert result.certificate.evidence.risk_counts.positive == label
+    with pytest.raises(rc.InputError, match="code of 'No', but reads as 'Yes'"):
+        fit(path, positive=1)
+    result = fit(path, positive="2")
+    assert result.certificate.evidence.risk_counts.positive == "Yes"
     result.save(tmp_path / "run")
     other = written(tmp_path / "u.sav", PEOPLE.with_columns(pl.col("ill") + 1, pl.col("age") + 0.5), **labels)
     assert rc.validate(tmp_path / "run", other, positive=2).certificate.evidence.risk_counts.positive == "Yes"
-    with pytest.raises(rc.InputError, match="condition is 'Yes'"):
+    with pytest.raises(rc.InputError, match="code of 'No'"):
         rc.validate(tmp_path / "run", other, positive=1)
-    method = rc.HoldOut(steps=1, threshold={2: 0.3}, class_weights={1: 2.0})
+    method = rc.HoldOut(steps=1, threshold={2: 0.3}, class_weights={"No": 2.0})
     model = rc.fit(rc.read(path, target="ill"), method).certificate.evidence.model
     assert (model.threshold.label, model.class_weights) == ("Yes", (2.0, 1.0))
 

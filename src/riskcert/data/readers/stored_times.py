@@ -17,10 +17,11 @@ class _Clock(NamedTuple):
 
 
 _SECONDS, _MILLISECONDS = 86_400, 86_400_000
+# Other formats of durations, such as MMSS, stay the numbers that they hold, which stored runs have learnt.
 _SPSS = {
     "[AEJS]?DATE|QYR|MOYR|WKYR": _Clock("date", _SECONDS),
     "DATETIME|YMDHMS": _Clock("datetime", _SECONDS),
-    "[DM]?TIME": _Clock("duration", _SECONDS),
+    "D?TIME": _Clock("duration", _SECONDS),
 }
 _SAS = {
     "DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|(WEEK|WORD)DAT[EX]|(B|E|IS)8601DA|MONYY|YYMON"
@@ -28,13 +29,12 @@ _SAS = {
     "|NLDATE(L|MD?|MN|S|WN?|YM|YQ|YR|YW)?|EURDF(DD|DE|DN|DWN|MN|MY|WDX|WKX)": _Clock("date", 1),
     "DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|(B|E|IS)8601(D[NTXZ]|LX)|EURDFDT"
     "|NLDATM(AP|DT|L|MD?|MN|S|TM|WN?|YM|YQ|YR|YW|Z)?": _Clock("datetime", _SECONDS),
-    "TIME|TIMEAMPM|TOD|HHMM|HOUR|MMSS|(B|E|IS)8601(T[MXZ]|LZ)|NLTIM(E|AP)": _Clock("duration", _SECONDS),
+    "TIME|TIMEAMPM|TOD|HHMM|(B|E|IS)8601TM": _Clock("duration", _SECONDS),
 }
 _STATA = {
     "t?d.*": _Clock("date", 1),
-    # A clock that shows no year, month or day is Stata's way to write a duration.
-    "t[cC][^CcYyJjNnDdq]+(?<!Mon)(?<!mon)": _Clock("duration", _MILLISECONDS),
-    "t[cC].*": _Clock("datetime", _MILLISECONDS),
+    "tcHH:MM(:SS)?": _Clock("duration", _MILLISECONDS),
+    "t[cC](.*[CcYyJjNnDdq].*)?": _Clock("datetime", _MILLISECONDS),
     "tw.*": _Clock("period", 52),
     "tm.*": _Clock("period", 12),
     "tq.*": _Clock("period", 4),

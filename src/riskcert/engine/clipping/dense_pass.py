@@ -164,7 +164,7 @@ class SmallStack:
     def _output_gradients(self, scores: _Columns, labels: Indices) -> _Columns:
         if not self._loss.is_plain or len(scores) == 1:
             return self._loss.output_gradients(torch.from_numpy(scores.T), torch.from_numpy(labels)).numpy().T
-        chances = np.exp(scores - scores.max(0))
+        chances: _Columns = np.exp(scores - scores.max(0))
         chances /= chances.sum(0)
         chances[labels, np.arange(len(labels))] -= 1
         return chances

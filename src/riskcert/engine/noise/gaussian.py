@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import torch
 
@@ -78,7 +79,7 @@ def noisy_mean(
     trained = clipper.trained()
     size, device = sum(map(torch.numel, trained.values())), next(iter(trained.values())).device
     with (
-        nullcontext(lambda: drawn.noise.to(device))
+        nullcontext(partial(drawn.noise.to, device))
         if drawn
         else drawn_ahead(size * processes.leads, stream.child("noise"), device)
     ) as noise:

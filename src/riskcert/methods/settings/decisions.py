@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from riskcert.data.dataset import place_of
+from riskcert.data.dataset import named_class
 from riskcert.data.schema import Label
 from riskcert.data.tables.cells import Aliases, answer
 from riskcert.errors import InputError, require_number, require_probability
@@ -72,6 +72,6 @@ def threshold_of(
 
 
 def class_place(setting: str, label: object, classes: Sequence[Label], codes: Aliases = ()) -> int:
-    if (place := place_of(label, classes, codes)) < 0:
+    if (place := named_class(label, classes, codes)) < 0:
         raise InputError(f"{setting} names {label!r}. Use labels from the classes {list(classes)}.")
     return place
