@@ -70,7 +70,9 @@ nav:
       - Speed and scale: guides/scale.md
   - Reference:
       - Certificates: reference/certificates.md
+      - Reading files: reference/files.md
       - Checks of the data: reference/checks.md
+      - Rules for loops: reference/loops.md
       - Commands: reference/commands.md
       - Python: reference/python.md
       - API of riskcert: reference/api.md
