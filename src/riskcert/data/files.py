@@ -1,8 +1,10 @@
 """Open a user's file, with errors that say what to do."""
 
 import gzip
+import hashlib
 import io
 import os
+import re
 import tomllib
 import zipfile
 import zlib
@@ -11,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeGuard
 
-import charset_normalizer
+from charset_normalizer import from_bytes
 
 from riskcert.data import limits
 from riskcert.errors import InputError, warn_of
@@ -19,8 +21,10 @@ from riskcert.errors import InputError, warn_of
 PathLike = str | os.PathLike[str]
 # What reading a damaged or encrypted zip archive may raise.
 ZIP_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
-# ASCII is part of UTF-8. With it in the list, the library prefers sound UTF-8 to Windows-1252.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# Windows-1252 can read any UTF-8 letter, as nonsense, and the library does not always notice.
+_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
+_MOST_MESS = 0.5  # a table has more symbols than the prose that the library expects
 
 
 def is_path(source: object) -> TypeGuard[PathLike]:
@@ -87,11 +91,13 @@ def decode(path: Path, content: bytes, encoding: str | None, fix: str) -> str:
             raise InputError(
                 f"{path}, line {line}, is not text in {encoding}. Correct that line, or {fix}."
             ) from None
-    elif (found := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
-        raise InputError(
-            f"{path} is not clearly text in UTF-8, UTF-16 or Windows-1252. If it is text, {fix}."
-        )
     else:
+        unfit = ["cp1252"] if not content.isascii() and _UTF8_LETTER.search(content) else None
+        found = from_bytes(content, threshold=_MOST_MESS, cp_isolation=_ENCODINGS, cp_exclusion=unfit).best()
+        if found is None:
+            raise InputError(
+                f"{path} is not text in one of UTF-8, UTF-16 and Windows-1252. If it is text, {fix}."
+            )
         text = str(found)
         if found.encoding == "cp1252":
             warn_of([f"{path.name} is read as Windows-1252. If that garbles it, {fix}."])
@@ -99,6 +105,11 @@ def decode(path: Path, content: bytes, encoding: str | None, fix: str) -> str:
         raise InputError(f"{path} holds null characters, which text does not. If it is text, {fix}.")
     text = text.removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def file_hash(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from riskcert.data.tables import cells
 from riskcert.data.tables.table import Table
 
 _PHRASE = (
-    r"refus(ed|al)|declined|(do|did) ?(not|n'?t) know|dk|unknown|unsure|missing( data| value)?|inapplicable"
-    r"|n/?a|skip(ped)?|prefer(red)? not|can ?(not|'?t) say|no (answer|response|data|information)"
+    r"refus(ed|al)|declined|(do|does|did) ?(not|n'?t) (know|remember|recall)|dk|unknown|unsure|inapplicable"
+    r"|missing( data| value)?|n/?a|skip(ped)?|prefer(red)? not|can ?(not|'?t) say"
+    r"|no (answer|response|data|information)"
     r"|not (known|sure|asked|stated|answered|applicable|available|recorded|reported|ascertained|done"
     r"|measured|collected|assessed)"
 )
@@ -88,7 +89,9 @@ def labelled_codes(table: Table, column: Column) -> dict[str, NDArray[np.bool_]]
         if len(others) <= _FEW or _names_a_limit(code, label):
             return False
         least, most = others[0], others[-1]
-        is_beyond = code < 0 <= least or (code > most and _looks_like_a_code(code))
+        # Labels at both ends mark a scale. A label on the highest values alone may mark a non-answer.
+        is_on_top = code > most and (_looks_like_a_code(code) or not ((codes >= 0) & (codes <= most)).any())
+        is_beyond = code < 0 <= least or is_on_top
         return bool(is_beyond or not 2 * least - most <= code <= 2 * most - least)
 
     return {

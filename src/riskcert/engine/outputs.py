@@ -27,7 +27,12 @@ from riskcert.engine.network.inspection import (
 from riskcert.engine.network.isolation import map_alone
 from riskcert.engine.network.network import Network, Tensors
 from riskcert.engine.network.scoring import as_certified
-from riskcert.engine.network.tokens import are_tokens, is_causal, require_no_copying, with_decoder_inputs
+from riskcert.engine.network.tokens import (
+    are_tokens,
+    causal_vocabulary,
+    require_no_copying,
+    with_decoder_inputs,
+)
 from riskcert.errors import InputError, failures_explained
 from riskcert.randomness import Stream
 
@@ -143,12 +148,20 @@ class ModuleOutputs:
         self, rows: Rows, listed: Indices, loss: BoundedLoss, stream: Stream | None = None
     ) -> NDArray[np.float64]:
         """Compute each listed row's named losses, as parts of their ranges."""
-        loss = loss.settled(shift=is_causal(self.network.template) and _has_labels_key(rows))
+        loss = loss.settled(shift=self._predicts_next_tokens(rows))
         self._require_no_copying(rows, loss)
         losses = np.zeros((len(listed), len(loss.parts)))
         for places, outputs, targets in self.batches(rows, listed, stream):
             losses[places] = loss.of_rows(outputs, targets)
         return losses
+
+    def _predicts_next_tokens(self, rows: Rows) -> bool:
+        """Tell a causal language model on rows with `labels` from another head on such a model."""
+        inputs, vocabulary = rows.examples.form[0], causal_vocabulary(self.network.template)
+        if vocabulary is None or not (isinstance(inputs, dict) and "labels" in inputs):
+            return False
+        ((_, logits, _),) = ModuleOutputs(self.network, self.weights).batches(rows, np.arange(1))
+        return logits.ndim == 3 and logits.shape[-1] == vocabulary
 
     def _require_no_copying(self, rows: Rows, loss: BoundedLoss) -> None:
         def row(place: int) -> tuple[Any, Any]:
@@ -163,11 +176,6 @@ class ModuleOutputs:
         template, places = self.network.template, np.unique(np.linspace(0, len(rows) - 1, 32, dtype=int))
         with failures_explained(), as_certified():
             require_no_copying(template, run, list(map(row, places)), loss)
-
-
-def _has_labels_key(rows: Rows) -> bool:
-    inputs = rows.examples.form[0]
-    return isinstance(inputs, dict) and "labels" in inputs
 
 
 def require_logits(network: Network, *, argmax_only: bool) -> None:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from riskcert.data.files import PathLike, read_bytes
+from riskcert.data.files import PathLike, file_hash, read_bytes
 from riskcert.data.tables.layout import Layout, LayoutOptions
 from riskcert.errors import InputError, warn_of
 from riskcert.report.marks import misstated_texts
 from riskcert.theory.certificate.certificate import Certificate, unsupported_claims
 from riskcert.theory.certificate.errata import errata_of
 from riskcert.theory.certificate.monitoring import MonitorRecord
-from riskcert.workflows.certify import file_hash, recount
+from riskcert.workflows.answer_columns import recount
 from riskcert.workflows.remeasure import problems_with_data
 from riskcert.workflows.runs.files import REPORT, RunFiles, read_certificate
 from riskcert.workflows.runs.verify import changed_file, find_problems

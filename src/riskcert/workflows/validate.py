@@ -26,7 +26,7 @@ from riskcert.models.kinds import has_stated_ranges, loss_facts, named_loss
 from riskcert.theory.certificate.certificate import Certificate, as_earlier_run, issue
 from riskcert.theory.certificate.risk import condition_of
 from riskcert.theory.certificate.routes.base import DataFacts
-from riskcert.workflows.certify import answer_findings, read_answers
+from riskcert.workflows.answer_columns import answer_findings, read_answers
 from riskcert.workflows.check import examine
 from riskcert.workflows.held_out import HeldOut, HeldOutOptions, Release, claims_and_layout
 from riskcert.workflows.ledger import Ledger
@@ -119,10 +119,6 @@ def validate(
         )
     named, takes_tensors = named_loss(loss), files is not None and files.model.data_schema.takes_tensors
     if earlier.states_privacy_alone:  # it has no claim to test, so any loss will do
-        if named is not None and asked:
-            raise InputError(
-                "Claims about risk are about right and wrong answers. Leave out them or the loss."
-            )
         earlier = earlier.model_copy(update={"model": earlier.model.model_copy(update=loss_facts(named))})
     names = [earlier.model.loss, *(one.name for one in earlier.model.losses[1:])]
     is_same = names == ([one.name for one in named.parts] if named else [None])
@@ -233,11 +229,17 @@ def _follow_up(certificate: Certificate, asked: RiskRequest, release: Release) -
     return follow_up
 
 
-def _task(certificate: Certificate, data: Dataset, asked: RiskRequest, release: Release) -> RiskTask | None:
+def _task(
+    certificate: Certificate,
+    data: Dataset,
+    asked: RiskRequest,
+    release: Release,
+    loss: "BoundedLoss | None" = None,
+) -> RiskTask | None:
     """Resolve the claims about risk, at the run's own threshold."""
     model, counts = certificate.evidence.model, certificate.evidence.risk_counts
     labels = certificate.evidence.data.classes
-    if model.loss is not None:
+    if model.loss is not None or loss is not None:
         if asked:
             raise InputError("This run certifies a named loss, and not risk. Leave out positive and by.")
         return None
@@ -361,7 +363,7 @@ def _module_answers(
         rows.require_no_copies(release.vouched)
     scored = rows.scored(classifier.scorer.outputs, rows.arranged(), loss)
     data = rows.dataset(scored, columns, release.vouched)
-    answers = scored.answers(_task(files.certificate, data, asked, release), classifier.decision)
+    answers = scored.answers(_task(files.certificate, data, asked, release, loss), classifier.decision)
     return HeldOut(data, answers, rows.fingerprint(), rows.grouping()), rows.input_units()
 
 

@@ -162,3 +162,14 @@ def test_a_readers_panic_becomes_a_message(tmp_path, monkeypatch):
     monkeypatch.setattr("fastexcel.read_excel", panic)
     with pytest.raises(rc.InputError, match="Save it again"):
         column(xlsx(tmp_path / "t.xlsx", [1, 2]))
+
+
+def test_a_long_duration_loses_no_day(tmp_path):
+    days = [0.25, 58.5, 59.5, 60.5, 61.5, 400]
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(2, 1, ["y", "stay"])
+        sheet.write_column(3, 1, [0, 1] * 3)
+        sheet.write_column(3, 2, days, book.add_format({"num_format": "[h]:mm"}))
+    stays = rc.read(path, target="y").inputs.measures("stay", date=True).values
+    assert (stays - stays[0] + days[0]).tolist() == pytest.approx(days)

@@ -80,3 +80,15 @@ def test_one_stray_byte_does_not_make_a_file_windows_1252(tmp_path):
 def test_windows_1252_draws_a_notice(tmp_path):
     with pytest.warns(rc.DataWarning, match="--encoding"):
         assert rc.read(towns(tmp_path / "t.csv", "cp1252"), target="y").inputs.column("town")[0] == "K\xf6ln"
+
+
+@pytest.mark.parametrize("levels", [("≥65", "<65", "≤18"), ("€10", "€20", "5 €"), ("5 µg", "10 µg", "none")])
+def test_utf8_with_many_symbols_is_never_garbled(tmp_path, levels):
+    for seed in range(40):
+        column = np.random.default_rng(seed).choice(levels, 30).tolist()
+        text = "x,y\n" + "".join(f"{level},{row % 2}\n" for row, level in enumerate(column))
+        (path := tmp_path / "t.csv").write_bytes(text.encode())
+        assert rc.read(path, target="y").inputs.column("x").to_list() == column
+        path.write_bytes(text.encode() + b"caf\xe9,1\n")
+        with pytest.raises(rc.InputError, match="--encoding"):
+            rc.read(path, target="y")

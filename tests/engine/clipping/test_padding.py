@@ -187,3 +187,12 @@ def test_a_large_model_is_probed_on_a_few_tokens_and_still_refused_if_it_mixes_r
     assert widths_met(Pooled(masks=True), rows) == [8, 12, 24, 32]
     with pytest.raises(rc.InputError, match="depends on the other rows"):
         clipper_of(Mixing(masks=True), LOSS, rows)
+
+
+def test_several_labels_for_a_whole_row_are_not_padded():
+    def loss(logits, labels):
+        return functional.binary_cross_entropy_with_logits(logits, labels.float(), reduction="none").sum(1)
+
+    model, rows = Pooled(masks=True), texts(lambda ids: ids[:2] % 2, masked=False)
+    padded, plain = (rc.clipped_gradient_sum(model, loss, rows, None, CLIP, pad=pad) for pad in (0, False))
+    torch.testing.assert_close(flat(padded), flat(plain))

@@ -127,3 +127,34 @@ def test_a_run_leaves_out_only_the_frozen_weights_that_the_pretrained_files_hold
     assert rc.load(run, model=build()).predict(CAUSAL[:1]) == pytest.approx(expected, abs=1e-5)
     with pytest.raises(rc.InputError, match="holds only a hash"):
         rc.load(run, model=build("other"))
+
+
+def test_a_label_to_stop_does_not_hide_that_the_others_are_the_inputs():
+    rows = [(text, torch.cat([text[:-1], torch.zeros(1, dtype=torch.long)])) for text in TEXTS]
+    with pytest.raises(rc.InputError, match="could copy"):
+        rc.certify(rows, gpt(), loss=rc.losses.token_error())
+
+
+class Tagger(nn.Module):
+    """It tags each token by its parity, and holds a causal language model."""
+
+    def __init__(self):
+        super().__init__()
+        self.unused = gpt()
+
+    def forward(self, input_ids):
+        return nn.functional.one_hot(input_ids % 2, 2).float()
+
+
+def test_another_head_on_a_causal_model_is_not_shifted():
+    rows = [{"input_ids": text, "labels": text % 2} for text in TEXTS]
+    assert rc.certify(rows, Tagger(), loss=rc.losses.token_error()).certificate.claims.measured_error == 0
+
+
+@pytest.mark.filterwarnings("ignore::riskcert.SpeedWarning")
+def test_a_learnt_prompt_is_left_out_of_the_loss():
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(gpt(), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3))
+    measured = certified(model, CAUSAL).certificate.claims.measured_error
+    own = [model.eval()(**{key: value[None] for key, value in row.items()}).loss.item() for row in CAUSAL]
+    assert measured == pytest.approx(sum(own) / len(own), abs=1e-4)

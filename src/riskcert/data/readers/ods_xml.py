@@ -21,7 +21,7 @@ _EXTENT = re.compile(rb"""\stable:number-\w+-\w+=["']\d+["']""")
 _TIME = re.compile(
     rb"""office:time-value=["'](-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?["']"""
 )
-_FIRST_DAY = datetime.datetime(1899, 12, 31)
+FIRST_DAY = datetime.datetime(1899, 12, 31)
 
 
 @dataclass
@@ -44,7 +44,7 @@ def with_plain_cells(xml: bytes) -> bytes:
         days, hours, minutes, seconds = (float(part or 0) for part in time.groups()[1:])
         try:
             length = datetime.timedelta(days, seconds, minutes=minutes, hours=hours)
-            return f'office:date-value="{_FIRST_DAY + (-length if time[1] else length)}"'.encode()
+            return f'office:date-value="{FIRST_DAY + (-length if time[1] else length)}"'.encode()
         except OverflowError:
             return time[0].replace(b"time-value", b"string-value")
 

@@ -4,6 +4,7 @@ import io
 import zipfile
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def read_workbook(path: Path, content: bytes, request: Request) -> Table:
         content, ods_sheets = _readable(path, content) if content.startswith(ZIP_MARK) else (content, {})
         book = fastexcel.read_excel(content)
         name = choose_sheet(path, book.sheet_names, request, partial(_matches, book, request))
-        grid = _exact_cells(book, name, request)
+        grid = _with_long_durations(_exact_cells(book, name, request), content, name)
         margin, merged, formulas = (
             _layout(content, name, ods_sheets.get(name)) if grid.height else (0, [], {})
         )
@@ -146,6 +147,25 @@ def _exact_cells(book: Any, name: str, request: Request) -> pl.DataFrame:
                 )
         columns.append(exact)
     return pl.DataFrame(columns)
+
+
+def _with_long_durations(grid: pl.DataFrame, content: bytes, name: str) -> pl.DataFrame:
+    """Give back the day that a duration loses, as a date, to Excel's 29 February 1900."""
+    from python_calamine import CalamineWorkbook
+
+    if not (early := [column for column in grid if column.str.contains(r"^190\d-\d\d-\d\d ").any()]):
+        return grid
+    sheet = CalamineWorkbook.from_filelike(io.BytesIO(content)).get_sheet_by_name(name)
+    rows, top = sheet.to_python(), (sheet.start or (0, 0))[0]
+    for column in early:
+        place = grid.get_column_index(column.name)
+        long = {
+            top + number: str(ods_xml.FIRST_DAY + value)
+            for number, row in enumerate(rows)
+            if isinstance(value := row[place], timedelta) and value.days >= 60
+        }
+        grid = grid.with_columns(column.clone().scatter(list(long), list(long.values()))) if long else grid
+    return grid
 
 
 def _layout(content: bytes, name: str, ods: OdsSheet | None) -> tuple[int, list[_Merged], dict[int, int]]:

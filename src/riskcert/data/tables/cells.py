@@ -42,6 +42,7 @@ _SHORT_NUMBER = re.compile(r"(?=.{1,27}$)[-+]?([0-9]+\.?|[0-9]*\.[0-9]+|[0-9]+,(
 _ID_DRESSING = re.compile(r"""^=|[\s'"\u200b-\u200f\ufeff]|(?<=\d),(?=\d{3}\b)""")
 _PLAIN_WHOLE_NUMBER = r"^(0|[1-9][0-9]{0,20})$"
 # Pairs of one letter, as in the genotypes AA, Aa and aaBb, whose letter case is their meaning.
+_PLUS_GRADE = re.compile(r"\++|[1-4]\+")
 _GENOTYPE = re.compile(r"(([a-z])\2\W?)+")
 
 
@@ -154,7 +155,7 @@ def distinct_values(cells: pl.Series, key: Callable[[str], str] = canonical) -> 
     Spellings that have the same `key` are one value. Among grades such as `+` and `++`, `--` is one too.
     """
     counted = Counter(cells.to_list())
-    gaps = set(_MISSING) - ({"--"} if any(set(text) == {"+"} for text in counted) else set())
+    gaps = set(_MISSING) - ({"--"} if any(map(_PLUS_GRADE.fullmatch, counted)) else set())
     texts = sorted(text for text in counted if text.lower() not in gaps)
     is_question = all(answer(text) is not None for text in texts)
     spellings: dict[object, str] = {}

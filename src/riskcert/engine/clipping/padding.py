@@ -8,6 +8,7 @@ import inspect
 import numbers
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,7 +33,7 @@ _IGNORED = -100  # the label that torch's losses leave out
 _FILLED_WITH_ZERO = ("mask", "type_ids", "position_ids")
 # From 32 there are four to each doubling. Finer steps would cost more in calls than they save in tokens.
 _BUCKETS = (8, 12, 16, 24, *(step << power for power in range(3, 28) for step in (4, 5, 6, 7)))
-_PROBE_LENGTHS = 9, 12
+_PROBE_LENGTHS = 3, 12  # a short row shows more of what padding changes
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,16 @@ def padding_for(objective: Objective, examples: Examples, pad: Pad) -> Padding:
     model, names = objective.model, _names(objective.model, examples)
     if pad is False or (pad is None and "attention_mask" not in names.values()):
         return Padding({})
-    fills = _fills(_pad_token(model) if pad is None else pad, names, examples)
+    every = _fills(_pad_token(model) if pad is None else pad, names, examples)
     mask = next((place for place, name in names.items() if name == "attention_mask"), None)
-    padding = Padding(fills, sorted({*_BUCKETS, *_sizes_in(model)}), mask if pad is None else None)
-    row = _made_up_row(examples, fills, names)
-    try:
-        expected = _gradient(objective, row)
-    except Exception:  # the model need not accept made-up rows
+    padding = Padding(every, sorted({*_BUCKETS, *_sizes_in(model)}), mask if pad is None else None)
+    # Labels may be one for each token, or several for the whole row.
+    for fills in (every, {place: fill for place, fill in every.items() if names[place] != "labels"}):
+        with suppress(Exception):  # the model need not accept made-up rows
+            expected = _gradient(objective, row := _made_up_row(examples, fills, names))
+            padding = replace(padding, fills=fills)
+            break
+    else:
         return Padding({}) if pad is None else padding
     try:
         found = _gradient(objective, Padding(fills, _PROBE_LENGTHS[1:])(row))

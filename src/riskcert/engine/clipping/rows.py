@@ -64,6 +64,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.source if self.is_lazy else self.examples)
 
+    @property
+    def has_targets(self) -> bool:
+        return self.blind(self.examples.tensors)[1] is not None
+
     def leaves(self, row: int) -> Leaves:
         if not self.is_lazy:
             return [tensor[row] for tensor in self.examples.tensors]

@@ -118,11 +118,13 @@ def _declared(loss: Any) -> Loss:
 def _values(loss: Loss, outputs: torch.Tensor, targets: Any) -> NDArray[np.float64]:
     """Compute each row's loss with no other row in sight."""
     if loss.shift:
-        if not (torch.is_tensor(targets) and targets.ndim > 1 and targets.shape[:2] == outputs.shape[:2]):
+        has_positions = torch.is_tensor(targets) and min(targets.ndim, outputs.ndim) > 1
+        if not has_positions or targets.shape[1] > outputs.shape[1]:
             raise InputError(
                 f"The loss {loss.name!r} shifts labels, so it needs one for each position's logits."
             )
-        outputs, targets = outputs[:, :-1], targets[:, 1:]
+        # A learnt prompt's positions come first, and have no labels.
+        outputs, targets = outputs[:, -targets.shape[1] : -1], targets[:, 1:]
 
     def of_row(_: nn.Module, output: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
         given = iter(others)

@@ -16,11 +16,15 @@ IGNORED = -100  # a label that is not scored
 Row = tuple[Any, Any]
 
 
-def is_causal(module: nn.Module) -> bool:
-    """Tell a Hugging Face model whose logits at each position are for the next position's label."""
+def causal_vocabulary(module: nn.Module) -> int | None:
+    """Count the tokens of a module's Hugging Face model, if its logits are for each next position."""
     generators = [layer for layer in module.modules() if hasattr(type(layer), "generate")]
-    configs = [config for layer in generators if hasattr(config := vars(layer).get("config"), "model_type")]
-    return bool(configs) and not any(getattr(config, "is_encoder_decoder", False) for config in configs)
+    configs = [
+        vars(layer)["config"] for layer in generators if hasattr(vars(layer).get("config"), "model_type")
+    ]
+    if not configs or any(getattr(config, "is_encoder_decoder", False) for config in configs):
+        return None
+    return int(configs[0].get_text_config().vocab_size)
 
 
 def with_decoder_inputs(module: nn.Module, inputs: Any, labels: Any) -> Any:
@@ -36,19 +40,20 @@ def require_no_copying(
 ) -> None:
     """Refuse a module or a loss under which a token could be read from the inputs where it is scored.
 
-    `run` gives a row's logits. An input is taken to hold the labels if it does so in all the `sample`.
+    `run` gives a row's logits. An input is taken to hold the labels if it does so in all the `sample` or,
+    for a causal language model, at most of its positions.
     """
     inputs, labels = max(sample, key=lambda row: int((row[1] != IGNORED).sum()))
     is_seq2seq = hasattr(module, "prepare_decoder_input_ids_from_labels") and isinstance(inputs, dict)
     if is_seq2seq:  # the encoder's inputs are the question, whatever they hold
-        delays = _delays([(row.get("decoder_input_ids"), targets) for row, targets in sample])
+        delays = _delays([(row.get("decoder_input_ids"), targets) for row, targets in sample], 0.5)
         given = list(tensors_in(inputs.get("decoder_input_ids")))
     else:
-        delays, given = _delays(sample), list(tensors_in(inputs))
+        delays, given = _delays(sample, 0.5 if causal_vocabulary(module) else 1), list(tensors_in(inputs))
     if not (delays or _needs_decoder_inputs(module, inputs)):
         return
     logits = run(inputs, labels)
-    if logits.shape[:-1] != labels.shape:
+    if logits.ndim != 3 or logits.shape[1] < labels.shape[1]:
         return
     if 0 in delays.values():
         _require_next_tokens(loss, labels, logits.shape[-1])
@@ -62,7 +67,8 @@ def require_no_copying(
         return run(others, _changed(labels, cut))
 
     for cut in {*scored[:1], *scored[len(scored) // 2 :][:1], *scored[-2:]}:
-        before, after = (found[:, : cut + 1 - early] for found in (logits, changed_from(cut)))
+        prompt = logits.shape[1] - labels.shape[1]
+        before, after = (found[:, : prompt + cut + 1 - early] for found in (logits, changed_from(cut)))
         if not nearly_equal(before, after, 1e-5):
             raise InputError(
                 "The module's logits for a token change with that token or a later one, so it could copy "
@@ -82,19 +88,20 @@ def are_tokens(tensor: Any) -> bool:
     return torch.is_tensor(tensor) and tensor.ndim == 2 and tensor.dtype in (torch.int32, torch.int64)
 
 
-def _delays(sample: Sequence[Row]) -> dict[int, int]:
+def _delays(sample: Sequence[Row], least_share: float) -> dict[int, int]:
     """Find the input tensors that hold the labels, by place, and whether they are one position late."""
     found = {}
     for place, tensors in enumerate(zip(*(tensors_in(inputs) for inputs, _ in sample), strict=True)):
         pairs = [(tensor, labels) for tensor, (_, labels) in zip(tensors, sample, strict=True)]
         if not all(are_tokens(tensor) and tensor.shape == labels.shape for tensor, labels in pairs):
             continue
+        best = least_share
         for delay in (1, 0):
             given = torch.cat([tensor[0, delay:] for tensor, _ in pairs])
             due = torch.cat([labels[0, : labels.shape[1] - delay] for _, labels in pairs])
             given, due = given[due != IGNORED], due[due != IGNORED]
-            if len(due.unique()) > 1 and (given == due).all():
-                found[place] = delay
+            if len(due.unique()) > 1 and (share := float((given == due).double().mean())) >= best:
+                found[place], best = delay, share
     return found
 
 

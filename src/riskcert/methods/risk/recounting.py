@@ -13,7 +13,8 @@ from riskcert.data.schema import Column, FollowUp
 from riskcert.data.tables import cells
 from riskcert.errors import InputError
 from riskcert.methods.risk.counting import Sample
-from riskcert.methods.settings.risk import Censoring, RiskTask, read_claim_columns
+from riskcert.methods.settings.claim_columns import Censoring, read_claim_columns
+from riskcert.methods.settings.risk import RiskTask
 from riskcert.theory.certificate.budget import FailureBudget
 from riskcert.theory.certificate.risk import GroupAnswers
 from riskcert.theory.certificate.risk_claims import RiskCounts

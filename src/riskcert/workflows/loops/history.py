@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import nn
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, TensorDataset
 
+from riskcert.data.checks.overlap import seen_rows
 from riskcert.data.hashing import fingerprint
 from riskcert.engine.clipping.rows import Rows
 from riskcert.errors import InputError
@@ -18,6 +20,7 @@ from riskcert.theory.privacy.loop_cost import LoopCost
 from riskcert.workflows.loops.own_data import OwnData
 
 _CLOCK = itertools.count()
+_QUICKLY_HASHED = 2**26  # values
 
 
 class _KnownRows:
@@ -29,8 +32,32 @@ class _KnownRows:
         self._in_any_order = None if rows.is_lazy else rows.unordered_hash()
         # A Dataset's transform may have been changed between two loops.
         self._dataset = weakref.ref(whole) if isinstance(whole, Dataset) else lambda: None
+        self._rows, self._hashes = weakref.ref(rows), np.zeros(0, np.uint64)
+        self._overlaps = weakref.WeakKeyDictionary[_KnownRows, bool]()
+        is_in_memory = not rows.is_lazy or isinstance(whole, list | TensorDataset)
+        if is_in_memory and len(rows) * sum(t[0].numel() for t in rows.examples.tensors) <= _QUICKLY_HASHED:
+            self.hashes()  # now, since their owner may shuffle them in place or let them go
+
+    def hashes(self) -> NDArray[np.uint64]:
+        """Give the rows' sorted hashes, or none if the rows have gone before any loop asked."""
+        if not len(self._hashes) and (rows := self._rows()) is not None:
+            self._hashes = np.sort(rows.hashes())
+        return self._hashes
 
     def overlap(self, other: "_KnownRows") -> bool:
+        if other not in self._overlaps:
+            self._overlaps[other] = self._share_places(other) or self._share_values(other)
+        return self._overlaps[other]
+
+    def are_same(self, other: "_KnownRows") -> bool:
+        if len(self._places) != len(other._places):
+            return False
+        wholes = {self._in_any_order, other._in_any_order} - {None}
+        if self._share_places(other) and len(wholes) < 2:
+            return np.array_equal(np.sort(self._places), np.sort(other._places))
+        return len(self.hashes()) > 0 and np.array_equal(self.hashes(), other.hashes())
+
+    def _share_places(self, other: "_KnownRows") -> bool:
         is_same_source = (
             self._first == other._first
             or (self._in_any_order is not None and self._in_any_order == other._in_any_order)
@@ -38,13 +65,11 @@ class _KnownRows:
         )
         return is_same_source and bool(np.isin(self._places, other._places).any())
 
-    def are_same(self, other: "_KnownRows") -> bool:
-        wholes = {self._in_any_order, other._in_any_order} - {None}
-        return (
-            self.overlap(other)
-            and len(wholes) < 2
-            and np.array_equal(np.sort(self._places), np.sort(other._places))
-        )
+    def _share_values(self, other: "_KnownRows") -> bool:
+        theirs = other.hashes()
+        ours = self.hashes() if len(theirs) else theirs
+        is_any_shared = (theirs.searchsorted(ours) < theirs.searchsorted(ours, "right")).any()
+        return bool(is_any_shared) and any(seen_rows(theirs, ours))
 
     def grouping(self, data: OwnData) -> str | None:
         """Hash which of these rows make up each unit. None if each row is one."""
@@ -75,16 +100,25 @@ class LoopRecord:
     def resume(self, earlier: Iterable[LoopCost]) -> None:
         """Note that the model has this loop's steps from a checkpoint, even if none is left to take."""
         self.earlier = self._stored = tuple(earlier)
-        self._enter()
+        known = {other.cost.id for other in self._loops_on_the_model() if other.cost is not None}
+        if self.cost is None or self.cost.id not in known:
+            self._enter()
 
     def follow(self, tensors: list[str]) -> None:
         """Take on the costs of each private loop on these units that left the model with these hashes."""
-        costs = list(self._stored or ())
+        costs, model = list(self._stored or ()), self._layers()[0]
+        _HISTORIES.setdefault(model, []).extend(_LEFT_BY.get(tuple(tensors), ()))
         if (own := self.cost) is not None:
             for other in sorted(filter(self._may_follow, self._loops_on_the_model()), key=lambda r: r._ended):
                 if other.end == tensors and other.cost is not None:
                     costs += [cost for cost in (*other.earlier, other.cost) if cost.id != own.id]
         self.earlier = tuple({cost.id: cost for cost in costs}.values())
+
+    def leave(self, tensors: list[str], *, has_moved: bool) -> None:
+        """Note the hashes that the model's tensors now have, by which a copy of it is known too."""
+        self.end = tensors
+        if has_moved:
+            _LEFT_BY[tuple(tensors)] = self._loops_on_the_model()
 
     def merged_with(self, stored: Sequence[LoopCost]) -> tuple[LoopCost, ...]:
         """List the costs for a checkpoint that has `stored`: every earlier one, and then the loop's own."""
@@ -93,7 +127,7 @@ class LoopRecord:
 
     def _enter(self) -> None:
         for layer in self._layers():
-            if layer is self._model() or any(p.requires_grad for p in layer.parameters(recurse=False)):
+            if layer is self._model() or any(p.requires_grad for p in layer.parameters()):
                 _HISTORIES.setdefault(layer, []).append(self)
 
     def note_step(self, number: int) -> None:
@@ -118,7 +152,11 @@ class LoopRecord:
 
     def earlier_loops_undone(self) -> list[bool]:
         """Say, for each earlier loop on the model, whether the weights were put back to its start."""
-        return [other.start == self.start for other in self._loops_on_the_model()]
+        # A loop that resumed, or went on from another, started from weights that had moved already.
+        return [
+            other.start == self.start and other._stored is None and not other.earlier
+            for other in self._loops_on_the_model()
+        ]
 
     def _may_follow(self, other: "LoopRecord") -> bool:
         if self.cost is None or other.cost is None or other.is_void:
@@ -153,6 +191,7 @@ class LoopRecord:
 
 # Histories are kept by layer, so that a new wrapper around the same weights inherits them.
 _HISTORIES: weakref.WeakKeyDictionary[nn.Module, list[LoopRecord]] = weakref.WeakKeyDictionary()
+_LEFT_BY: dict[tuple[str, ...], set[LoopRecord]] = {}  # the loops behind each set of tensors, by its hashes
 
 
 REPEATED_LOOP = (

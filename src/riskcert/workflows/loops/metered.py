@@ -211,6 +211,8 @@ class MeteredLoop:
     ) -> torch.optim.Optimizer:
         """Build an optimiser that needs no tuning, since it trains as `PrivatePrior` does.
 
+        Like that, it expects inputs of about -1 to 1.
+
         Args:
             pace: A factor on the learning rate, which follows each step's noise. It is the `lr` that a
                 scheduler sees.

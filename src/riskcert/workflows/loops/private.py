@@ -444,7 +444,7 @@ class PrivateLoop:
 
         Those units get the privacy that the training units have, which is that of all the planned steps. So
         the result may be published, and a loop gives only one. With no hold-out, the run states its privacy
-        alone, and its `error_bound` is None. That spends nothing more, and `validate` can bound it later.
+        alone, and `certificate.error_bound` is None. That spends nothing, and `validate` can bound it later.
 
         Args:
             held_out: Rows in the form of the loop's own, or a pair of inputs and targets.
@@ -489,6 +489,8 @@ class PrivateLoop:
             # The processes draw the same noise, so two different counts would reveal their exact difference.
             self._processes.require_same({"held-out data": data.order_fingerprint()})
             self._take_leaders_weights()
+        if self._data.rows.has_targets and not data.rows.has_targets:
+            raise InputError("The held-out rows have no targets. Give them in the form of the training rows.")
         data.require_apart_from(self._data)
         self._stepper.require_alone(data.rows)
         network = self._stepper.as_trained()

@@ -135,16 +135,17 @@ class Stepper:
             with refusing_scalers(self._model):
                 yield
         finally:
-            if self.record.cost is not None and not sys.is_finalizing():
+            if not sys.is_finalizing():
                 self._note_end()
 
     def _note_end(self) -> None:
-        assert self.record.cost is not None
-        self.record.cost = self.record.cost.model_copy(update={"vouched": tuple(self.vouched)})
+        if self.record.cost is not None:
+            self.record.cost = self.record.cost.model_copy(update={"vouched": tuple(self.vouched)})
         with suppress(InputError):  # no loop may then go on from here
             self.require_guarantee()
             moved = {name: hash_of(self._model.get_parameter(name)) for name in self._moved}
-            self.record.end = sorted(((self._start or self._hashes()) | moved).values())
+            has_moved = any(self._admitted.get(name) != value for name, value in moved.items())
+            self.record.leave(sorted(((self._start or self._hashes()) | moved).values()), has_moved=has_moved)
 
     def admit(self, judge: Callable[[], Iterable[str]]) -> None:
         """Have the starting weights judged now, and again if they change before the first step."""

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from riskcert.data.files import read_bytes
+from riskcert.data.files import file_hash, read_bytes
 from riskcert.errors import InputError
 from riskcert.report.monitoring import misstated_marks
 from riskcert.theory.certificate.certificate import unsupported_claims
 from riskcert.theory.certificate.monitoring import MonitorEvidence, unsupported_alarms
-from riskcert.workflows.certify import file_hash
 from riskcert.workflows.check import CheckResult
 from riskcert.workflows.monitoring.folder import read_monitor
 from riskcert.workflows.monitoring.monitor import monitor

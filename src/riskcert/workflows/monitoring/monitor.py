@@ -16,7 +16,8 @@ from riskcert.data.tables.periods import read_periods
 from riskcert.data.vouching import EQUAL_ROWS, NOT_A_PERSON, OTHER_PEOPLE, Vouch, statements
 from riskcert.devices import cpu_by_default
 from riskcert.errors import InputError, refuse, warn_of
-from riskcert.methods.settings.risk import Censoring, RiskRequest
+from riskcert.methods.settings.claim_columns import Censoring
+from riskcert.methods.settings.risk import RiskRequest
 from riskcert.theory.certificate.certificate import Certificate
 from riskcert.theory.certificate.monitoring import MonitorEvidence, record_of, spans_of, watched_bounds
 from riskcert.theory.certificate.risk import condition_of
