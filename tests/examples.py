@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import torch
 
 from riskcert.theory.certificate.certificate import Certificate, issue
 
@@ -37,6 +38,16 @@ def bars(rows, seed=0, side=12):
 
 def keep_start(module, *rows):
     """A prior that learns nothing. A stored estimator refers to it by this name."""
+
+
+def stored_module(run):
+    """The module that a stored run needs, if any. One has a frozen bias, of which it holds only a hash."""
+    if not run.name.startswith("own"):
+        return None
+    module = torch.nn.Linear(5, 2)
+    if run.name == "own-pretrained":
+        module.bias = torch.nn.Parameter(torch.tensor([0.25, -0.5]), requires_grad=False)
+    return module
 
 
 def write_idx(folder, part, images, labels):

@@ -5,8 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
-from examples import ROOT, noisy_halfspace
+from examples import ROOT, noisy_halfspace, stored_module
 
 import riskcert as rc
 
@@ -23,17 +22,19 @@ def predictions(path):
     if path.suffix == ".pickle":
         result = pickle.loads(path.read_bytes()).result_
     else:
-        result = rc.load(path, model=torch.nn.Linear(5, 2) if path.name.startswith("own") else None)
+        result = rc.load(path, model=stored_module(path))
     form = result.schema.inputs
     if form.kind == "table":
-        rows = STORED / "patients.csv"
+        rows = STORED / ("cohort.csv" if path.name.startswith("cohort") else "patients.csv")
     elif len(form.shape) > 1:
         rows = np.load(STORED / ("grey.npz" if path.name.startswith("grey") else "bars.npz"))["x"][:120]
     else:
         rows = noisy_halfspace(120)[0]
     labels, probabilities = result.predictor(rows, seed=0)
+    if not result.schema.classes:  # a run under a named loss gives the module's outputs
+        labels, probabilities = labels.argmax(1), labels
     return {
-        "labels": " ".join(map(str, labels)),
+        "labels": " ".join(map(str, labels[:120])),
         "probabilities": probabilities[:ROWS_WITH_PROBABILITIES].round(7).ravel().tolist(),
     }
 

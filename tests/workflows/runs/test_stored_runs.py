@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from examples import ROOT, noisy_halfspace
+from examples import ROOT, noisy_halfspace, stored_module
 from torch import nn
 
 import riskcert as rc
@@ -41,12 +41,18 @@ def test_a_stored_run_passes_its_check(run):
         return
     if run.name.startswith("own"):
         x, y = noisy_halfspace(200)
-        model, is_private = torch.nn.Linear(5, 2), run.name.startswith("own-priva")
+        model, is_private = stored_module(run), run.name.startswith("own-priva")
         loss = [rc.losses.log_loss(4), rc.losses.top_k(1)] if run.name == "own-losses" else None
         assert rc.check(run, None if is_private else (x, y), model=model, loss=loss).problems == ()
         return
-    data = run.parent / {"bars": "bars.npz", "grey": "grey.npz"}.get(run.name[:4], "patients.csv")
+    tables = {"bars": "bars.npz", "grey": "grey.npz", "cohort": "cohort.csv"}
+    data = run.parent / tables.get(run.name.partition("-")[0], "patients.csv")
     assert rc.check(run, None if run.name.startswith("federated") else data).problems == ()
+
+
+def test_a_stored_monitor_passes_its_check_and_keeps_its_alarm():
+    checked = rc.check(STORED / "format-1/monitor")
+    assert (checked.problems, checked.monitor.claims.alarm) == ((), True)
 
 
 def test_a_stored_ledger_keeps_its_charges():
