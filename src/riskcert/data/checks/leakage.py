@@ -3,8 +3,11 @@
 import re
 import shlex
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
+import polars as pl
 
 from riskcert.data.checks.ids import counts_upwards
 from riskcert.data.dataset import Dataset
@@ -22,15 +25,18 @@ _AFTER_OUTCOME = re.compile(
 _BEFORE_OUTCOME = re.compile(r"family|history|prior|previous|baseline|survivor|vaginal|nipple", re.IGNORECASE)
 # With fewer rows outside the largest class, some column could single them out by chance.
 _LEAST_ROWS = 5
+_WORTH_THREADS = 10_000  # rows
 
 
 def suspect_inputs(data: Dataset, *, by_name: bool = False) -> dict[str, str]:
     """Say why each input that may give the outcome away is suspected, judging `by_name` or by values too."""
     if not isinstance(table := data.inputs, Table):
         return {}
-    names = (table.column(column.name).name for column in data.schema.inputs.columns)
-    causes = {name: _named_cause(name) if by_name else leak_in(table, name, data) for name in names}
-    return {name: cause for name, cause in causes.items() if cause is not None}
+    names = [table.column(column.name).name for column in data.schema.inputs.columns]
+    judge = _named_cause if by_name else partial(leak_in, table, data=data)
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+        causes = list((threads.map if len(table) > _WORTH_THREADS else map)(judge, names))
+    return {name: cause for name, cause in zip(names, causes, strict=True) if cause is not None}
 
 
 def leaky_inputs(suspects: dict[str, str], vouched: tuple[str, ...]) -> Iterator[str]:
@@ -73,9 +79,12 @@ def _named_cause(name: str) -> str | None:
 def _fixes_the_label(column: Parsed, labels: Indices, sizes: Indices) -> bool:
     """Tell whether the column's few values, or just whether it is filled in, all but fix the label."""
     keys = column.places if len(column.texts) <= len(labels) // 10 else column.is_missing.take(column.places)
-    classes = len(sizes)
-    pairs, rows = np.unique(keys * np.int64(classes) + labels, return_counts=True)
-    explained = np.maximum.reduceat(rows, np.unique(pairs // classes, return_index=True)[1]).sum()
+    pairs = keys * np.int64(classes := len(sizes)) + labels
+    if (cells := (int(keys.max()) + 1) * classes) <= len(labels):
+        explained = np.bincount(pairs, minlength=cells).reshape(-1, classes).max(1).sum()
+    else:  # a full table of many classes would be larger than the data
+        pairs, rows = np.unique(pairs, return_counts=True)
+        explained = np.maximum.reduceat(rows, np.unique(pairs // classes, return_index=True)[1]).sum()
     return bool(len(labels) - explained <= 0.05 * (len(labels) - sizes.max()))
 
 
@@ -92,6 +101,10 @@ def _is_filled_for_one_class(column: Parsed, labels: Indices, sizes: Indices) ->
 
 def _splits_the_classes(column: Parsed, labels: Indices, sizes: Indices) -> bool:
     if not len(known := np.flatnonzero(~np.isnan(column.numbers.values))):
+        return False
+    # No cut can do, and nothing need be sorted, if both classes have many rows on each side of some value.
+    is_below = column.numbers.values < np.median(column.numbers.values[known[:101]])
+    if np.bincount(2 * labels + is_below.take(column.places), minlength=4).min() > 0.05 * sizes.min():
         return False
     order = known[np.argsort(column.numbers.values[known])]
     numbers = column.numbers.values[order]

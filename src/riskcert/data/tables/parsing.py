@@ -41,8 +41,8 @@ def parse(text: pl.Series, marks_of: Callable[[pl.Series, pl.Series], numerals.M
     """Interpret a column. `marks_of` is given its texts, and those that are no plain number."""
     texts, places = _dictionary(text)
     values = cells.to_numbers(texts)
-    is_missing, lacks_number = np.zeros((2, len(texts)), np.bool_)
-    words = texts.filter(pl.Series(is_word := np.isnan(values)))
+    is_missing, lacks_number = np.tile((texts == "").to_numpy(), (2, 1))
+    words = texts.filter(pl.Series(is_word := np.isnan(values) & ~is_missing))
     is_missing[is_word], lacks_number[is_word] = cells.is_missing(words), cells.lacks_number(words)
     marks = marks_of(texts, words)
     if cells.has_digits(words):
