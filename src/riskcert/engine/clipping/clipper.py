@@ -184,14 +184,15 @@ class Clipper:
         )
         self._label_range = (int(targets.min()), int(targets.max())) if is_index and len(targets) else None
 
-    def settle(self, batch_size: float) -> None:
-        """Check a small dense stack now, for all later sums, which then see no change but in its values."""
+    def settle(self, batch_size: float) -> bool:
+        """Say if the model is a small dense stack. If so, later sums see no change but in its values."""
         require_no_gradient_hooks(trained := self.trained())
         layers, inputs = self._plain_layers(trained), self._examples.tensors[0]
         loss = self._dense_loss(layers) if layers else None
         if layers and loss and SmallStack.suits(trained.values(), inputs, batch_size):
             self._stack = SmallStack(layers, inputs, self._examples.tensors[-1], loss)
             self._settled, self.path = trained, "dense"
+        return self._stack is not None
 
     def trained(self) -> Tensors:
         if self._settled:

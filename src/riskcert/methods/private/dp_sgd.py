@@ -4,6 +4,7 @@ The defaults follow sizes and the noise, and never what the data shows.
 """
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -126,9 +127,8 @@ class GradientTrainer:
             )
             clip, stream = clip_for(settings, network), inputs.stream.child("steps")
             steps = PrivateSteps(clipper, clip, self.descent, stream, charged, inputs.processes)
-            if isinstance(settings.optimiser, str):
-                steps.settle()
-            _take_steps(steps, descent, average if settings.average is None else settings.average, inputs)
+            with steps.settled() if isinstance(settings.optimiser, str) else nullcontext():
+                _take_steps(steps, descent, average if settings.average is None else settings.average, inputs)
         network.set_weights(module, network.flatten(inputs.processes.shared_tensors(descent.weights())))
         return network.with_state(module.state_dict())
 

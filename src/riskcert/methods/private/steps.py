@@ -1,9 +1,11 @@
 """The one object that samples, clips, noises and accounts, so that what runs is what is charged."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from riskcert.data.units import Indices
 from riskcert.engine.clipping.clipper import Clipper
@@ -45,15 +47,19 @@ class PrivateSteps:
             size = sum(p.numel() for p in clipper.model.parameters() if p.requires_grad)
             self._noises = noises_of(mechanism, size, stream.child("noise"))
 
-    def settle(self) -> None:
-        """Prepare for a run with no user's code between steps, where only the weights' values change."""
+    @contextmanager
+    def settled(self) -> Iterator[None]:
+        """Speed up a run with no user's code between steps, where only the weights' values change."""
         mechanism, units = self.mechanism, self._clipper.units
         rate = mechanism.sample_rate if isinstance(mechanism, GaussianSteps) else 1 / mechanism.batches
-        self._clipper.settle(rate * units)
+        is_in_numpy = self._clipper.settle(rate * units)
         self._settled = dict(self._clipper.model.named_parameters())
         size = sum(map(torch.numel, self._clipper.trained().values()))
         if isinstance(mechanism, GaussianSteps) and steps_at_once(units, size) > 1:
             self._draws = draws_in_blocks(units, rate, size, self._stream, self.charged)
+        # NumPy's threads and torch's would stall each other, and such small products need none.
+        with threadpool_limits(1) if is_in_numpy else nullcontext():
+            yield
 
     def take(self) -> None:
         """Leave the next noisy gradient in each trained parameter's `.grad`, and clear the others'."""
