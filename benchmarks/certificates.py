@@ -36,6 +36,7 @@ def cases(data: Path, fashion: Path | None, cifar: Path | None) -> dict[str, lis
         ("Adult", "hold-out --model trees"),
         ("flchain", "gibbs --sampler metered"),
         ("flchain", "dp-sgd --epsilon 1 --delta 1e-5 --hold-out 0"),
+        ("MNIST", "dp-sgd --epsilon 3 --delta 1e-5"),
         ("MNIST", "dp-sgd --epsilon 3 --delta 1e-5 --model cnn"),
         *(
             (name, "dp-sgd --epsilon 3 --delta 1e-5 --features scattering")

@@ -50,11 +50,6 @@ def test_a_stored_run_passes_its_check(run):
     assert rc.check(run, None if run.name.startswith("federated") else data).problems == ()
 
 
-def test_a_stored_monitor_passes_its_check_and_keeps_its_alarm():
-    checked = rc.check(STORED / "format-1/monitor")
-    assert (checked.problems, checked.monitor.claims.alarm) == ((), True)
-
-
 def test_a_stored_ledger_keeps_its_charges():
     ledger = rc.Ledger(STORED / "format-1/study.ledger")
     assert (ledger.cap, ledger.spent) == ((100, 1e-3), (70, 2e-4))

@@ -1,6 +1,6 @@
-"""Compare a private loop's clip="auto" with the best fixed clip in a grid, by accuracy on test data.
+"""Compare a loop's untuned settings: clip="auto" with a grid, and a metered loop with the built-in prior.
 
-    python benchmarks/auto_clip.py DATA [--runs 3]
+    python benchmarks/own_loops.py DATA [--runs 3]
 
 DATA holds mnist/ (IDX files) and adult/ (adult.data and adult.test). The grid's search is not charged.
 """
@@ -8,6 +8,8 @@ DATA holds mnist/ (IDX files) and adult/ (adult.data and adult.test). The grid's
 import argparse
 import gzip
 import statistics
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,10 +54,25 @@ def adult(folder: Path) -> Task:
     return Task(training, part("adult.test"), (training[0].shape[1], 32, 2))
 
 
-def accuracy(task: Task, optimiser_name: str, clip: Any, seed: int) -> float:
+def network(task: Task, seed: int) -> nn.Module:
     torch.manual_seed(seed)
-    (inputs, hidden, classes), (kind, rate) = task.widths, OPTIMISERS[optimiser_name]
-    model = nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, classes))
+    inputs, hidden, classes = task.widths
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, classes))
+
+
+def metered_bounds(task: Task, seed: int) -> tuple[float, float]:
+    """Give the bounds of the built-in private prior and of a loop, from the same starting weights."""
+    model, data = network(task, seed), rc.Dataset.from_arrays(*task.training)
+    built_in = rc.fit(data, rc.PACBayes(prior="private"), model=model, seed=seed)
+    loop = rc.MeteredLoop(model, nn.CrossEntropyLoss(reduction="none"), *task.training, seed=seed)
+    optimiser = loop.optimiser()
+    for _ in loop:
+        optimiser.step()
+    return built_in.certificate.error_bound, loop.certify().certificate.error_bound
+
+
+def accuracy(task: Task, optimiser_name: str, clip: Any, seed: int) -> float:
+    model, (kind, rate) = network(task, seed), OPTIMISERS[optimiser_name]
     optimiser, loss = kind(model.parameters(), rate), nn.CrossEntropyLoss(reduction="none")
     settings: dict[str, Any] = {"epsilon": 3, "delta": 1e-5, "steps": 400, "batch_size": 256, "clip": clip}
     for _ in rc.PrivateLoop(model, loss, *task.training, **settings, seed=seed, insecure_noise=True):
@@ -71,7 +88,8 @@ def main() -> None:
     given = parser.parse_args()
     clips = (*GRID, "auto")
     print("| Task | Optimiser | " + " | ".join(map(str, clips)) + " |\n" + "|---" * (2 + len(clips)) + "|")
-    for name, task in (("MNIST", digits(given.data / "mnist")), ("Adult", adult(given.data / "adult"))):
+    tasks = {"MNIST": digits(given.data / "mnist"), "Adult": adult(given.data / "adult")}
+    for name, task in tasks.items():
         for optimiser in OPTIMISERS:
             means = (
                 statistics.mean(accuracy(task, optimiser, clip, seed) for seed in range(given.runs))
@@ -80,6 +98,12 @@ def main() -> None:
             print(
                 f"| {name} | {optimiser} | " + " | ".join(f"{mean:.1f}" for mean in means) + " |", flush=True
             )
+    print("\n| Task | Built-in prior | Metered loop |\n|---|---|---|")
+    for name, task in tasks.items():
+        # A process for each loop, since loops on the same rows in one process pay for a choice among them.
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            bounds = zip(*pool.map(partial(metered_bounds, task), range(given.runs)), strict=True)
+        print(f"| {name} | " + " | ".join(f"{statistics.mean(each):.4f}" for each in bounds) + " |")
 
 
 if __name__ == "__main__":
