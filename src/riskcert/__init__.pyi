@@ -40,10 +40,10 @@ from .workflows.fit import fit as fit
 from .workflows.label import Labels as Labels
 from .workflows.label import label as label
 from .workflows.ledger import Ledger as Ledger
+from .workflows.loops.gradient_sum import clipped_gradient_sum as clipped_gradient_sum
 from .workflows.loops.metered import MeteredLoop as MeteredLoop
 from .workflows.loops.posterior import certify_posterior as certify_posterior
 from .workflows.loops.private import PrivateLoop as PrivateLoop
-from .workflows.loops.private import clipped_gradient_sum as clipped_gradient_sum
 from .workflows.monitoring.folder import Monitoring as Monitoring
 from .workflows.monitoring.monitor import monitor as monitor
 from .workflows.runs.certification import Certification as Certification

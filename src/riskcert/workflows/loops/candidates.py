@@ -19,18 +19,18 @@ class LoopCandidate:
 
     def begin(self) -> None:
         """Count the loop from its first step on, since its model can then be judged with no certificate."""
-        earlier = self._rivals()
-        for rival in earlier:
-            if rival.limit is not None and len(rival._rivals()) >= rival.limit:
+        earlier = self._on_same_rows()
+        for other in earlier:
+            if other.limit is not None and len(other._on_same_rows()) >= other.limit:
                 raise InputError(
-                    f"The loops that were declared by candidates= have all run on these rows, and their "
-                    f"certificates pay for a choice among {rival.limit} only. Keep the best of those. Next "
+                    "The loops that were declared by candidates= have all run on these rows, and their "
+                    f"certificates pay for a choice among {other.limit} only. Keep the best of those. Next "
                     "time, declare as many as you may run."
                 )
-        limits = [rival.limit for rival in earlier if rival.limit is not None]
+        limits = [other.limit for other in earlier if other.limit is not None]
         self.limit = max(limits, default=self.declared and self.declared + len(earlier))
         _BEGUN.append(self)
-        if any(rival.outcome is not None and rival.limit is None for rival in earlier):
+        if any(other.outcome is not None and other.limit is None for other in earlier):
             warning = (
                 "An earlier loop on these rows was certified before this one ran, so that certificate does "
                 "not pay for a choice between them. To choose, call that loop's certify again once all have "
@@ -41,7 +41,7 @@ class LoopCandidate:
     def charge(self, budget: FailureBudget, outcome: str) -> tuple[FailureBudget, SearchEvidence | None]:
         """Give each candidate an equal part of a failure budget, and record the search if there was one."""
         self.outcome = outcome
-        distinct = list(dict.fromkeys(rival.outcome or rival for rival in self._rivals()))
+        distinct = list(dict.fromkeys(other.outcome or other for other in self._on_same_rows()))
         count = max(len(distinct), self.limit or 1, self.declared or 1)
         if count == 1:
             return budget, None
@@ -52,7 +52,7 @@ class LoopCandidate:
         )
         return FailureBudget.split(budget.confidence, weights), search
 
-    def _rivals(self) -> list["LoopCandidate"]:
+    def _on_same_rows(self) -> list["LoopCandidate"]:
         """List the loops that have begun on any of these rows, this one among them."""
         return [other for other in _BEGUN if other is self or self.record.shares_rows(other.record)]
 

@@ -15,10 +15,9 @@ from riskcert.data.files import PathLike
 from riskcert.data.readers.card_file import Card
 from riskcert.data.vouching import Vouch, statements
 from riskcert.devices import cpu_by_default
-from riskcert.engine.clipping.clipper import Clipper
-from riskcert.engine.clipping.objective import Examples, Loss
+from riskcert.engine.clipping.objective import Loss
 from riskcert.engine.clipping.padding import Pad
-from riskcert.engine.clipping.rows import Augment, Rows, is_by_row
+from riskcert.engine.clipping.rows import Augment, Rows
 from riskcert.engine.distributed import ONE_PROCESS, ProcessGroup
 from riskcert.engine.network.bounded_loss import BoundedLoss, NamedLoss
 from riskcert.engine.network.network import Tensors
@@ -31,7 +30,7 @@ from riskcert.methods.pac_bayes.transcript import Metered
 from riskcert.methods.private.observing import LoopStats, ObservedSteps
 from riskcert.methods.private.steps import PrivateSteps
 from riskcert.methods.risk.counting import require_units
-from riskcert.methods.settings.private import MEMORY_LIMIT, require_clip, require_precision, require_steps
+from riskcert.methods.settings.private import MEMORY_LIMIT, require_precision, require_steps
 from riskcert.methods.settings.risk import ClaimOptions, RiskRequest
 from riskcert.randomness import Stream
 from riskcert.theory.bounds.metering import best_tilt, data_free_meter
@@ -61,41 +60,6 @@ from riskcert.workflows.loops.stepping import (
 from riskcert.workflows.pipeline.checkpoints import CheckpointFile, module_form, open_checkpoint, pay
 from riskcert.workflows.runs.facts import card_of, evidence_of, public_facts
 from riskcert.workflows.runs.result import Result
-
-
-def clipped_gradient_sum(
-    model: nn.Module, loss_fn: Loss, inputs: Any, targets: Any, clip: float, *, pad: Pad = None
-) -> Tensors:
-    """Sum the rows' gradients, each scaled to a norm of at most `clip`. No noise is added.
-
-    A gradient that is not finite counts as zero. The model, and its `.grad`s, are left as they are.
-
-    Args:
-        model: Any module, in the mode that it is in.
-        loss_fn: `loss_fn(outputs, targets)` gives one loss for each row.
-        inputs: A tensor with the rows on its first axis, or a dict or tuple of such tensors. Or a list or a
-            map-style Dataset of rows, which may differ in length.
-        targets: The same as tensors, or None.
-        clip: The largest norm that a row's gradient may have.
-        pad: As in `PrivateLoop`.
-
-    Returns:
-        A tensor for each parameter that requires a gradient, by name, in float32 or wider.
-
-    Raises:
-        InputError: If `clip` is out of range, or the rows' gradients cannot be clipped one by one.
-
-    Examples:
-        >>> model, x = nn.Linear(2, 1, bias=False), np.array([[3, 4]], np.float32)
-        >>> clipped_gradient_sum(model, lambda outputs, _: outputs[:, 0], x, None, clip=1.0)
-        {'weight': tensor([[0.6000, 0.8000]])}
-    """
-    clip, rows = require_clip(clip), Rows(inputs, targets) if is_by_row(inputs, targets) else None
-    examples = Examples.of(inputs, targets) if rows is None else rows.for_training(model)
-    starts = np.arange(len(examples if rows is None else rows) + 1)
-    load = None if rows is None else partial(rows.views, augment=None)
-    clipper = Clipper(model, loss_fn, examples, starts, load=load, pad=pad, memory_limit=MEMORY_LIMIT)
-    return clipper.sum(starts[:-1], clip)
 
 
 class _Watched(NamedTuple):
