@@ -131,6 +131,7 @@ def forgive_one_mistake(content):
     errors = saved_route(content)["errors"]
     for tally in (errors["overall"], max(errors["by_class"], key=lambda t: t["groups"][0]["mistakes"])):
         tally["groups"][0]["mistakes"] -= 1
+        tally.pop("histogram", None)
 
 
 PATIENTS_SCHEMA = """
