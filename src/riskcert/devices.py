@@ -12,6 +12,7 @@ from contextlib import contextmanager, nullcontext
 def cpu_by_default() -> Iterator[None]:
     """Make the CPU the default device, in a block or a decorated function. This never loads torch."""
     torch = sys.modules.get("torch")
-    is_set = torch is not None and torch.get_default_device().type != "cpu"
+    # In torch 2.9, get_default_device fails once the default has been set back to None.
+    is_set = torch is not None and not torch.empty(0).is_cpu
     with torch.device("cpu") if torch and is_set else nullcontext():  # the context slows every operation
         yield

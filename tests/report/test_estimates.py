@@ -82,7 +82,7 @@ def test_no_claim_rests_on_them_and_a_run_without_them_is_drawn(rows):
 def test_a_private_run_stores_none_and_estimates_from_its_noisy_table(rows):
     exact = estimates.calibration(certified(rows).certificate.evidence)
     private = certified(rows, classes=[0, 1], epsilon=4, seed=0, insecure_noise=True).certificate
-    assert not any(f'"{key}"' in private.model_dump_json() for key in ("estimates", "characteristics"))
+    assert private.evidence.characteristics is private.evidence.risk_counts.estimates is None
     assert estimates.calibration(private.evidence).model_dump() == pytest.approx(exact.model_dump(), rel=0.1)
     drowned = certified(rows, classes=[0, 1], epsilon=0.005, seed=0, insecure_noise=True).certificate
     assert estimates.calibration(drowned.evidence) is None

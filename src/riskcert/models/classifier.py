@@ -11,7 +11,7 @@ from riskcert.data.units import Indices, Units
 from riskcert.errors import InputError
 from riskcert.progress import Track
 from riskcert.randomness import Stream
-from riskcert.theory.record import Record, is_empty
+from riskcert.theory.record import Record
 
 Arrays = dict[str, NDArray[Any]]
 # A row of scores for each row of the data, with one for each class.
@@ -34,7 +34,7 @@ class ModelSpec(Record):
     centre: tuple[float, ...] | None = None
     spread: tuple[Annotated[float, Field(gt=0)], ...] | None = None
     # The SHA-256 of each frozen tensor that is left out, since a pretrained model's own files have it.
-    pretrained: dict[str, str] = Field(default={}, exclude_if=is_empty)
+    pretrained: dict[str, str] = Field(default={})
 
 
 class StoredModel(NamedTuple):

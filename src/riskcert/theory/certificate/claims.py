@@ -19,7 +19,7 @@ from riskcert.theory.certificate.routes.base import (
     declared_threshold,
 )
 from riskcert.theory.privacy.calibration import require_small_delta
-from riskcert.theory.record import Record, is_empty
+from riskcert.theory.record import Record
 
 Status = Literal["certified", "conditional"]
 
@@ -58,7 +58,7 @@ class Claims(Record):
     risk: RiskClaims | None = Field(default=None, description="Null unless claims about risk were asked for.")
     retest: Retest | None = Field(default=None, description="A validation's verdict on its run.")
     losses: tuple[LossClaim, ...] = Field(
-        default=(), exclude_if=is_empty, description="Each named loss. The errors above are the first one."
+        default=(), description="Each named loss. The errors above are the first one."
     )
 
     @property

@@ -22,7 +22,7 @@ from riskcert.theory.certificate.routes.sites import SitesEvidence
 from riskcert.theory.certificate.tally import Tally
 from riskcert.theory.estimates import Characteristics
 from riskcert.theory.privacy.guarantee import Guarantee
-from riskcert.theory.record import Count, PositiveCount, Record, is_empty, is_none
+from riskcert.theory.record import Count, PositiveCount, Record
 
 TalliedEvidence = (
     HoldOutEvidence | PACBayesEvidence | TranscriptEvidence | AnnealedEvidence | LangevinEvidence
@@ -85,7 +85,7 @@ class EarlierRun(Record):
     )
     is_in_doubt: bool = Field(default=False, description="Whether its own claims may be void.")
     doubts: tuple[str, ...] = Field(default=(), description="Those of its doubts that new data cannot lift.")
-    losses: tuple[LossClaim, ...] = Field(default=(), exclude_if=is_empty)
+    losses: tuple[LossClaim, ...] = ()
 
 
 class Evidence(Record):
@@ -108,7 +108,7 @@ class Evidence(Record):
     federation: FederationEvidence | None = None
     card: tuple[CardSection, ...] = ()
     validates: EarlierRun | None = None
-    characteristics: Characteristics | None = Field(default=None, exclude_if=is_none)  # no claim reads it
+    characteristics: Characteristics | None = None  # no claim reads it
 
     @property
     def protects_clients(self) -> bool:

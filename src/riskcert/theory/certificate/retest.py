@@ -17,7 +17,7 @@ from riskcert.theory.certificate.routes.hold_out import HoldOutEvidence, held_ou
 from riskcert.theory.certificate.routes.noisy import PrivateHoldOutEvidence
 from riskcert.theory.certificate.routes.risk import NoisyRiskEvidence, RiskEvidence
 from riskcert.theory.certificate.slices import SliceBound, exact_bound, part_of
-from riskcert.theory.record import Record, is_none
+from riskcert.theory.record import Record
 
 Verdict = Literal["confirmed", "undecided", "refuted"]
 
@@ -30,9 +30,7 @@ class Retest(Record):
     stated: float = Field(description="The run's goal, or its error bound.")
     lower: float = Field(description="The least that the rate can be in the new population.")
     upper: float
-    loss: str | None = Field(
-        default=None, exclude_if=is_none, description="Of the named losses, one with the worst verdict."
-    )
+    loss: str | None = Field(default=None, description="Of the named losses, one with the worst verdict.")
 
 
 def retest_of(evidence: Evidence, claim: RouteClaim) -> Retest | None:

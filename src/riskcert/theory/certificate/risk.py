@@ -16,7 +16,7 @@ from pydantic import Field, model_validator
 
 from riskcert.theory.bounds.risk import complement_below
 from riskcert.theory.certificate.slices import Slice, SliceBound, noisy_test
-from riskcert.theory.record import PositiveCount, Record, is_none
+from riskcert.theory.record import PositiveCount, Record
 
 Rate = Literal["sensitivity", "specificity"]
 RATES: tuple[Rate, ...] = ("sensitivity", "specificity")
@@ -135,8 +135,8 @@ class ScoreTable(Record):
     edges: tuple[float, ...]
     positives: tuple[int, ...]
     negatives: tuple[int, ...]
-    fewest: "ScoreTable | None" = Field(default=None, exclude_if=is_none)  # as in `Slice`
-    most: "ScoreTable | None" = Field(default=None, exclude_if=is_none)
+    fewest: "ScoreTable | None" = None  # as in `Slice`
+    most: "ScoreTable | None" = None
 
     @model_validator(mode="after")
     def _require_sensible(self) -> Self:

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.noisy_counts import sum_margin
 from riskcert.theory.bounds.noisy_rates import NoiseSum, NoisyRate
 from riskcert.theory.bounds.risk import complement_below
 from riskcert.theory.bounds.tails import clopper_pearson
-from riskcert.theory.record import Count, Record, is_none
+from riskcert.theory.record import Count, Record
 from riskcert.theory.rounding import float_above, float_below
 
 
@@ -25,8 +25,8 @@ class Slice(Record):
     others: int
     cells: tuple[Count, Count] = (1, 1)  # how many published counts were added up to give each
     # Under censoring those two are estimates, and the bounds rest on the fewest and the most of each.
-    fewest: tuple[Count, Count] | None = Field(default=None, exclude_if=is_none)
-    most: tuple[Count, Count] | None = Field(default=None, exclude_if=is_none)
+    fewest: tuple[Count, Count] | None = None
+    most: tuple[Count, Count] | None = None
 
     @property
     def units(self) -> int:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from riskcert.errors import InputError
 from riskcert.theory.bounds.betting import Histogram, histogram
-from riskcert.theory.record import Count, PositiveCount, Record, is_empty
+from riskcert.theory.record import Count, PositiveCount, Record
 from riskcert.theory.rounding import float_above
 
 _RESOLUTION = 2**24
@@ -90,7 +90,7 @@ class Errors(Record):
     overall: Tally
     by_class: tuple[Tally, ...]
     other_losses: tuple[Tally, ...] = Field(
-        default=(), exclude_if=is_empty, description="Of several named losses, each after the first."
+        default=(), description="Of several named losses, each after the first."
     )
 
     @property

@@ -19,7 +19,7 @@ from riskcert.theory.certificate.risk_claims.groups import GroupClaim, Groups
 from riskcert.theory.certificate.risk_claims.rates import Rates
 from riskcert.theory.certificate.risk_claims.versus import Versus, VersusCounts
 from riskcert.theory.estimates import RiskEstimates
-from riskcert.theory.record import Record, is_none
+from riskcert.theory.record import Record
 from riskcert.theory.rounding import float_above
 
 # In the report's order.
@@ -44,7 +44,7 @@ class RiskCounts(Record):
     ranking: Ranking
     versus: VersusCounts | None = None
     follow_up: FollowUpCounts | None = None
-    estimates: RiskEstimates | None = Field(default=None, exclude_if=is_none)  # no claim reads them
+    estimates: RiskEstimates | None = None  # no claim reads them
     is_score: bool = Field(
         default=False,
         description="Whether the risks here are 0.5 + 0.5 s / (1 + |s|), for a score s on any scale.",

@@ -15,7 +15,7 @@ from riskcert.theory.certificate.slices import Slice
 from riskcert.theory.certificate.tally import Errors, Tally
 from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.privacy.guarantee import Guarantee
-from riskcert.theory.record import Count, PositiveCount, Record, is_empty
+from riskcert.theory.record import Count, PositiveCount, Record
 
 PredictorKind = Literal["one-network", "randomised"]
 BoundPart = Literal["measured", "sampling", "choices", "learning", "noise", "overfitting"]
@@ -103,7 +103,6 @@ class ModelFacts(Record):
     loss: str | None = Field(default=None, description="The loss that stands in for the 0-1 error.")
     losses: tuple[LossRange, ...] = Field(
         default=(),
-        exclude_if=is_empty,
         description="That loss and any others. If empty, its range is 0 to 1.",
     )
     trained_by: TrainedBy | None = Field(default=None, description="What of the user's own code trained it.")
@@ -180,7 +179,7 @@ class RouteClaim(Record):
     )
     classes: tuple[ClassClaim, ...]
     risk: RiskClaims | None = None
-    other_losses: tuple[MeanClaim, ...] = Field(default=(), exclude_if=is_empty)
+    other_losses: tuple[MeanClaim, ...] = ()
 
     @property
     def by_loss(self) -> tuple[MeanClaim, ...]:

@@ -27,7 +27,7 @@ from riskcert.theory.certificate.slices import Slice, SliceBound, margin_bound, 
 from riskcert.theory.certificate.workings import SavedModel
 from riskcert.theory.privacy.accounting import Steps
 from riskcert.theory.privacy.guarantee import ClippedSteps, Guarantee, PureMechanism, keeps_order, zero_out
-from riskcert.theory.record import Count, Record, is_empty
+from riskcert.theory.record import Count, Record
 from riskcert.theory.rounding import float_above, float_below, inflate
 
 
@@ -124,7 +124,7 @@ class PrivateHoldOutEvidence(NoisyHoldOutRecord):
     training_units: Count
     overall: NoisyCount
     by_class: NoisyClassCounts | None
-    other_losses: tuple[NoisyCount, ...] = Field(default=(), exclude_if=is_empty)
+    other_losses: tuple[NoisyCount, ...] = ()
 
     @property
     def by_loss(self) -> tuple[NoisyCount, ...]:
