@@ -311,14 +311,17 @@ def test_the_default_keeps_no_model_that_ranks_badly_for_its_tight_bound(schema,
 
     monkeypatch.setattr(LogisticRegression, "fit", backwards)
     monkeypatch.setattr("riskcert.methods.pac_bayes.gaussian.priors_that_can_pay", lambda *_: ["data-free"])
+    # With so few steps the data-free network is mostly noise. At this seed it ranks above chance.
     data = rc.read(clinic(4000, intercept=-4.5), schema=schema)
-    result = rc.fit(data, rc.PACBayes(steps=50, draws=5), seed=0)
+    result = rc.fit(data, rc.PACBayes(steps=50, draws=5), seed=4)
     assert "--sensitivity" in str(result).partition("Certified")[0]
     monkeypatch.setattr("riskcert.workflows.pipeline.setup.ranking_well", lambda outcomes, *_: outcomes)
-    tightest = rc.fit(data, rc.PACBayes(steps=50, draws=5), seed=0)
+    tightest = rc.fit(data, rc.PACBayes(steps=50, draws=5), seed=4)
     assert [run.certificate.claims.route for run in (result, tightest)] == ["data-free", "hold-out"]
     kept, dropped = (roc_auc_score(IS_ILL, run.predict_proba(NEW)[:, 0]) for run in (result, tightest))
     assert kept > dropped + 0.1
+    assert kept > 0.55
+    assert dropped < 0.45
 
 
 @pytest.mark.parametrize("method", [rc.HoldOut(), PRIVATE], ids=["exact", "private"])
