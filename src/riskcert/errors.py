@@ -118,6 +118,11 @@ def escaped(text: str) -> str:
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
+def first_line(error: BaseException) -> str:
+    """Shorten a library's error, to quote it as a cause."""
+    return str(error).strip().partition("\n")[0][:200]
+
+
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Tell whether an error, or one that led to it, comes from a lack of memory, however it is worded."""
     return error is not None and (

@@ -16,8 +16,8 @@ def seeded_clone(estimator: Any, seed: int, *, keep_seeds: bool = False) -> Any:
 
 def frozen_parts(estimator: Any) -> list[str]:
     """Name the parts that a clone shares with an estimator, and so never trains, and then what holds them."""
-    names = [name for name, part in estimator.get_params().items() if _holds_frozen(part)]
-    return sorted(names, key=lambda name: not is_frozen(estimator.get_params()[name]))
+    parts = {name: part for name, part in estimator.get_params().items() if _holds_frozen(part)}
+    return sorted(parts, key=lambda name: not is_frozen(parts[name]))
 
 
 def _holds_frozen(value: Any) -> bool:

@@ -18,7 +18,7 @@ from riskcert.engine.features.hog import gradient_features
 from riskcert.engine.features.upright import upright_features
 from riskcert.engine.network.calling import call, logits_of
 from riskcert.engine.network.images import Shape, standard_images
-from riskcert.errors import InputError, is_out_of_memory
+from riskcert.errors import InputError, first_line, is_out_of_memory
 from riskcert.models.classifier import Scorer
 from riskcert.models.graphs import OPSETS, Session
 from riskcert.models.network import NetworkScorer
@@ -77,7 +77,7 @@ def _traced(module: nn.Module, rows: NDArray[Any], wanted: NDArray[Any], name: s
     except Exception as error:  # the exporter's errors have no common base
         if is_out_of_memory(error):
             raise
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = first_line(error)
     raise InputError(
         f"torch cannot export {name} ({cause}). Predict with riskcert.load in Python, or fit a preset or a "
         "module of standard layers."

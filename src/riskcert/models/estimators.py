@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from riskcert.data.schema import Schema
 from riskcert.data.units import Indices, Units
 from riskcert.engine.cloning import seeded_clone
-from riskcert.errors import InputError, is_out_of_memory, warn_of
+from riskcert.errors import InputError, first_line, is_out_of_memory, warn_of
 from riskcert.models.classifier import ModelSpec, Scores, StoredModel, other_model
 from riskcert.models.graphs import OPSETS, Graph, Session
 from riskcert.models.named_columns import NamedColumns, selects_columns
@@ -184,7 +184,7 @@ class EstimatorLearner:
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            cause = str(error).strip().partition("\n")[0][:200]
+            cause = first_line(error)
         scorer.require_fixed(compared)
         warn_of([f"This {name} cannot be stored as ONNX ({cause}), so the run will not hold it. {KEEPING}"])
         return scorer

@@ -15,7 +15,7 @@ from riskcert.data.checks.ids import is_named_like_an_id
 from riskcert.data.tables import dates, numerals
 from riskcert.data.tables.layout import Layout
 from riskcert.data.tables.table import Table
-from riskcert.errors import InputError
+from riskcert.errors import InputError, first_line
 
 PARQUET_MARK = b"PAR1"
 
@@ -33,7 +33,7 @@ def read_parquet(path: Path, content: bytes, layout: Layout) -> Table:
         limits.require_table_size(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
         frame = scan.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        cause = str(error).partition("\n")[0][:200]
+        cause = first_line(error)
         raise InputError(f"{path} is a damaged Parquet file ({cause}). Copy or write it again.") from None
     # pandas stores an unnamed index under such a name.
     return as_table(frame.select(pl.exclude(r"^__index_level_\d+__$")), layout, str(path))

@@ -23,7 +23,7 @@ from riskcert.data.readers.workbooks import choose_sheet
 from riskcert.data.tables import cells, numerals
 from riskcert.data.tables.table import Codebook, Table
 from riskcert.data.value_labels import is_missing_code, name_categories
-from riskcert.errors import InputError
+from riskcert.errors import InputError, first_line
 
 _KINDS = {
     ".sav": "sav",
@@ -128,7 +128,7 @@ def _explained(path: Path, fix: str) -> Iterator[None]:
     except InputError:
         raise
     except (*own, ValueError, TypeError, AttributeError, LookupError, OverflowError, OSError) as error:
-        cause = str(error).partition("\n")[0][:200]
+        cause = first_line(error)
         raise InputError(
             f"Cannot read {path} ({cause}). {fix} or, if its text is at fault, name its encoding with "
             "--encoding (encoding= in Python)."

@@ -20,7 +20,7 @@ from riskcert.data.readers.header import ROWS_SEARCHED, Request, find_start, gri
 from riskcert.data.readers.ods_xml import OdsSheet
 from riskcert.data.tables import numerals
 from riskcert.data.tables.table import Table
-from riskcert.errors import InputError
+from riskcert.errors import InputError, first_line
 
 ZIP_MARK, XLS_MARK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
@@ -36,17 +36,20 @@ def read_workbook(path: Path, content: bytes, request: Request) -> Table:
         content, ods_sheets = _readable(path, content) if content.startswith(ZIP_MARK) else (content, {})
         book = fastexcel.read_excel(content)
         name = choose_sheet(path, book.sheet_names, request, partial(_matches, book, request))
-        grid = _with_long_durations(_exact_cells(book, name, request), content, name)
-        margin, merged, formulas = (
-            _layout(content, name, ods_sheets.get(name)) if grid.height else (0, [], {})
-        )
+        grid, ods = _exact_cells(book, name, request), ods_sheets.get(name)
+        if grid.is_empty():
+            raise no_start(f"{path}, sheet {name!r},", [], request)
+        whole = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        sheet = whole.get_sheet_by_name(name, load_merged_cells=ods is None)
+        grid = _with_long_durations(grid, sheet)
+        margin, merged, formulas = _layout(sheet, content, ods)
     except BaseException as error:
         known = (*ZIP_ERRORS, fastexcel.FastExcelError, python_calamine.CalamineError, ParseError)
         # A damaged xls file can make the readers panic, with a class that cannot be imported.
         if not isinstance(error, known) and type(error).__name__ != "PanicException":
             raise
         raise InputError(
-            f"Cannot read {path} as a workbook ({str(error).splitlines()[0][:200]}). Save it again as .xlsx, "
+            f"Cannot read {path} as a workbook ({first_line(error)}). Save it again as .xlsx, "
             "with no password, or unpack it if it is an archive."
         ) from None
     rows = grid.head(ROWS_SEARCHED).fill_null("").rows()
@@ -149,13 +152,10 @@ def _exact_cells(book: Any, name: str, request: Request) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _with_long_durations(grid: pl.DataFrame, content: bytes, name: str) -> pl.DataFrame:
+def _with_long_durations(grid: pl.DataFrame, sheet: Any) -> pl.DataFrame:
     """Give back the day that a duration loses, as a date, to Excel's 29 February 1900."""
-    from python_calamine import CalamineWorkbook
-
     if not (early := [column for column in grid if column.str.contains(r"^190\d-\d\d-\d\d ").any()]):
         return grid
-    sheet = CalamineWorkbook.from_filelike(io.BytesIO(content)).get_sheet_by_name(name)
     rows, top = sheet.to_python(), (sheet.start or (0, 0))[0]
     for column in early:
         place = grid.get_column_index(column.name)
@@ -168,17 +168,13 @@ def _with_long_durations(grid: pl.DataFrame, content: bytes, name: str) -> pl.Da
     return grid
 
 
-def _layout(content: bytes, name: str, ods: OdsSheet | None) -> tuple[int, list[_Merged], dict[int, int]]:
+def _layout(sheet: Any, content: bytes, ods: OdsSheet | None) -> tuple[int, list[_Merged], dict[int, int]]:
     """Count the columns left of the grid, and find the merged ranges and the formulas with no value."""
-    from python_calamine import CalamineWorkbook
-
-    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    sheet = book.get_sheet_by_name(name, load_merged_cells=ods is None)
     if ods is not None:
         merged, formulas = ods.merged, ods.unsaved_formulas
     else:
         merged = [(left, top, bottom) for (top, left), (bottom, _) in sheet.merged_cell_ranges or ()]
-        formulas = sheet_xml.unsaved_formulas(content, name) if content.startswith(ZIP_MARK) else {}
+        formulas = sheet_xml.unsaved_formulas(content, sheet.name) if content.startswith(ZIP_MARK) else {}
     margin = (sheet.start or (0, 0))[1]
     return margin, [(left - margin, top, bottom) for left, top, bottom in merged], formulas
 

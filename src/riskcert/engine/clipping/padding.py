@@ -22,6 +22,7 @@ from riskcert.engine.clipping.reentry import no_reentry
 from riskcert.engine.draws import seeding_torch
 from riskcert.engine.network.isolation import guarded_tensors, throwaway_copy
 from riskcert.engine.network.network import named_tensors
+from riskcert.engine.network.tokens import IGNORED
 from riskcert.engine.products import differentiable, float32_layers
 from riskcert.errors import InputError, warn_of
 from riskcert.randomness import Stream
@@ -29,7 +30,6 @@ from riskcert.randomness import Stream
 # What fills the inputs, or each named one. None pads rows that have an attention mask, and False pads none.
 Pad = float | Mapping[str, float] | None
 
-_IGNORED = -100  # the label that torch's losses leave out
 _FILLED_WITH_ZERO = ("mask", "type_ids", "position_ids")
 # From 32 there are four to each doubling. Finer steps would cost more in calls than they save in tokens.
 _BUCKETS = (8, 12, 16, 24, *(step << power for power in range(3, 28) for step in (4, 5, 6, 7)))
@@ -118,7 +118,7 @@ def _fills(pad: Any, names: Mapping[int, str], examples: Examples) -> dict[int, 
             )
         return {place: pad[name] for place, name in names.items() if name in pad}
     return {
-        place: _IGNORED if name == "labels" else 0 if str(name).endswith(_FILLED_WITH_ZERO) else pad
+        place: IGNORED if name == "labels" else 0 if str(name).endswith(_FILLED_WITH_ZERO) else pad
         for place, name in names.items()
         if name != "labels" or examples.tensors[place].dtype == torch.int64
     }

@@ -13,7 +13,7 @@ from torch.nn import functional
 from riskcert.engine.draws import seeding_torch, uniform
 from riskcert.engine.network.images import at_column_scale, channels_first
 from riskcert.engine.products import QuickDenseLayers, float32_layers, no_autocast
-from riskcert.errors import InputError, require_extra
+from riskcert.errors import InputError, first_line, require_extra
 from riskcert.randomness import Stream
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
@@ -52,7 +52,8 @@ class Backbone:
         except Exception as error:  # a model of another kind may raise anything
             raise InputError(
                 f"{source} cannot turn an image of {self._side} x {self._side} pixels into features "
-                f"({_cause(error)}). Name an image backbone, such as facebook/dinov2-small, at its own size."
+                f"({first_line(error)}). "
+                "Name an image backbone, such as facebook/dinov2-small, at its own size."
             ) from error
         where = str(Path(source).resolve()) if Path(source).is_dir() else source
         self.facts = BackboneFacts(where, self._digest(), self._side, width, settings.get("revision"))
@@ -170,7 +171,7 @@ def _load(source: str, revision: str | None) -> tuple[Any, dict[str, Any]]:
         settings = _IMAGENET | given | {"revision": revision}
     except Exception as error:  # the hub's client has errors of its own
         raise InputError(
-            f"Cannot load the backbone {source!r} ({_cause(error)}). Give a hub model's name, such as "
+            f"Cannot load the backbone {source!r} ({first_line(error)}). Give a hub model's name, such as "
             "facebook/dinov2-small, or a folder with its config.json and safetensors weights."
         ) from None
     if lacking := [name for name in report["missing_keys"] if "pooler" not in name]:
@@ -207,7 +208,3 @@ def _scaling(source: str, settings: dict[str, Any]) -> tuple[torch.Tensor, torch
 def _usual_side(settings: dict[str, Any]) -> int:
     size = settings.get("crop_size") or settings.get("size") or 224
     return int(min(filter(None, size.values())) if isinstance(size, dict) else size)
-
-
-def _cause(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200]

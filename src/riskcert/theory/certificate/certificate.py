@@ -174,7 +174,7 @@ def unsupported_claims(certificate: Certificate) -> list[str]:
 def _differences(path: str, stated: object, derived: object) -> Iterator[str]:
     if isinstance(stated, dict) and isinstance(derived, dict):
         for key in stated:
-            yield from _differences(f"{path}.{key}", stated[key], derived.get(key))
+            yield from _differences(f"{path}.{key}", stated[key], derived[key])
     elif isinstance(stated, tuple) and isinstance(derived, tuple):
         if len(stated) != len(derived):
             yield f"{path} has {len(stated)} entries, but the evidence gives {len(derived)}."

@@ -1,12 +1,11 @@
 """A monitor's result, and the folder that it is saved in again after every period."""
 
-import hashlib
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
 
-from riskcert.data.files import PathLike, read_bytes
+from riskcert.data.files import PathLike, file_hash, read_bytes
 from riskcert.errors import InputError, warn_of
 from riskcert.report.monitoring import render_monitor, summarise_monitor
 from riskcert.theory.certificate.certificate import Certificate
@@ -97,7 +96,7 @@ class Monitoring:
 
 def read_monitor(folder: Path) -> tuple[MonitorRecord, Certificate, str]:
     """Read a monitor's record, its copy of the certificate, and that copy's SHA-256. Nothing is checked."""
-    digest = hashlib.sha256(read_bytes(folder / WATCHED)).hexdigest()
+    digest = file_hash(folder / WATCHED)
     return _read(MonitorRecord, folder / MONITOR), _read(Certificate, folder / WATCHED), digest
 
 
